@@ -1,0 +1,172 @@
+package kube
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+
+	jsonpatch "gopkg.in/evanphx/json-patch.v4"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/apimachinery/pkg/types"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/pager"
+	"k8s.io/client-go/util/retry"
+)
+
+// Client sends requests for one resource. It has no Update: a whole-object
+// write would erase the fields that a cache trimmed or a newer API added.
+type Client[T Object] struct {
+	api      *API
+	resource Resource[T]
+	rest     rest.Interface
+}
+
+// NewClient returns the client for a resource.
+func NewClient[T Object](api *API, resource Resource[T]) *Client[T] {
+	gv := resource.Kind.GroupVersion()
+	scheme := runtime.NewScheme()
+	scheme.AddKnownTypes(gv, resource.Empty)
+	if resource.EmptyList != nil {
+		scheme.AddKnownTypes(gv, resource.EmptyList)
+	}
+	metav1.AddToGroupVersion(scheme, gv)
+
+	config := rest.CopyConfig(api.config)
+	config.GroupVersion = &gv
+	config.APIPath = apiRoot(gv)
+	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
+	client, err := rest.RESTClientForConfigAndClient(config, api.http)
+	utilruntime.Must(err) // Only a bad host fails here, and NewAPI refuses that.
+	return &Client[T]{api: api, resource: resource, rest: client}
+}
+
+// Get reads an object from the server. It returns nil if there is none.
+func (c *Client[T]) Get(ctx context.Context, key Key) (T, error) {
+	obj, err := c.do(ctx, "get", key, c.rest.Get().Name(key.Name))
+	if apierrors.IsNotFound(err) {
+		err = nil
+	}
+	return obj, err
+}
+
+// List reads a namespace from the server in pages, or all if namespace is empty.
+func (c *Client[T]) List(ctx context.Context, namespace string, opts metav1.ListOptions) ([]T, error) {
+	pages := pager.New(func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
+		return c.collection(namespace, opts).Timeout(requestTimeout).Do(ctx).Get()
+	})
+	var items []T
+	err := pages.EachListItemWithAlloc(ctx, opts, func(obj runtime.Object) error {
+		items = append(items, obj.(T))
+		return nil
+	})
+	if err != nil {
+		return nil, fmt.Errorf("list %s: %w", c.resource.Plural, err)
+	}
+	return items, nil
+}
+
+// Create stores a new object.
+func (c *Client[T]) Create(ctx context.Context, obj T) (T, error) {
+	return c.do(ctx, "create", KeyOf(obj), c.rest.Post().Param("fieldManager", FieldManager).Body(obj))
+}
+
+// Patch sends the difference between before and after, or nothing if there is
+// none. It fails with a conflict unless the server still holds before.
+func (c *Client[T]) Patch(ctx context.Context, before, after T) (T, error) {
+	return c.patch(ctx, before, after)
+}
+
+// PatchStatus is Patch for the status subresource.
+func (c *Client[T]) PatchStatus(ctx context.Context, before, after T) (T, error) {
+	return c.patch(ctx, before, after, "status")
+}
+
+// Edit patches what edit changes in a copy of obj. On a conflict it starts over
+// from the server's version. It returns nil if the object is gone.
+func (c *Client[T]) Edit(ctx context.Context, obj T, edit func(T)) (T, error) {
+	key, stale := KeyOf(obj), false
+	err := retry.RetryOnConflict(retry.DefaultBackoff, func() (err error) {
+		if stale {
+			if obj, err = c.Get(ctx, key); absent(obj) {
+				return err
+			}
+		}
+		edited := Copy(obj)
+		edit(edited)
+		obj, err = c.Patch(ctx, obj, edited)
+		stale = true
+		return err
+	})
+	if apierrors.IsNotFound(err) {
+		err = nil
+	}
+	return obj, err
+}
+
+// Delete removes obj, unless the server holds another version of it. It is no
+// error if obj is already gone.
+func (c *Client[T]) Delete(ctx context.Context, obj T) error {
+	options := &metav1.DeleteOptions{Preconditions: &metav1.Preconditions{
+		UID: new(obj.GetUID()), ResourceVersion: new(obj.GetResourceVersion()),
+	}}
+	err := c.send(ctx, KeyOf(obj), c.rest.Delete().Name(obj.GetName()).Body(options)).Error()
+	if err != nil && !apierrors.IsNotFound(err) {
+		return c.describe("delete", KeyOf(obj), err)
+	}
+	return nil
+}
+
+func (c *Client[T]) patch(ctx context.Context, before, after T, subresource ...string) (T, error) {
+	patch, err := guardedPatch(before, after)
+	if patch == nil {
+		return before, err
+	}
+	return c.do(ctx, "patch", KeyOf(before), c.rest.Patch(types.MergePatchType).
+		Name(before.GetName()).SubResource(subresource...).Param("fieldManager", FieldManager).Body(patch))
+}
+
+// guardedPatch returns a JSON merge patch that holds before's resourceVersion,
+// or nil if after is no different.
+func guardedPatch[T Object](before, after T) ([]byte, error) {
+	from, err := json.Marshal(before)
+	if err != nil {
+		return nil, err
+	}
+	to, err := json.Marshal(after)
+	if err != nil {
+		return nil, err
+	}
+	patch, err := jsonpatch.CreateMergePatch(from, to)
+	if err != nil || string(patch) == "{}" {
+		return nil, err
+	}
+	guard := fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q}}`, before.GetResourceVersion())
+	return jsonpatch.MergeMergePatches(patch, guard)
+}
+
+func (c *Client[T]) collection(namespace string, opts metav1.ListOptions) *rest.Request {
+	return c.rest.Get().NamespaceIfScoped(namespace, namespace != "").Resource(c.resource.Plural).
+		SpecificallyVersionedParams(&opts, metav1.ParameterCodec, metav1.SchemeGroupVersion)
+}
+
+func (c *Client[T]) send(ctx context.Context, key Key, request *rest.Request) rest.Result {
+	return request.NamespaceIfScoped(key.Namespace, key.Namespace != "").
+		Resource(c.resource.Plural).Timeout(requestTimeout).Do(ctx)
+}
+
+func (c *Client[T]) do(ctx context.Context, verb string, key Key, request *rest.Request) (T, error) {
+	obj := Copy(c.resource.Empty)
+	if err := c.send(ctx, key, request).Into(obj); err != nil {
+		var none T
+		return none, c.describe(verb, key, err)
+	}
+	return obj, nil
+}
+
+func (c *Client[T]) describe(verb string, key Key, err error) error {
+	return fmt.Errorf("%s %s %s: %w", verb, c.resource.Kind.Kind, key, err)
+}

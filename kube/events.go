@@ -1,0 +1,35 @@
+package kube
+
+import (
+	"context"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/tools/record"
+)
+
+// Events writes Kubernetes Events in the background, merging repeats.
+type Events struct {
+	recorder record.EventRecorder
+}
+
+// NewEvents returns Events from the given component, which are sent until ctx ends.
+func NewEvents(ctx context.Context, api *API, component string) *Events {
+	client, err := corev1client.NewForConfigAndClient(api.config, api.http)
+	utilruntime.Must(err) // Only a bad host fails here, and NewAPI refuses that.
+	broadcaster := record.NewBroadcaster(record.WithContext(ctx))
+	broadcaster.StartRecordingToSink(&corev1client.EventSinkImpl{Interface: client.Events(metav1.NamespaceAll)})
+	return &Events{recorder: broadcaster.NewRecorder(runtime.NewScheme(), corev1.EventSource{Component: component})}
+}
+
+// Record adds an Event of type corev1.EventTypeNormal or EventTypeWarning to obj.
+func (e *Events) Record(obj metav1.Object, kind schema.GroupVersionKind, eventType, reason, message string) {
+	e.recorder.Event(&corev1.ObjectReference{
+		APIVersion: kind.GroupVersion().String(), Kind: kind.Kind,
+		Namespace: obj.GetNamespace(), Name: obj.GetName(), UID: obj.GetUID(),
+	}, eventType, reason, message)
+}

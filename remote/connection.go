@@ -1,0 +1,143 @@
+package remote
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+
+	"github.com/tether/tether/kube"
+)
+
+const idleTimeout = 30 * time.Second
+
+// ErrStarting means that a cluster answers but has no kubernetes Service yet.
+// Until it has, an add-on's Service could take that Service's address.
+var ErrStarting = errors.New("the default/kubernetes Service does not exist yet")
+
+// A Connection leads to one workload cluster. Several users may hold it at
+// once; each calls Release when done.
+type Connection struct {
+	// Client sends requests to any path, each with a 10-second limit.
+	Client    rest.Interface
+	Discovery *kube.Discovery
+	// Identity is the UID of kube-system, which lasts as long as the cluster.
+	Identity types.UID
+
+	transport *http.Transport
+	retired   atomic.Bool
+
+	mu        sync.Mutex
+	users     int
+	idle      *time.Timer
+	idleAfter time.Duration
+	onClose   func()
+}
+
+// connect opens a connection once the cluster is ready to be written to.
+func connect(ctx context.Context, config *rest.Config) (*Connection, error) {
+	httpClient, transport, err := newHTTPClient(config)
+	if err != nil {
+		return nil, err
+	}
+	client, err := kube.NewRawClient(config, httpClient)
+	if err != nil {
+		return nil, refuse("server is not of the form https://HOST[:PORT]")
+	}
+	identity, err := greet(ctx, client)
+	if err != nil {
+		transport.CloseIdleConnections()
+		return nil, err
+	}
+	return &Connection{Client: client, Discovery: kube.NewDiscovery(client), Identity: identity, transport: transport}, nil
+}
+
+func greet(ctx context.Context, client rest.Interface) (types.UID, error) {
+	err := client.Get().AbsPath("/api/v1/namespaces/default/services/kubernetes").Do(ctx).Error()
+	if apierrors.IsNotFound(err) {
+		return "", ErrStarting
+	} else if err != nil {
+		return "", errors.New(Explain(err))
+	}
+
+	body, err := client.Get().AbsPath("/api/v1/namespaces", metav1.NamespaceSystem).DoRaw(ctx)
+	if err != nil {
+		return "", errors.New("reading the kube-system Namespace: " + Explain(err))
+	}
+	// The UID goes into an annotation, so a server may not choose its size.
+	const maxUIDLength = 64
+	var namespace corev1.Namespace
+	if json.Unmarshal(body, &namespace) != nil || namespace.UID == "" || len(namespace.UID) > maxUIDLength {
+		return "", errors.New("the kube-system Namespace has no valid UID")
+	}
+	return namespace.UID, nil
+}
+
+// closeWhenIdle starts the idle clock, and calls onClose when the connection has closed.
+func (c *Connection) closeWhenIdle(after time.Duration, onClose func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.onClose, c.idleAfter = onClose, after
+	c.idle = time.AfterFunc(after, func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if c.users == 0 {
+			c.retired.Store(true)
+			c.closeIfUnused()
+		}
+	})
+}
+
+// hold adds a user, unless the connection is retired.
+func (c *Connection) hold() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.Retired() {
+		return false
+	}
+	c.users++
+	return true
+}
+
+// Release ends one user's hold.
+func (c *Connection) Release() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.users--
+	if c.Retired() {
+		c.closeIfUnused()
+	} else {
+		c.idle.Reset(c.idleAfter)
+	}
+}
+
+// Retire makes the next Acquire dial afresh. Call it on an error that is [Broken].
+func (c *Connection) Retire() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.retired.Store(true)
+	c.closeIfUnused()
+}
+
+// Retired reports whether the connection has been replaced, as it is when the
+// kubeconfig changes. A user should then send no more, and acquire a new one.
+func (c *Connection) Retired() bool { return c.retired.Load() }
+
+func (c *Connection) closeIfUnused() {
+	if c.users > 0 || c.onClose == nil {
+		return
+	}
+	c.idle.Stop()
+	c.transport.CloseIdleConnections()
+	c.onClose()
+	c.onClose = nil
+}

@@ -1,0 +1,283 @@
+// Package remote connects to workload clusters through their kubeconfig Secrets.
+//
+// Asking for a connection never waits. Dialling happens in the background,
+// only for clusters that someone asks about, and a connection that goes unused
+// for 30 seconds is closed.
+package remote
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/rest"
+	"k8s.io/klog/v2"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/tether/tether/kube"
+	"github.com/tether/tether/queue"
+)
+
+const (
+	firstRedial = 250 * time.Millisecond
+	maxRedial   = 25 * time.Second
+)
+
+// ErrBusy means that another caller held the cluster's entry at that instant.
+// Answer it with [queue.Busy].
+var ErrBusy = errors.New("the connection is busy")
+
+// NotConnectedError means that a dial is under way or scheduled. Subscribers
+// hear when it ends, so answer it with [queue.Parked].
+type NotConnectedError struct {
+	// Cause is why the last dial failed, or nil if none has. It is safe to show.
+	Cause error
+}
+
+func (e *NotConnectedError) Error() string {
+	if e.Cause == nil {
+		return "not connected yet"
+	}
+	return "not connected: " + e.Cause.Error()
+}
+
+func (e *NotConnectedError) Unwrap() error { return e.Cause }
+
+// Config sets up a Pool.
+type Config struct {
+	// Concurrency bounds the dials in flight. One that is slow stops counting.
+	Concurrency int
+	// QPS and Burst limit the requests to each cluster, if QPS is positive.
+	QPS   float32
+	Burst int
+	// AllowInsecure accepts kubeconfigs that do not verify the server's certificate.
+	AllowInsecure bool
+	UserAgent     string
+	// Registry and QueueMetrics may be nil.
+	Registry     prometheus.Registerer
+	QueueMetrics *queue.Metrics
+}
+
+// A Pool keeps at most one connection per Cluster.
+type Pool struct {
+	config      Config
+	secret      func(kube.Key) *corev1.Secret
+	idleAfter   time.Duration
+	dials       *queue.Queue[kube.Key]
+	subscribers []func(kube.Key, queue.Priority)
+	open        prometheus.Gauge
+
+	mu      sync.Mutex
+	entries map[kube.Key]*entry
+}
+
+// entry is the state of one Cluster. Its lock is never held over a request.
+type entry struct {
+	sync.Mutex
+	cluster    types.UID
+	connection *Connection
+	dialling   bool
+	failures   int
+	lastErr    error
+	// epoch counts resets, so that a dial that began before one is discarded.
+	epoch int
+}
+
+func (e *entry) reset() {
+	if e.connection != nil {
+		e.connection.Retire()
+	}
+	e.connection, e.dialling, e.failures, e.lastErr = nil, false, 0, nil
+	e.epoch++
+}
+
+// NewPool returns a Pool that follows the given Clusters and their kubeconfigs.
+func NewPool(api *kube.API, clusters *kube.Cache[*clusterv1.Cluster], config Config) *Pool {
+	secrets := newKubeconfigCache(api)
+	p := newPool(config, secrets.Get)
+	secrets.OnChange(p.secretChanged)
+	clusters.OnChange(func(change kube.Change[*clusterv1.Cluster]) {
+		if change.New == nil {
+			p.drop(change.Key)
+		}
+	})
+	return p
+}
+
+func newPool(config Config, secret func(kube.Key) *corev1.Secret) *Pool {
+	p := &Pool{config: config, secret: secret, idleAfter: idleTimeout, entries: map[kube.Key]*entry{}}
+	p.dials = queue.New(queue.Config{
+		Name: "dial", Concurrency: config.Concurrency, Window: config.Concurrency, Metrics: config.QueueMetrics,
+	}, p.dial)
+	p.open = promauto.With(config.Registry).NewGauge(prometheus.GaugeOpts{
+		Name: "tether_workload_connections",
+		Help: "Open connections to workload clusters.",
+	})
+	return p
+}
+
+// Subscribe has wake called whenever Acquire may answer differently for a
+// Cluster: a dial has ended, or the kubeconfig has changed. Call it before Run.
+func (p *Pool) Subscribe(wake func(cluster kube.Key, priority queue.Priority)) {
+	p.subscribers = append(p.subscribers, wake)
+}
+
+// Run dials until ctx ends. Connections that are held stay usable afterwards.
+func (p *Pool) Run(ctx context.Context) { p.dials.Run(ctx) }
+
+// Acquire returns the Cluster's connection, [ErrBusy] or a [NotConnectedError].
+func (p *Pool) Acquire(ctx context.Context, cluster *clusterv1.Cluster) (*Connection, error) {
+	key := kube.KeyOf(cluster)
+	p.mu.Lock()
+	e := p.entries[key]
+	if e == nil {
+		e = &entry{cluster: cluster.UID}
+		p.entries[key] = e
+	}
+	p.mu.Unlock()
+
+	if !e.TryLock() {
+		return nil, ErrBusy
+	}
+	defer e.Unlock()
+	if e.cluster != cluster.UID {
+		e.reset()
+		e.cluster = cluster.UID
+	}
+	if e.connection != nil && e.connection.hold() {
+		return e.connection, nil
+	}
+	if !e.dialling {
+		e.connection, e.dialling = nil, true
+		p.dials.AddAfter(key, queue.PriorityOf(ctx), redialDelay(e.failures))
+	}
+	return nil, &NotConnectedError{Cause: e.lastErr}
+}
+
+func redialDelay(failures int) time.Duration {
+	if failures == 0 {
+		return 0
+	}
+	return wait.Jitter(min(firstRedial<<min(failures-1, 10), maxRedial), 0.2)
+}
+
+// lock returns the locked entry for key, or nil if nobody has asked for it.
+func (p *Pool) lock(key kube.Key) *entry {
+	p.mu.Lock()
+	e := p.entries[key]
+	p.mu.Unlock()
+	if e != nil {
+		e.Lock()
+	}
+	return e
+}
+
+func (p *Pool) dial(ctx context.Context, key kube.Key) (queue.Outcome, error) {
+	e := p.lock(key)
+	if e == nil {
+		return queue.Done(), nil
+	}
+	wanted, epoch := e.dialling, e.epoch
+	e.Unlock()
+	if !wanted {
+		return queue.Done(), nil
+	}
+
+	var connection *Connection
+	config, err := p.clientConfig(key)
+	if err == nil {
+		queue.Wait(ctx, func(ctx context.Context) { connection, err = connect(ctx, config) })
+	}
+	priority := queue.PriorityOf(ctx)
+	if err == nil {
+		p.open.Inc()
+		connection.closeWhenIdle(p.idleAfter, p.open.Dec)
+		priority = max(priority, queue.Resumed)
+	} else {
+		klog.FromContext(ctx).V(2).Info("Cannot connect", "cause", err)
+	}
+	e.finishDial(epoch, connection, err)
+	p.wake(key, priority)
+	return queue.Done(), nil
+}
+
+func (e *entry) finishDial(epoch int, connection *Connection, err error) {
+	e.Lock()
+	defer e.Unlock()
+	switch {
+	case e.epoch != epoch:
+		if connection != nil {
+			connection.Retire()
+		}
+	case err != nil:
+		e.dialling, e.failures, e.lastErr = false, e.failures+1, err
+	default:
+		e.connection, e.dialling, e.failures, e.lastErr = connection, false, 0, nil
+	}
+}
+
+func (p *Pool) clientConfig(cluster kube.Key) (*rest.Config, error) {
+	name := cluster.Name + kubeconfigSuffix
+	secret := p.secret(kube.Key{Namespace: cluster.Namespace, Name: name})
+	if secret == nil {
+		return nil, fmt.Errorf("there is no Secret %s with the label %s", name, clusterv1.ClusterNameLabel)
+	}
+	if len(kubeconfigIn(secret)) == 0 {
+		return nil, refuse(fmt.Sprintf("Secret %s has nothing under the key %q", name, kubeconfigDataKey))
+	}
+	config, err := parseKubeconfig(kubeconfigIn(secret), p.config.AllowInsecure)
+	if err != nil {
+		return nil, err
+	}
+	config.UserAgent = p.config.UserAgent
+	// A server's warnings can quote the object that it was sent.
+	config.WarningHandler = rest.NoWarnings{}
+	config.QPS, config.Burst = p.config.QPS, max(p.config.Burst, 1)
+	if config.QPS <= 0 {
+		config.QPS = -1
+	}
+	return config, nil
+}
+
+func (p *Pool) secretChanged(change kube.Change[*corev1.Secret]) {
+	name, isKubeconfig := strings.CutSuffix(change.Key.Name, kubeconfigSuffix)
+	updated := change.Old != nil && change.New != nil
+	if !isKubeconfig || updated && bytes.Equal(kubeconfigIn(change.Old), kubeconfigIn(change.New)) {
+		return
+	}
+	key := kube.Key{Namespace: change.Key.Namespace, Name: name}
+	if e := p.lock(key); e != nil {
+		e.reset()
+		e.Unlock()
+		p.wake(key, queue.Urgent)
+	}
+}
+
+func (p *Pool) drop(key kube.Key) {
+	e := p.lock(key)
+	if e == nil {
+		return
+	}
+	e.reset()
+	p.mu.Lock()
+	delete(p.entries, key)
+	p.mu.Unlock()
+	e.Unlock()
+	// This event may come late, after a new Cluster of the same name has asked.
+	p.wake(key, queue.Urgent)
+}
+
+func (p *Pool) wake(key kube.Key, priority queue.Priority) {
+	for _, wake := range p.subscribers {
+		wake(key, priority)
+	}
+}

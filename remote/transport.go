@@ -1,0 +1,114 @@
+package remote
+
+import (
+	"context"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/url"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/rest"
+)
+
+const (
+	requestTimeout = 10 * time.Second
+	// maxReplyBytes is well above the largest object that etcd stores by default.
+	maxReplyBytes = 8 << 20
+)
+
+// newHTTPClient builds a transport of its own, and returns it for closing:
+// client-go keeps the ones it builds in a process-wide cache.
+func newHTTPClient(config *rest.Config) (*http.Client, *http.Transport, error) {
+	tlsConfig, err := rest.TLSConfigFor(config)
+	if err != nil {
+		return nil, nil, refuse("its certificates, key and TLS settings do not load or do not agree")
+	}
+	transport := &http.Transport{
+		Proxy:               http.ProxyFromEnvironment,
+		DialContext:         (&net.Dialer{Timeout: requestTimeout}).DialContext,
+		TLSClientConfig:     tlsConfig,
+		TLSHandshakeTimeout: requestTimeout,
+		ForceAttemptHTTP2:   true,
+		IdleConnTimeout:     2 * idleTimeout,
+	}
+	if config.Proxy != nil {
+		transport.Proxy = config.Proxy
+	}
+	authenticated, err := rest.HTTPWrappersForConfig(config, boundedReplies{transport})
+	if err != nil {
+		return nil, nil, refuse("it has both a token and a password")
+	}
+	return &http.Client{
+		Transport: authenticated,
+		Timeout:   requestTimeout,
+		// The credentials would follow a redirect to any host.
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}, transport, nil
+}
+
+type boundedReplies struct{ next http.RoundTripper }
+
+func (b boundedReplies) RoundTrip(request *http.Request) (*http.Response, error) {
+	response, err := b.next.RoundTrip(request)
+	if err != nil {
+		return nil, err
+	}
+	response.Body = http.MaxBytesReader(nil, response.Body, maxReplyBytes)
+	// client-go sleeps for as long as it is told to, up to ten times.
+	if response.Header.Get("Retry-After") != "" {
+		response.Header.Set("Retry-After", "1")
+	}
+	return response, nil
+}
+
+// Broken reports whether err from a request means that the connection is of
+// no more use, rather than that the server declined that one request.
+func Broken(err error) bool {
+	var status apierrors.APIStatus
+	if errors.As(err, &status) {
+		return apierrors.IsUnauthorized(err)
+	}
+	var (
+		failedRequest *url.Error
+		failedSocket  net.Error
+		tooLarge      *http.MaxBytesError
+	)
+	return errors.As(err, &failedRequest) || errors.As(err, &failedSocket) || errors.As(err, &tooLarge) ||
+		errors.Is(err, context.Canceled)
+}
+
+// Explain describes a failed request in words that are the same each time it
+// fails the same way, and that hold nothing from the server's reply.
+func Explain(err error) string {
+	var (
+		status        apierrors.APIStatus
+		timeout       net.Error
+		tooLarge      *http.MaxBytesError
+		lookup        *net.DNSError
+		socket        *net.OpError
+		certificate   x509.CertificateInvalidError
+		failedRequest *url.Error
+	)
+	switch {
+	case errors.As(err, &status):
+		code := int(status.Status().Code)
+		return fmt.Sprintf("the server answered %d %s", code, http.StatusText(code))
+	case errors.As(err, &lookup):
+		return "cannot resolve " + lookup.Name
+	case errors.As(err, &timeout) && timeout.Timeout():
+		return fmt.Sprintf("no answer within %s", requestTimeout)
+	case errors.As(err, &tooLarge):
+		return fmt.Sprintf("the reply is larger than %d MiB", maxReplyBytes>>20)
+	case errors.As(err, &socket):
+		return socket.Err.Error() // Without the local port.
+	case errors.As(err, &certificate) && certificate.Reason == x509.Expired:
+		return "the server's certificate has expired or is not yet valid" // Without the time.
+	case errors.As(err, &failedRequest):
+		return failedRequest.Err.Error()
+	}
+	return err.Error()
+}
