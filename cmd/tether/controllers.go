@@ -1,0 +1,81 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/tether/tether/controllers/resourceset"
+	"github.com/tether/tether/kube"
+	"github.com/tether/tether/queue"
+	"github.com/tether/tether/remote"
+)
+
+// A controller is one worker, and the kind that is handed over to it.
+type controller struct {
+	// names has the proper name first, and then the others that are accepted.
+	names []string
+	kinds []schema.GroupVersionKind
+	needs []permission
+	// build registers the worker's caches, and returns what runs it.
+	build   func(shared, *runOptions) func(context.Context)
+	objects portableKind
+}
+
+// shared is what all workers use.
+type shared struct {
+	api      *kube.API
+	clusters *kube.Cache[*clusterv1.Cluster]
+	pool     *remote.Pool
+	events   *kube.Events
+	metrics  *queue.Metrics
+}
+
+var controllers = []*controller{{
+	names: []string{"clusterresourceset", "clusterresourcesets", "resourceset", "crs"},
+	kinds: []schema.GroupVersionKind{kube.Clusters.Kind, kube.ResourceSets.Kind, kube.Bindings.Kind},
+	needs: slices.Concat(
+		permissions(kube.Clusters, "", "list", "watch"),
+		permissions(kube.ResourceSets, "", "get", "list", "watch", "patch"),
+		permissions(kube.ResourceSets, "status", "patch"),
+		permissions(kube.Bindings, "", "get", "list", "watch", "create", "patch", "delete"),
+		permissions(kube.ConfigMaps, "", "get", "list", "watch", "patch"),
+		permissions(kube.Secrets, "", "get", "list", "watch", "patch"),
+		[]permission{{Resource: "events", Verb: "create"}, {Resource: "events", Verb: "patch"}},
+	),
+	build: func(s shared, o *runOptions) func(context.Context) {
+		return resourceset.New(resourceset.Config{
+			API: s.api, Clusters: s.clusters, Pool: s.pool, Events: s.events, Metrics: s.metrics,
+			Mode: o.mode, Concurrency: o.resourceSetConcurrency, SyncPeriod: o.syncPeriod,
+		}).Run
+	},
+	objects: portable[*addonsv1.ClusterResourceSet]{
+		resource:         kube.ResourceSets,
+		serves:           resourceset.Selects,
+		releaseObstacles: resourceset.ReleaseObstacles,
+		afterRelease:     resourceset.ReleaseBindings,
+	},
+}}
+
+func controllerNames() (names []string) {
+	for _, c := range controllers {
+		names = append(names, c.names[0])
+	}
+	return names
+}
+
+// findController takes a name as kubectl would: in any case, and with or without its group.
+func findController(name string) (*controller, error) {
+	bare, _, _ := strings.Cut(strings.ToLower(strings.TrimSpace(name)), ".")
+	for _, c := range controllers {
+		if slices.Contains(c.names, bare) {
+			return c, nil
+		}
+	}
+	return nil, fmt.Errorf("%q is not a kind that tether runs; use %s", name, strings.Join(controllerNames(), ", "))
+}

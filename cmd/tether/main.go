@@ -1,0 +1,77 @@
+// Command tether runs Cluster API's ClusterResourceSet controllers, and hands
+// objects over from the stock manager and back.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"k8s.io/klog/v2"
+)
+
+const (
+	exitFindings = 1
+	exitError    = 2
+
+	// maxVerbosity is the last level at which client-go does not log the bodies
+	// of requests and replies, and so of Secrets.
+	maxVerbosity = 7
+)
+
+// errFindings ends a command whose output has already said what is wrong.
+var errFindings = errors.New("there are findings")
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // A second signal ends the process at once.
+
+	err := newRootCommand().ExecuteContext(ctx)
+	klog.Flush()
+	if errors.Is(err, errFindings) {
+		os.Exit(exitFindings)
+	} else if err != nil {
+		fmt.Fprintln(os.Stderr, "tether:", strings.Join(strings.Fields(err.Error()), " "))
+		os.Exit(exitError)
+	}
+}
+
+func newRootCommand() *cobra.Command {
+	var verbosity int
+	root := &cobra.Command{
+		Use:               "tether",
+		Short:             "Deliver Cluster API's ClusterResourceSets to large fleets",
+		SilenceErrors:     true,
+		SilenceUsage:      true,
+		PersistentPreRunE: func(*cobra.Command, []string) error { return setVerbosity(verbosity) },
+	}
+	root.PersistentFlags().IntVarP(&verbosity, "v", "v", 0, fmt.Sprintf("log verbosity, from 0 to %d", maxVerbosity))
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
+	})
+	root.AddCommand(newRunCommand(), newTakeCommand(), newReleaseCommand(), newVersionCommand())
+	return root
+}
+
+func setVerbosity(level int) error {
+	if level < 0 || level > maxVerbosity {
+		return fmt.Errorf("-v is %d; use 0 to %d, since higher levels would log Secrets", level, maxVerbosity)
+	}
+	var flags flag.FlagSet
+	klog.InitFlags(&flags)
+	return flags.Set("v", strconv.Itoa(level))
+}
+
+func noArguments(cmd *cobra.Command, args []string) error {
+	if len(args) > 0 {
+		return fmt.Errorf("unexpected argument %q; see '%s --help'", args[0], cmd.CommandPath())
+	}
+	return nil
+}

@@ -1,0 +1,134 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	authorizationv1 "k8s.io/api/authorization/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/tether/tether/kube"
+	"github.com/tether/tether/remote"
+)
+
+const (
+	reachTimeout  = 10 * time.Second
+	reviewsAtOnce = 16
+)
+
+type permission = authorizationv1.ResourceAttributes
+
+var accessReviews = kube.Resource[*authorizationv1.SelfSubjectAccessReview]{
+	Kind:   authorizationv1.SchemeGroupVersion.WithKind("SelfSubjectAccessReview"),
+	Plural: "selfsubjectaccessreviews",
+	Empty:  &authorizationv1.SelfSubjectAccessReview{},
+}
+
+func permissions[T kube.Object](resource kube.Resource[T], subresource string, verbs ...string) (needs []permission) {
+	for _, verb := range verbs {
+		needs = append(needs, permission{Group: resource.Kind.Group, Resource: resource.Plural, Subresource: subresource, Verb: verb})
+	}
+	return needs
+}
+
+// preflight finds what informers would otherwise retry for ever.
+func preflight(ctx context.Context, api *kube.API, running []*controller) error {
+	if err := checkKinds(ctx, api, running); err != nil {
+		return err
+	}
+	var needs []permission
+	for _, c := range running {
+		for _, need := range c.needs {
+			if !slices.Contains(needs, need) {
+				needs = append(needs, need)
+			}
+		}
+	}
+	for _, namespace := range api.Namespaces() {
+		if err := checkPermissions(ctx, api, namespace, needs); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func checkKinds(ctx context.Context, api *kube.API, running []*controller) error {
+	ctx, cancel := context.WithTimeout(ctx, reachTimeout)
+	defer cancel()
+	discovery := api.Discovery()
+	for _, c := range running {
+		for _, kind := range c.kinds {
+			switch _, err := discovery.Find(ctx, kind); {
+			case err == nil:
+			case meta.IsNoMatchError(err):
+				return fmt.Errorf("%s does not serve %s at %s; install the CRDs of Cluster API v1.14, or choose the management cluster with --kubeconfig or --context",
+					api.Host(), kind.Kind, kind.GroupVersion())
+			case apierrors.IsUnauthorized(err) || apierrors.IsForbidden(err):
+				return fmt.Errorf("%s refused the credentials (%s); renew them, or pass another --kubeconfig", api.Host(), remote.Explain(err))
+			default:
+				return fmt.Errorf("cannot reach the management cluster at %s: %s; check that it is up, and --kubeconfig and --context", api.Host(), remote.Explain(err))
+			}
+		}
+	}
+	return nil
+}
+
+func checkPermissions(ctx context.Context, api *kube.API, namespace string, needs []permission) error {
+	client := kube.NewClient(api, accessReviews)
+	allowed := make([]bool, len(needs))
+	reviews, ctx := errgroup.WithContext(ctx)
+	reviews.SetLimit(reviewsAtOnce)
+	for i, need := range needs {
+		need.Namespace = namespace
+		reviews.Go(func() error {
+			review, err := client.Create(ctx, &authorizationv1.SelfSubjectAccessReview{
+				Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &need},
+			})
+			allowed[i] = err == nil && review.Status.Allowed
+			return err
+		})
+	}
+	if err := reviews.Wait(); err != nil {
+		return fmt.Errorf("cannot check permissions: %w; let this user create selfsubjectaccessreviews", err)
+	}
+
+	var denied []permission
+	for i, need := range needs {
+		if !allowed[i] {
+			denied = append(denied, need)
+		}
+	}
+	switch {
+	case len(denied) == 0:
+		return nil
+	case namespace == "":
+		return fmt.Errorf("missing permissions in all namespaces: %s; grant them with a ClusterRole, or limit tether with --namespace", describePermissions(denied))
+	}
+	return fmt.Errorf("missing permissions in namespace %s: %s; grant them with a Role there", namespace, describePermissions(denied))
+}
+
+// describePermissions joins the verbs of each resource: "secrets (get, list), events (create)".
+func describePermissions(needs []permission) string {
+	var resources []string
+	verbs := map[string][]string{}
+	for _, need := range needs {
+		resource := schema.GroupResource{Group: need.Group, Resource: need.Resource}.String()
+		if need.Subresource != "" {
+			resource += "/" + need.Subresource
+		}
+		if verbs[resource] == nil {
+			resources = append(resources, resource)
+		}
+		verbs[resource] = append(verbs[resource], need.Verb)
+	}
+	for i, resource := range resources {
+		resources[i] = fmt.Sprintf("%s (%s)", resource, strings.Join(verbs[resource], ", "))
+	}
+	return strings.Join(resources, ", ")
+}

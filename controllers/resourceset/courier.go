@@ -1,0 +1,111 @@
+package resourceset
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/tether/tether/remote"
+)
+
+// newKindBackoff adds up to about 10 seconds. A highly available control plane
+// waits 5 before it serves a new CRD.
+var newKindBackoff = wait.Backoff{Duration: 20 * time.Millisecond, Factor: 1.4, Steps: 17}
+
+// A courier makes one attempt at a shipment, over one connection.
+type courier struct {
+	connection *remote.Connection
+	// mayWrite is asked before each object.
+	mayWrite func() bool
+
+	// defined has the kinds whose CRDs were sent in this attempt.
+	defined sets.Set[schema.GroupKind]
+	// broken is the error that ended the attempt early.
+	broken error
+}
+
+// deliver leaves the result in each item. A failed object stops no other.
+func (c *courier) deliver(ctx context.Context, due shipment) {
+	c.defined = sets.New[schema.GroupKind]()
+	items := due.unsent()
+	// Running out of steps is no error: the items say what is still not served.
+	_ = wait.ExponentialBackoffWithContext(ctx, newKindBackoff, func(ctx context.Context) (bool, error) {
+		finished := c.sendAll(ctx, items)
+		items = slices.DeleteFunc(items, func(it *item) bool {
+			return !meta.IsNoMatchError(it.err) || !c.defined.Has(it.Kind.GroupKind()) || it.parcel.edition.retired.Load()
+		})
+		return !finished || len(items) == 0, nil
+	})
+}
+
+func (c *courier) sendAll(ctx context.Context, items []*item) (finished bool) {
+	unavailable := map[schema.GroupVersionKind]error{}
+	for _, it := range items {
+		if c.connection.Retired() || !c.mayWrite() {
+			return false
+		}
+		if it.parcel.edition.retired.Load() {
+			continue
+		}
+		it.parcel.touched = true
+		err := c.send(ctx, it, unavailable)
+		if remote.Broken(err) && c.connection.Retired() {
+			return false // New credentials have come, so this is no failure.
+		}
+		it.sent, it.err = err == nil, err
+		if it.sent && it.Defines != nil {
+			c.defined.Insert(it.Defines.Kind)
+		}
+		if remote.Broken(err) {
+			it.stalls++
+			c.broken = err
+			return false
+		}
+	}
+	return true
+}
+
+// send remembers in unavailable the kinds not to ask about again in this round.
+func (c *courier) send(ctx context.Context, it *item, unavailable map[schema.GroupVersionKind]error) error {
+	if err := unavailable[it.Kind]; err != nil {
+		return err
+	}
+	endpoint, err := c.connection.Discovery.Find(ctx, it.Kind)
+	if err != nil {
+		unavailable[it.Kind] = err
+		return err
+	}
+
+	target := target{client: c.connection.Client, endpoint: endpoint, object: it.Object}
+	if it.inherited {
+		err = target.inherit(ctx)
+		it.inherited = err != nil
+	}
+	switch {
+	case err != nil:
+	case it.parcel.edition.reconciles():
+		err = target.apply(ctx)
+	default:
+		err = target.create(ctx)
+	}
+	if isUnknownPath(err) {
+		c.connection.Discovery.Forget(it.Kind.GroupVersion())
+		return &meta.NoKindMatchError{GroupKind: it.Kind.GroupKind()}
+	}
+	return err
+}
+
+// isUnknownPath tells a kind that is not served from a missing Namespace or
+// role, which a server names in its answer.
+func isUnknownPath(err error) bool {
+	refusal, ok := errors.AsType[*apierrors.StatusError](err)
+	return ok && apierrors.IsNotFound(err) &&
+		(refusal.ErrStatus.Details == nil || refusal.ErrStatus.Details.Name == "" || apierrors.IsUnexpectedServerError(err))
+}

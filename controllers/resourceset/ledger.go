@@ -1,0 +1,105 @@
+package resourceset
+
+import (
+	"maps"
+	"slices"
+	"sync"
+)
+
+// A state is how one cluster stands with one edition.
+type state int8
+
+const (
+	unmatched state = iota
+	// unchecked clusters match, but no pass has looked at them yet.
+	unchecked
+	// delivering clusters lack something, and the first attempt has not ended.
+	delivering
+	// waiting clusters are provisioning or paused.
+	waiting
+	failed
+	applied
+)
+
+// A report is a state, and the reason for it if it is waiting or failed.
+type report struct {
+	state state
+	why   fault
+}
+
+// A ledger has a report for each matching cluster. It is only a summary of the
+// bindings and of the latest attempts, so a restart rebuilds it.
+type ledger struct {
+	mu sync.Mutex
+	// Applied clusters are apart, so that a tally costs nothing for them.
+	applied map[string]struct{}
+	others  map[string]report
+}
+
+// enter reports whether the ledger changed, and whether all in it are applied.
+func (l *ledger) enter(cluster string, next report) (changed, complete bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	last := l.others[cluster]
+	if _, ok := l.applied[cluster]; ok {
+		last.state = applied
+	}
+	// A pass may report before the set's sync has listed its cluster, and a
+	// retry is no news until it ends.
+	if next == last || next.state == unchecked && last.state != unmatched || next.state == delivering && last.state == failed {
+		return false, len(l.others) == 0
+	}
+
+	if l.others == nil {
+		l.applied, l.others = map[string]struct{}{}, map[string]report{}
+	}
+	delete(l.applied, cluster)
+	delete(l.others, cluster)
+	if next.state == applied {
+		l.applied[cluster] = struct{}{}
+	} else if next.state != unmatched {
+		l.others[cluster] = next
+	}
+	return true, len(l.others) == 0
+}
+
+// A tally sums up a ledger.
+type tally struct {
+	counts [applied + 1]int
+	// failures and waits are the first few, by cluster name.
+	failures, waits []clusterFault
+}
+
+type clusterFault struct {
+	cluster string
+	fault
+}
+
+// fewExamples is how many of anything a condition names.
+const fewExamples = 3
+
+func (l *ledger) tally() tally {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	var t tally
+	t.counts[applied] = len(l.applied)
+	for _, cluster := range slices.Sorted(maps.Keys(l.others)) {
+		r := l.others[cluster]
+		t.counts[r.state]++
+		switch {
+		case t.counts[r.state] > fewExamples:
+		case r.state == failed:
+			t.failures = append(t.failures, clusterFault{cluster, r.why})
+		case r.state == waiting:
+			t.waits = append(t.waits, clusterFault{cluster, r.why})
+		}
+	}
+	return t
+}
+
+func (t tally) total() (clusters int) {
+	for _, count := range t.counts {
+		clusters += count
+	}
+	return clusters
+}

@@ -1,0 +1,132 @@
+package resourceset
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
+
+	"github.com/tether/tether/internal/manifest"
+)
+
+// A shipment is all that one cluster lacks.
+type shipment []*parcel
+
+// A parcel is one source on its way to one cluster.
+type parcel struct {
+	edition *edition
+	source  *source
+	items   []item
+	// touched is set once the cluster may have been changed, or has refused.
+	touched bool
+}
+
+// An item is one object of a parcel.
+type item struct {
+	*manifest.Object
+	parcel *parcel
+	// inherited is set while stock's field manager may hold the object's fields.
+	inherited bool
+	sent      bool
+	// err is how the last attempt failed, and stalls counts those that got no answer.
+	err    error
+	stalls int
+}
+
+// pack lists what a binding, which may be nil, does not record as applied.
+// Parcels from the last, unfinished shipment keep their progress.
+func pack(binding *addonsv1.ClusterResourceSetBinding, editions []*edition, unfinished shipment) (due shipment) {
+	for _, e := range editions {
+		for _, source := range e.deliverable() {
+			last := unfinished.find(e, source)
+			// An edit may have been sent in part, left unrecorded, and then reverted.
+			unrecorded := last != nil && last.touched && e.reconciles()
+			if !unrecorded && !isDue(recordOf(binding, e.set.Name, source.ref), source.hash, e.reconciles()) {
+				continue
+			}
+			if last == nil || last.source.hash != source.hash {
+				last = newParcel(source, e.reconciles() && recordedByStock(binding, e.set.Name, source.ref))
+				last.touched = unrecorded
+			}
+			last.edition = e
+			due = append(due, last)
+		}
+	}
+	return due
+}
+
+func newParcel(source *source, inherited bool) *parcel {
+	p := &parcel{source: source, items: make([]item, len(source.bundle.Objects))}
+	for i := range p.items {
+		p.items[i] = item{Object: &source.bundle.Objects[i], parcel: p, inherited: inherited}
+	}
+	return p
+}
+
+func (s shipment) find(e *edition, source *source) *parcel {
+	for _, p := range s {
+		if p.edition.set.UID == e.set.UID && p.source.ref == source.ref {
+			return p
+		}
+	}
+	return nil
+}
+
+// of returns the parcels of one edition.
+func (s shipment) of(e *edition) shipment {
+	return slices.DeleteFunc(slices.Clone(s), func(p *parcel) bool { return p.edition != e })
+}
+
+// unsent returns the items to send, in order. Namespaces and CRDs go first. An
+// object that stalled goes last, or its slow webhook would hold up the rest for good.
+func (s shipment) unsent() (items []*item) {
+	for _, p := range s {
+		for i := range p.items {
+			if !p.items[i].sent {
+				items = append(items, &p.items[i])
+			}
+		}
+	}
+	tier := func(it *item) int {
+		if it.Foundation() {
+			return 0
+		}
+		return 1
+	}
+	slices.SortStableFunc(items, func(a, b *item) int {
+		return cmp.Or(cmp.Compare(a.stalls, b.stalls), cmp.Compare(tier(a), tier(b)))
+	})
+	return items
+}
+
+func (p *parcel) complete() bool {
+	return !slices.ContainsFunc(p.items, func(it item) bool { return !it.sent })
+}
+
+func (s shipment) receipts() (receipts []receipt) {
+	for _, p := range s {
+		if p.touched || p.complete() {
+			receipts = append(receipts, receipt{
+				set: p.edition.set.Name, ref: p.source.ref, hash: p.source.hash, applied: p.complete(),
+				signed: p.edition.reconciles() && !slices.ContainsFunc(p.items, func(it item) bool { return it.inherited }),
+			})
+		}
+	}
+	return receipts
+}
+
+// failures describes the first few objects that failed, in the sources' order.
+func (s shipment) failures() string {
+	var lines []string
+	for _, p := range s {
+		for _, it := range p.items {
+			if it.err != nil && len(lines) < fewExamples {
+				confidential := p.source.ref.Kind == secretKind || it.IsSecret()
+				lines = append(lines, fmt.Sprintf("%s from %s: %s", excerpt(it.String()), describe(p.source.ref), explain(it.err, confidential)))
+			}
+		}
+	}
+	return strings.Join(lines, "; ")
+}

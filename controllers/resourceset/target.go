@@ -1,0 +1,116 @@
+package resourceset
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/csaupgrade"
+	"k8s.io/client-go/util/retry"
+
+	"github.com/tether/tether/internal/manifest"
+	"github.com/tether/tether/kube"
+)
+
+// metadataOnly spares the server from sending each object back.
+const metadataOnly = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
+
+// errBadReply stands in for errors that could quote the reply.
+var errBadReply = errors.New("the server's reply is not a Kubernetes object")
+
+// A target is one object's place in a workload cluster.
+type target struct {
+	client   rest.Interface
+	endpoint kube.Endpoint
+	object   *manifest.Object
+}
+
+// create never changes an object that exists.
+func (t target) create(ctx context.Context) error {
+	err := t.write(t.client.Post().SetHeader("Content-Type", runtime.ContentTypeJSON), t.object.JSON).Do(ctx).Error()
+	if apierrors.IsAlreadyExists(err) {
+		return nil
+	}
+	// Quota, and the allocation of a Service's address, come before the check of the name.
+	if apierrors.IsInvalid(err) || apierrors.IsForbidden(err) {
+		if _, getErr := t.get(ctx); getErr == nil {
+			return nil
+		}
+	}
+	return err
+}
+
+// apply forces the fields that the manifest names, and removes those that it
+// has stopped naming.
+func (t target) apply(ctx context.Context) error {
+	request := func() rest.Result {
+		return t.write(t.client.Patch(types.ApplyYAMLPatchType).Name(t.object.Name).Param("force", "true"), t.object.JSON).Do(ctx)
+	}
+	live, err := metadataIn(request())
+	if err != nil {
+		return err
+	}
+	// An ApplyOnce set, since replaced by this one, may have created the object.
+	if moved, err := t.takeFields(ctx, live, kube.FieldManager); !moved || err != nil {
+		return err
+	}
+	return request().Error()
+}
+
+// inherit takes over the fields that stock wrote. It precedes the apply, which
+// could be invalid while a dropped field is still there.
+func (t target) inherit(ctx context.Context) error {
+	err := retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		live, err := t.get(ctx)
+		if err == nil {
+			_, err = t.takeFields(ctx, live, stockFieldManager)
+		}
+		return err
+	})
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
+}
+
+// takeFields moves what a manager set by create or update to tether's apply.
+func (t target) takeFields(ctx context.Context, live *metav1.PartialObjectMetadata, manager string) (moved bool, err error) {
+	patch, err := csaupgrade.UpgradeManagedFieldsPatch(live, sets.New(manager), kube.FieldManager)
+	if err != nil {
+		return false, errBadReply
+	} else if patch == nil {
+		return false, nil
+	}
+	return true, t.write(t.client.Patch(types.JSONPatchType).Name(t.object.Name), patch).Do(ctx).Error()
+}
+
+func (t target) get(ctx context.Context) (*metav1.PartialObjectMetadata, error) {
+	return metadataIn(t.address(t.client.Get().Name(t.object.Name)).Do(ctx))
+}
+
+func (t target) write(request *rest.Request, body []byte) *rest.Request {
+	return t.address(request).Param("fieldManager", kube.FieldManager).Body(body)
+}
+
+func (t target) address(request *rest.Request) *rest.Request {
+	return t.endpoint.Address(request, cmp.Or(t.object.Namespace, metav1.NamespaceDefault)).SetHeader("Accept", metadataOnly)
+}
+
+func metadataIn(result rest.Result) (*metav1.PartialObjectMetadata, error) {
+	if err := result.Error(); err != nil {
+		return nil, err
+	}
+	body, _ := result.Raw()
+	var object metav1.PartialObjectMetadata
+	if json.Unmarshal(body, &object) != nil {
+		return nil, errBadReply
+	}
+	return &object, nil
+}

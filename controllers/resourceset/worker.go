@@ -1,0 +1,133 @@
+// Package resourceset delivers ClusterResourceSets to workload clusters.
+//
+// Two queues share the work. The one keyed by set reads and owns the sources,
+// publishes them as an edition, and sums up the fleet in the set's status. The
+// one keyed by Cluster delivers every matching edition in one pass, and is the
+// only writer of that Cluster's binding, so sets cannot race for it.
+package resourceset
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/tether/tether/internal/handover"
+	"github.com/tether/tether/kube"
+	"github.com/tether/tether/queue"
+	"github.com/tether/tether/remote"
+)
+
+// headStart bounds how long clusters wait for the sets found at start-up.
+const headStart = 2 * time.Second
+
+// Config is what a Worker needs.
+type Config struct {
+	API      *kube.API
+	Clusters *kube.Cache[*clusterv1.Cluster]
+	Pool     *remote.Pool
+	Events   *kube.Events
+	Mode     handover.Mode
+	// Concurrency applies to each of the two queues.
+	Concurrency int
+	// SyncPeriod is how often everything is looked at again. It must be positive.
+	SyncPeriod time.Duration
+	// Metrics may be nil.
+	Metrics *queue.Metrics
+}
+
+// A Worker runs the sets that are tether's, and their bindings.
+type Worker struct {
+	config   Config
+	sets     *kube.Store[*addonsv1.ClusterResourceSet]
+	bindings *kube.Store[*addonsv1.ClusterResourceSetBinding]
+	library  library
+	catalog  *catalog
+
+	setsBySource  kube.Index[*addonsv1.ClusterResourceSet]
+	bindingsBySet kube.Index[*addonsv1.ClusterResourceSetBinding]
+
+	setQueue, clusterQueue *queue.Queue[kube.Key]
+
+	// deleted has the UID of each Cluster that was seen to go, until its binding has too.
+	deleted sync.Map
+	// unfinished has each Cluster's shipment, so that a retry sends only what is left.
+	unfinished sync.Map
+}
+
+// New registers a Worker's caches and handlers. Call it before the API runs.
+func New(config Config) *Worker {
+	w := &Worker{
+		config:   config,
+		sets:     kube.NewStore(config.API, kube.ResourceSets, nil),
+		bindings: kube.NewStore(config.API, kube.Bindings, nil),
+		library:  newLibrary(config.API),
+	}
+	w.setQueue = w.newQueue("clusterresourceset", w.syncSet)
+	w.clusterQueue = w.newQueue("clusterresourcesetbinding", w.syncCluster)
+	w.catalog = newCatalog(func(set kube.Key, after time.Duration) { w.setQueue.AddAfter(set, queue.Bulk, after) })
+	w.watch()
+	return w
+}
+
+func (w *Worker) newQueue(name string, sync queue.Sync[kube.Key]) *queue.Queue[kube.Key] {
+	config := queue.Config{Name: name, Concurrency: w.config.Concurrency, Metrics: w.config.Metrics}
+	return queue.New(config, func(ctx context.Context, key kube.Key) (queue.Outcome, error) {
+		outcome, err := sync(ctx, key)
+		if lostRace(err) {
+			return queue.Busy(), nil
+		}
+		return outcome, err
+	})
+}
+
+// lostRace reports whether a write failed only because another came first.
+func lostRace(err error) bool {
+	return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err)
+}
+
+// Run works until ctx ends, and returns when the passes in flight have
+// finished. Call it once the API's caches are filled.
+func (w *Worker) Run(ctx context.Context) {
+	var running sync.WaitGroup
+	defer running.Wait()
+	running.Go(func() { w.setQueue.Run(ctx) })
+	w.awaitEditions(ctx)
+	running.Go(func() { w.clusterQueue.Run(ctx) })
+
+	for ticks := time.Tick(w.config.SyncPeriod); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticks:
+			w.resync()
+		}
+	}
+}
+
+// awaitEditions lets one write of each binding cover all of its sets.
+func (w *Worker) awaitEditions(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, headStart)
+	defer cancel()
+	for _, key := range w.sets.Keys() {
+		if set := w.sets.Get(key); set != nil && w.isRunnable(set) {
+			w.catalog.await(ctx, key)
+		}
+	}
+}
+
+func (w *Worker) isRunnable(set *addonsv1.ClusterResourceSet) bool {
+	return w.config.Mode.StandingOf(set) == handover.Managed && set.DeletionTimestamp == nil
+}
+
+func (w *Worker) resync() {
+	for _, key := range w.sets.Keys() {
+		w.setQueue.Add(key, queue.Bulk)
+	}
+	for _, key := range append(w.config.Clusters.Keys(), w.bindings.Keys()...) {
+		w.clusterQueue.Add(key, queue.Bulk)
+	}
+}

@@ -1,0 +1,134 @@
+// Package handover decides whose an object is: stock Cluster API's or tether's.
+//
+// Stock leaves alone any object with the paused annotation, whatever its
+// value. tether takes the value "tether", so an object never has two managers.
+package handover
+
+import (
+	"fmt"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+)
+
+const (
+	// Value is the value of the paused annotation that hands an object over.
+	Value = "tether"
+	// Prefix starts each of tether's own annotations.
+	Prefix = "tether/"
+	// ReleasingAnnotation asks tether to end its work on an object, and then to
+	// hand it back by removing this annotation and the paused one.
+	ReleasingAnnotation = Prefix + "releasing"
+
+	deleteForMoveAnnotation = "clusterctl.cluster.x-k8s.io/delete-for-move"
+)
+
+// Mode says whose an object is when it has no paused annotation.
+type Mode string
+
+// The values of the --manage flag.
+const (
+	OnlyHandedOver Mode = "handed-over"
+	All            Mode = "all"
+)
+
+// ParseMode checks the value of the --manage flag.
+func ParseMode(value string) (Mode, error) {
+	if mode := Mode(value); mode == OnlyHandedOver || mode == All {
+		return mode, nil
+	}
+	return "", fmt.Errorf("--manage is %q; use %q or %q", value, OnlyHandedOver, All)
+}
+
+// Standing is what tether may do with an object.
+type Standing int
+
+// The standings.
+const (
+	// Stocks objects are not tether's to write.
+	Stocks Standing = iota
+	// Managed objects are tether's.
+	Managed
+	// Releasing objects are tether's until its work in flight has ended.
+	Releasing
+	// Paused objects were paused by a person or another program.
+	Paused
+	// Moving objects are about to be deleted by clusterctl move.
+	Moving
+)
+
+// StandingOf applies the mode to an object.
+func (m Mode) StandingOf(obj metav1.Object) Standing {
+	annotations := obj.GetAnnotations()
+	value, annotated := annotations[clusterv1.PausedAnnotation]
+	_, releasing := annotations[ReleasingAnnotation]
+	switch {
+	case IsMoving(obj):
+		return Moving
+	case annotated && value != Value:
+		return Paused
+	case annotated && releasing:
+		return Releasing
+	case annotated || m == All:
+		return Managed
+	}
+	return Stocks
+}
+
+// IsHandedOver reports whether obj carries tether's value of the paused annotation.
+func IsHandedOver(obj metav1.Object) bool {
+	return obj.GetAnnotations()[clusterv1.PausedAnnotation] == Value
+}
+
+// IsMoving reports whether clusterctl move is about to delete obj.
+func IsMoving(obj metav1.Object) bool {
+	_, moving := obj.GetAnnotations()[deleteForMoveAnnotation]
+	return moving
+}
+
+// IsHeld reports whether obj is really paused, or moving.
+func IsHeld(obj metav1.Object) bool {
+	standing := All.StandingOf(obj)
+	return standing == Paused || standing == Moving
+}
+
+// PausedCondition returns obj's Paused condition, in stock's words, and whether
+// it is tether's to write. Stock writes it wherever stock runs.
+func (m Mode) PausedCondition(obj metav1.Object, kind string) (condition metav1.Condition, ours bool) {
+	condition = metav1.Condition{
+		Type: clusterv1.PausedCondition, Status: metav1.ConditionFalse, Reason: clusterv1.NotPausedReason,
+		ObservedGeneration: obj.GetGeneration(),
+	}
+	if m.StandingOf(obj) == Paused {
+		condition.Status, condition.Reason = metav1.ConditionTrue, clusterv1.PausedReason
+		condition.Message = fmt.Sprintf("%s has the %s annotation", kind, clusterv1.PausedAnnotation)
+	}
+	return condition, m == All && !IsHandedOver(obj)
+}
+
+// ClusterIsHeld reports whether writes on behalf of a Cluster must wait.
+func ClusterIsHeld(cluster *clusterv1.Cluster) bool {
+	return cluster.Spec.Paused != nil && *cluster.Spec.Paused || IsMoving(cluster)
+}
+
+// Take marks obj as tether's, and cancels a release that is under way.
+func Take(obj metav1.Object) {
+	annotate(obj, clusterv1.PausedAnnotation, Value)
+	delete(obj.GetAnnotations(), ReleasingAnnotation)
+}
+
+// RequestRelease asks the running tether to hand obj back.
+func RequestRelease(obj metav1.Object) { annotate(obj, ReleasingAnnotation, "true") }
+
+// Release removes the marks of a hand-over.
+func Release(obj metav1.Object) {
+	delete(obj.GetAnnotations(), clusterv1.PausedAnnotation)
+	delete(obj.GetAnnotations(), ReleasingAnnotation)
+}
+
+func annotate(obj metav1.Object, key, value string) {
+	if obj.GetAnnotations() == nil {
+		obj.SetAnnotations(map[string]string{})
+	}
+	obj.GetAnnotations()[key] = value
+}

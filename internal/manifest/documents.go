@@ -1,0 +1,172 @@
+package manifest
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"strconv"
+	"strings"
+
+	yamltree "go.yaml.in/yaml/v3"
+	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
+	"sigs.k8s.io/yaml"
+)
+
+// readValue splits text at "---" lines as kubectl does, and reads each part.
+// stored is the value before it was decoded to text.
+func (p *parser) readValue(text, stored []byte) *Error {
+	if len(stored) < stockMinimumBytes {
+		p.beyondStock(fmt.Sprintf("is shorter than %d bytes", stockMinimumBytes))
+	} else if !bytes.HasSuffix(stored, text) {
+		p.beyondStock("is not UTF-8")
+	}
+	stockSeesArray := bytes.HasPrefix(bytes.TrimSpace(stored[:min(len(stored), stockMinimumBytes)]), []byte("["))
+	if stockSeesArray && !json.Valid(stored) {
+		p.beyondStock("starts with [ but is not one JSON array")
+	}
+
+	parts := utilyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(text)))
+	for document, line := 1, 1; ; {
+		part, err := parts.Read()
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return &Error{Document: document, Line: line, Problem: "a --- line has text after it"}
+		}
+		values, fault := p.readPart(part)
+		if fault != nil {
+			fault.Document, fault.Line = document, line+max(fault.Line-1, 0)
+			return fault
+		}
+		for _, value := range values {
+			if value[0] == '[' && !stockSeesArray {
+				p.beyondStock("has an array that does not start the value")
+			}
+			if err := p.addValue(value, 0); err != nil {
+				return &Error{Document: document, Line: line, Problem: err.Error()}
+			}
+			document++
+		}
+		line += bytes.Count(part, []byte("\n")) + 1
+	}
+}
+
+// readPart returns the JSON of each document in a part that has content.
+func (p *parser) readPart(part []byte) ([]json.RawMessage, *Error) {
+	if values, ok := splitJSON(part); ok {
+		if len(values) > 1 {
+			p.beyondStock("has JSON documents with no --- between them")
+		}
+		return values, nil
+	}
+	if fault := p.vetYAML(part); fault != nil {
+		return nil, fault
+	}
+	value, err := yaml.YAMLToJSON(part)
+	if err != nil {
+		return nil, syntaxError(err)
+	}
+	if string(value) == "null" {
+		return nil, nil
+	}
+	return []json.RawMessage{value}, nil
+}
+
+// splitJSON reads a stream of JSON objects and arrays, such as jq prints.
+func splitJSON(part []byte) ([]json.RawMessage, bool) {
+	var values []json.RawMessage
+	for decoder := json.NewDecoder(bytes.NewReader(part)); ; {
+		var value json.RawMessage
+		if err := decoder.Decode(&value); err != nil || (value[0] != '{' && value[0] != '[') {
+			return values, errors.Is(err, io.EOF)
+		}
+		values = append(values, value)
+	}
+}
+
+// vetYAML looks at the syntax tree, where aliases are not yet expanded, for
+// what the conversion to JSON would choke on or drop without a word.
+func (p *parser) vetYAML(part []byte) *Error {
+	decoder := yamltree.NewDecoder(bytes.NewReader(part))
+	var document, next yamltree.Node
+	if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+		return nil
+	} else if err != nil {
+		return syntaxError(err)
+	}
+	if err := decoder.Decode(&next); err == nil {
+		return &Error{Line: next.Line, Problem: "another document follows with no --- on a line of its own; check the line endings"}
+	} else if !errors.Is(err, io.EOF) {
+		return syntaxError(err)
+	}
+
+	if line := repeatedKind(document.Content[0]); line > 0 {
+		return &Error{Line: line, Problem: "kind is given twice; is a --- line missing?"}
+	}
+	if p.aliasBudget -= (expansion{}).addedBy(&document); p.aliasBudget < 0 {
+		return &Error{Problem: fmt.Sprintf("YAML aliases expand to more than the limit of %d MiB per source", MaxAliasBytes>>20)}
+	}
+	return nil
+}
+
+// repeatedKind finds two objects run together, of which the last would win.
+func repeatedKind(root *yamltree.Node) (line int) {
+	seen := false
+	for i := 0; root.Kind == yamltree.MappingNode && i < len(root.Content); i += 2 {
+		if key := root.Content[i]; key.Value == "kind" {
+			if seen {
+				return key.Line
+			}
+			seen = true
+		}
+	}
+	return 0
+}
+
+// expansion measures aliases without expanding them. It remembers the size of
+// each anchor, and stops counting just past the limit so that nothing overflows.
+type expansion map[*yamltree.Node]int
+
+const pastAliasLimit = MaxAliasBytes + 1
+
+func (e expansion) addedBy(node *yamltree.Node) int {
+	if node.Kind == yamltree.AliasNode {
+		return e.sizeOf(node)
+	}
+	added := 0
+	for _, child := range node.Content {
+		added = min(added+e.addedBy(child), pastAliasLimit)
+	}
+	return added
+}
+
+func (e expansion) sizeOf(node *yamltree.Node) int {
+	if node.Kind == yamltree.AliasNode {
+		if _, known := e[node.Alias]; !known {
+			e[node.Alias] = pastAliasLimit // What an anchor that holds itself comes to.
+			e[node.Alias] = e.sizeOf(node.Alias)
+		}
+		return e[node.Alias]
+	}
+	size := len(node.Value) + len(`"",`)
+	for _, child := range node.Content {
+		size = min(size+e.sizeOf(child), pastAliasLimit)
+	}
+	return size
+}
+
+// scannerMessage matches the YAML errors whose wording is fixed.
+var scannerMessage = regexp.MustCompile(`^yaml: (?:line (\d+): (.*)|((?:did not find|could not find|found|mapping values|control characters|document contains) .*))$`)
+
+func syntaxError(err error) *Error {
+	match := scannerMessage.FindStringSubmatch(err.Error())
+	if match == nil {
+		return &Error{Problem: "not valid YAML or JSON", Detail: strings.TrimPrefix(err.Error(), "yaml: ")}
+	}
+	line, _ := strconv.Atoi(match[1])
+	return &Error{Line: line, Problem: "not valid YAML or JSON: " + match[2] + match[3]}
+}

@@ -1,0 +1,102 @@
+// Package manifest reads the values of a ConfigMap or Secret as Kubernetes objects.
+package manifest
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// The limits on one source.
+const (
+	MaxObjects    = 2000
+	MaxAliasBytes = 4 << 20
+	maxListDepth  = 8
+)
+
+// stockMinimumBytes is how far stock reads to tell JSON from YAML. It fails on less.
+const stockMinimumBytes = 32
+
+// A Bundle is the content of one source.
+type Bundle struct {
+	// Objects are in the order in which to apply them.
+	Objects []Object
+	// BeyondStock describes the first form in use that stock Cluster API cannot
+	// read. It is empty if there is none.
+	BeyondStock string
+}
+
+// Error says where a source does not parse, and why.
+type Error struct {
+	Key string
+	// Document counts the documents that have content, from 1. Line is a line
+	// of the value. Both are 0 if the fault is in the value as a whole.
+	Document, Line int
+	// Problem quotes nothing from the source.
+	Problem string
+	// Detail may quote the source, so it is not for a Secret's errors.
+	Detail string
+}
+
+func (e *Error) Error() string {
+	if e.Document == 0 {
+		return fmt.Sprintf("key %s: %s", e.Key, e.Problem)
+	}
+	return fmt.Sprintf("key %s, document %d (line %d): %s", e.Key, e.Document, e.Line, e.Problem)
+}
+
+// ErrEmpty means that a source has no keys, or only blank values.
+var ErrEmpty = errors.New("data is empty")
+
+// Hash is the hash that stock Cluster API records for a source in a binding.
+func Hash(values map[string][]byte) string {
+	sum := sha256.New()
+	for _, key := range slices.Sorted(maps.Keys(values)) {
+		sum.Write(values[key])
+	}
+	return fmt.Sprintf("sha256:%x", sum.Sum(nil))
+}
+
+// Parse reads every value, in the order of the keys. It returns all of the
+// objects, or else [ErrEmpty] or an [*Error].
+func Parse(values map[string][]byte) (Bundle, error) {
+	p := parser{aliasBudget: MaxAliasBytes}
+	blank := true
+	for _, key := range slices.Sorted(maps.Keys(values)) {
+		p.key = key
+		text, _, err := transform.Bytes(unicode.BOMOverride(encoding.UTF8Validator), values[key])
+		if err != nil {
+			return Bundle{}, &Error{Key: key, Problem: "the text is not UTF-8; save the file as UTF-8"}
+		}
+		blank = blank && len(bytes.TrimSpace(text)) == 0
+
+		first := len(p.bundle.Objects)
+		if err := p.readValue(text, values[key]); err != nil {
+			err.Key = key
+			return Bundle{}, err
+		}
+		slices.SortStableFunc(p.bundle.Objects[first:], func(a, b Object) int { return cmp.Compare(a.rank(), b.rank()) })
+	}
+	if blank {
+		return Bundle{}, ErrEmpty
+	}
+	return p.bundle, nil
+}
+
+type parser struct {
+	bundle      Bundle
+	key         string
+	aliasBudget int
+}
+
+func (p *parser) beyondStock(form string) {
+	p.bundle.BeyondStock = cmp.Or(p.bundle.BeyondStock, fmt.Sprintf("key %s %s", p.key, form))
+}
