@@ -1,6 +1,7 @@
 // Stock Cluster API does not compile against tether's Kubernetes libraries,
 // so it is built here, on the versions that it was released with.
-module github.com/tether/tether/hack/stock
+// The path lies under stock's own because its main.go imports internal packages.
+module sigs.k8s.io/cluster-api/tether-lab
 
 go 1.26.0
 

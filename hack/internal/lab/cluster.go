@@ -1,0 +1,131 @@
+package lab
+
+import (
+	"context"
+	"fmt"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	corev1apply "k8s.io/client-go/applyconfigurations/core/v1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+)
+
+const fieldManager = "lab"
+
+// Stage is how far a Cluster has come.
+type Stage int
+
+const (
+	// Ready has its infrastructure provisioned and its control plane initialized.
+	Ready Stage = iota
+	// InfrastructureOnly is provisioned, but its control plane is not initialized.
+	InfrastructureOnly
+	// Unprovisioned has neither.
+	Unprovisioned
+)
+
+// Cluster describes a Cluster to create.
+type Cluster struct {
+	Namespace, Name     string
+	Labels, Annotations map[string]string
+	Paused              bool
+	Stage               Stage
+	// Kubeconfig goes in the Cluster's Secret. If it is nil, no Secret is written.
+	Kubeconfig []byte
+}
+
+// CreateCluster creates a Cluster that stays at its stage until AdvanceCluster,
+// whether or not stock is running.
+//
+// Stock refuses a Cluster that refers to no provider, and derives the status
+// from what it refers to. So each gets a LabCluster and a LabControlPlane that
+// agree with its status. Stock deletes those with the Cluster; without stock
+// they stay, as the Secret does, and a new Cluster of that name takes them over.
+func (c *Client) CreateCluster(ctx context.Context, spec Cluster) (*clusterv1.Cluster, error) {
+	if spec.Kubeconfig != nil {
+		if err := c.SetKubeconfig(ctx, spec.Namespace, spec.Name, spec.Kubeconfig); err != nil {
+			return nil, err
+		}
+	}
+	// Stock takes 30 seconds to look again for a provider object that was missing.
+	if err := c.applyProviders(ctx, spec.Namespace, spec.Name, spec.Stage); err != nil {
+		return nil, err
+	}
+	cluster := &clusterv1.Cluster{
+		ObjectMeta: metav1.ObjectMeta{Name: spec.Name, Labels: spec.Labels, Annotations: spec.Annotations},
+		Spec: clusterv1.ClusterSpec{
+			InfrastructureRef: infrastructure.reference(spec.Name),
+			ControlPlaneRef:   controlPlane.reference(spec.Name),
+		},
+	}
+	if spec.Paused {
+		cluster.Spec.Paused = new(true)
+	}
+	cluster, err := c.Clusters(spec.Namespace).Create(ctx, cluster)
+	if err != nil || spec.Stage == Unprovisioned {
+		return cluster, err
+	}
+	return c.recordStage(ctx, spec.Namespace, spec.Name, spec.Stage)
+}
+
+// AdvanceCluster moves a Cluster to a later stage. As in Cluster API, there is no way back.
+func (c *Client) AdvanceCluster(ctx context.Context, namespace, name string, stage Stage) (*clusterv1.Cluster, error) {
+	if err := c.applyProviders(ctx, namespace, name, stage); err != nil {
+		return nil, err
+	}
+	return c.recordStage(ctx, namespace, name, stage)
+}
+
+// SetKubeconfig creates or replaces a Cluster's kubeconfig Secret.
+func (c *Client) SetKubeconfig(ctx context.Context, namespace, cluster string, kubeconfig []byte) error {
+	secret := corev1apply.Secret(cluster+"-kubeconfig", namespace).
+		WithLabels(map[string]string{clusterv1.ClusterNameLabel: cluster}).
+		WithType(clusterv1.ClusterSecretType).
+		WithData(map[string][]byte{"value": kubeconfig})
+	_, err := c.CoreV1().Secrets(namespace).Apply(ctx, secret, metav1.ApplyOptions{FieldManager: fieldManager, Force: true})
+	return err
+}
+
+// recordStage writes the status that stock would, for when it is absent or paused.
+func (c *Client) recordStage(ctx context.Context, namespace, name string, stage Stage) (*clusterv1.Cluster, error) {
+	return c.Clusters(namespace).UpdateStatus(ctx, name, func(cluster *clusterv1.Cluster) {
+		if stage != Unprovisioned {
+			cluster.Status.Initialization.InfrastructureProvisioned = new(true)
+		}
+		if stage == Ready {
+			cluster.Status.Initialization.ControlPlaneInitialized = new(true)
+		}
+	})
+}
+
+// provider is one of the two kinds that package plane installs beside Cluster API's.
+type provider struct {
+	group, kind, plural string
+	// milestone is the field of status.initialization that stock reads.
+	milestone string
+}
+
+var (
+	infrastructure = provider{"infrastructure.cluster.x-k8s.io", "LabCluster", "labclusters", "provisioned"}
+	controlPlane   = provider{"controlplane.cluster.x-k8s.io", "LabControlPlane", "labcontrolplanes", "controlPlaneInitialized"}
+)
+
+func (p provider) reference(name string) clusterv1.ContractVersionedObjectReference {
+	return clusterv1.ContractVersionedObjectReference{APIGroup: p.group, Kind: p.kind, Name: name}
+}
+
+func (c *Client) applyProviders(ctx context.Context, namespace, name string, stage Stage) error {
+	if err := c.applyProvider(ctx, infrastructure, namespace, name, stage != Unprovisioned); err != nil {
+		return err
+	}
+	return c.applyProvider(ctx, controlPlane, namespace, name, stage == Ready)
+}
+
+func (c *Client) applyProvider(ctx context.Context, p provider, namespace, name string, reached bool) error {
+	body := fmt.Appendf(nil, `{"apiVersion":"%s/v1","kind":%q,"metadata":{"name":%q},"status":{"initialization":{%q:%t}}}`,
+		p.group, p.kind, name, p.milestone, reached)
+	return c.core.Patch(types.ApplyYAMLPatchType).
+		AbsPath("/apis", p.group, "v1").Namespace(namespace).Resource(p.plural).Name(name).
+		Param("fieldManager", fieldManager).Param("force", "true").
+		Body(body).Do(ctx).Error()
+}

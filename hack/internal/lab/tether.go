@@ -1,0 +1,125 @@
+package lab
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"os/exec"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/tether/tether/hack/internal/plane"
+	"github.com/tether/tether/hack/internal/process"
+)
+
+const readyTimeout = 2 * time.Minute
+
+var (
+	healthLine      = regexp.MustCompile(`"Serving health probes".* address="([^"]+)"`)
+	diagnosticsLine = regexp.MustCompile(`"Serving diagnostics".* address="([^"]+)"`)
+)
+
+// Tether is the tether binary, pointed at a management cluster.
+type Tether struct {
+	Binary     string
+	Kubeconfig string
+	// LogDir gets one log file for each Start.
+	LogDir string
+}
+
+// NewTether points a binary at a plane, as the user plane.Tether.
+func NewTether(binary string, management *plane.Plane) Tether {
+	return Tether{Binary: binary, Kubeconfig: management.KubeconfigFile(plane.Tether), LogDir: management.Dir()}
+}
+
+// Manager is a running "tether run".
+type Manager struct {
+	*process.Process
+	// HealthURL and DiagnosticsURL have no path.
+	HealthURL, DiagnosticsURL string
+}
+
+// Start runs "tether run" with extra arguments, and returns once it is ready.
+// It runs until it is stopped; ctx bounds only the start.
+func (t Tether) Start(ctx context.Context, args ...string) (*Manager, error) {
+	log, err := os.CreateTemp(t.LogDir, "tether-*.log")
+	if err != nil {
+		return nil, err
+	}
+	if err := log.Close(); err != nil {
+		return nil, err
+	}
+	child, err := process.Start(log.Name(), t.Binary, append([]string{
+		"run", "--kubeconfig", t.Kubeconfig, "--health-addr", "127.0.0.1:0", "--diagnostics-address", "127.0.0.1:0",
+	}, args...)...)
+	if err != nil {
+		return nil, err
+	}
+
+	m := &Manager{Process: child}
+	if err = child.Await(ctx, readyTimeout, m.findAddresses); err == nil {
+		err = child.AwaitOK(ctx, readyTimeout, m.HealthURL+"/readyz")
+	}
+	if err != nil {
+		child.Kill()
+		return nil, err
+	}
+	return m, nil
+}
+
+func (m *Manager) findAddresses(context.Context) error {
+	log, err := m.Log()
+	if err != nil {
+		return err
+	}
+	health, diagnostics := healthLine.FindStringSubmatch(log), diagnosticsLine.FindStringSubmatch(log)
+	if health == nil || diagnostics == nil {
+		return errors.New("it has not logged both of its addresses")
+	}
+	m.HealthURL, m.DiagnosticsURL = "http://"+health[1], "http://"+diagnostics[1]
+	return nil
+}
+
+// Metrics returns the manager's metrics in Prometheus's text format.
+func (m *Manager) Metrics(ctx context.Context) (string, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, m.DiagnosticsURL+"/metrics", http.NoBody)
+	if err != nil {
+		return "", err
+	}
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return "", err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return "", fmt.Errorf("GET %s: %s", request.URL, response.Status)
+	}
+	metrics, err := io.ReadAll(response.Body)
+	return string(metrics), err
+}
+
+// Result is how a command ended.
+type Result struct {
+	Stdout, Stderr string
+	ExitCode       int
+}
+
+// Run runs one tether command to its end, with the kubeconfig in $KUBECONFIG.
+// An exit code other than 0 is a result, not an error.
+func (t Tether) Run(ctx context.Context, args ...string) (Result, error) {
+	var stdout, stderr strings.Builder
+	cmd := exec.CommandContext(ctx, t.Binary, args...)
+	cmd.Env = append(os.Environ(), "KUBECONFIG="+t.Kubeconfig)
+	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+
+	err := cmd.Run()
+	result := Result{Stdout: stdout.String(), Stderr: stderr.String(), ExitCode: cmd.ProcessState.ExitCode()}
+	if exit, ok := errors.AsType[*exec.ExitError](err); err == nil || (ok && exit.Exited()) {
+		return result, nil
+	}
+	return result, fmt.Errorf("tether %s: %w", strings.Join(args, " "), errors.Join(err, context.Cause(ctx)))
+}

@@ -1,0 +1,119 @@
+package plane
+
+import (
+	"bytes"
+	"context"
+	_ "embed"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/yaml"
+
+	"github.com/tether/tether/hack/internal/poll"
+)
+
+//go:embed providers.yaml
+var providerCRDs []byte
+
+// InstallClusterAPI installs Cluster API's CRDs, and the two provider kinds that
+// the lab's Clusters refer to. They need neither stock nor its webhooks, though
+// without those only v1beta2 is of use.
+func (p *Plane) InstallClusterAPI(ctx context.Context) error {
+	crds, err := p.stockCRDs(ctx)
+	if err != nil {
+		return err
+	}
+	providers, err := decodeAll[apiextensionsv1.CustomResourceDefinition](providerCRDs)
+	if err != nil {
+		return err
+	}
+	return p.InstallCRDs(ctx, append(crds, providers...)...)
+}
+
+// InstallCRDs creates CRDs and returns once discovery lists their kinds.
+func (p *Plane) InstallCRDs(ctx context.Context, crds ...*apiextensionsv1.CustomResourceDefinition) error {
+	for _, crd := range crds {
+		if _, err := p.extensions.CustomResourceDefinitions().Create(ctx, crd, metav1.CreateOptions{}); err != nil {
+			return fmt.Errorf("installing %s: %w", crd.Name, err)
+		}
+	}
+	return poll.Until(ctx, startTimeout, func(context.Context) error {
+		_, lists, err := p.kube.Discovery().ServerGroupsAndResources()
+		if err != nil {
+			return err
+		}
+		for _, crd := range crds {
+			for _, version := range crd.Spec.Versions {
+				if version.Served && !serves(lists, crd.Spec.Group+"/"+version.Name, crd.Spec.Names.Plural) {
+					return fmt.Errorf("%s is not served at %s", crd.Name, version.Name)
+				}
+			}
+		}
+		return nil
+	})
+}
+
+func serves(lists []*metav1.APIResourceList, groupVersion, plural string) bool {
+	return slices.ContainsFunc(lists, func(list *metav1.APIResourceList) bool {
+		return list.GroupVersion == groupVersion &&
+			slices.ContainsFunc(list.APIResources, func(r metav1.APIResource) bool { return r.Name == plural })
+	})
+}
+
+func (p *Plane) stockCRDs(ctx context.Context) ([]*apiextensionsv1.CustomResourceDefinition, error) {
+	source, err := p.tools.StockSource(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return decodeDir[apiextensionsv1.CustomResourceDefinition](filepath.Join(source, "core", "config", "crd", "bases"))
+}
+
+// decodeDir decodes every document of every file in dir.
+func decodeDir[T any](dir string) ([]*T, error) {
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return nil, err
+	}
+	var all []*T
+	for _, entry := range entries {
+		objects, err := decodeFile[T](filepath.Join(dir, entry.Name()))
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, objects...)
+	}
+	return all, nil
+}
+
+func decodeFile[T any](path string) ([]*T, error) {
+	manifest, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	objects, err := decodeAll[T](manifest)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return objects, nil
+}
+
+func decodeAll[T any](manifest []byte) ([]*T, error) {
+	var objects []*T
+	for decoder := yaml.NewYAMLToJSONDecoder(bytes.NewReader(manifest)); ; {
+		var object *T
+		switch err := decoder.Decode(&object); {
+		case errors.Is(err, io.EOF):
+			return objects, nil
+		case err != nil:
+			return nil, err
+		case object != nil:
+			objects = append(objects, object)
+		}
+	}
+}

@@ -1,0 +1,47 @@
+package plane
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"sync"
+)
+
+// A port that the kernel picked could go to a simulated cluster or an outgoing
+// connection before the child binds it, so ports come from below the ephemeral range.
+const (
+	firstPort = 12000
+	portCount = 20000
+)
+
+var (
+	portsMu sync.Mutex
+	// A random start keeps concurrent processes apart.
+	portCursor = rand.IntN(portCount)
+)
+
+// freePorts returns n loopback ports that nothing listens on.
+func freePorts(ctx context.Context, n int) ([]int, error) {
+	portsMu.Lock()
+	defer portsMu.Unlock()
+
+	var ports []int
+	for range portCount {
+		portCursor = (portCursor + 1) % portCount
+		port := firstPort + portCursor
+		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", loopback(port))
+		if err != nil {
+			continue
+		}
+		if err := listener.Close(); err != nil {
+			return nil, err
+		}
+		if ports = append(ports, port); len(ports) == n {
+			return ports, nil
+		}
+	}
+	return nil, fmt.Errorf("fewer than %d loopback ports are free", n)
+}
+
+func loopback(port int) string { return fmt.Sprint("127.0.0.1:", port) }

@@ -1,0 +1,75 @@
+package plane
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tether/tether/hack/internal/process"
+)
+
+// Where stock keeps its Lease when it runs with --leader-elect.
+const (
+	StockNamespace = "capi-system"
+	StockLease     = "controller-leader-election-capi"
+)
+
+// StockManager is the stock Cluster API manager, running against a plane.
+type StockManager struct {
+	*process.Process
+	plane *Plane
+}
+
+// StartStock runs the stock manager with extra flags, such as --leader-elect,
+// and returns once the API server calls its webhooks. The plane must have
+// Cluster API's CRDs, and runs one manager at a time.
+func (p *Plane) StartStock(ctx context.Context, args ...string) (*StockManager, error) {
+	program, err := p.tools.Stock(ctx)
+	if err != nil {
+		return nil, err
+	}
+	ports, err := freePorts(ctx, 2)
+	if err != nil {
+		return nil, err
+	}
+	webhookPort, health := ports[0], loopback(ports[1])
+
+	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: StockNamespace}}
+	if _, err := p.kube.CoreV1().Namespaces().Create(ctx, namespace, metav1.CreateOptions{}); err != nil && !apierrors.IsAlreadyExists(err) {
+		return nil, err
+	}
+	// Changing a CRD ends the watches on its kind, so this precedes the manager.
+	if err := p.installWebhooks(ctx, "https://"+loopback(webhookPort)); err != nil {
+		return nil, err
+	}
+
+	child, err := p.run("stock", program, append([]string{
+		"--kubeconfig=" + p.KubeconfigFile(Stock),
+		"--feature-gates=MachinePool=true,ClusterTopology=true",
+		fmt.Sprint("--webhook-port=", webhookPort),
+		"--webhook-cert-dir=" + p.dir,
+		"--health-addr=" + health,
+		"--diagnostics-address=127.0.0.1:0",
+		"--insecure-diagnostics",
+	}, args...)...)
+	if err != nil {
+		return nil, errors.Join(err, p.removeWebhooks(ctx))
+	}
+	if err = child.AwaitOK(ctx, startTimeout, "http://"+health+"/readyz"); err == nil {
+		err = child.Await(ctx, startTimeout, p.checkWebhooksActive)
+	}
+	if err != nil {
+		child.Kill()
+		return nil, errors.Join(err, p.removeWebhooks(ctx))
+	}
+	return &StockManager{Process: child, plane: p}, nil
+}
+
+// Stop ends the manager and removes its webhooks, so the plane stays usable.
+func (s *StockManager) Stop(ctx context.Context) error {
+	return errors.Join(s.Process.Stop(), s.plane.removeWebhooks(ctx))
+}

@@ -1,0 +1,93 @@
+package toolchain
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+)
+
+// stockModule is the Go module that pins stock Cluster API and etcd.
+func (t *Toolchain) stockModule() string { return filepath.Join(t.root, "hack", "stock") }
+
+// Etcd returns the path of the etcd server.
+func (t *Toolchain) Etcd(ctx context.Context) (string, error) {
+	version, err := t.fingerprint("go.mod")
+	if err != nil {
+		return "", err
+	}
+	dir, err := t.cached(ctx, "etcd", version, "Building etcd (a minute or two the first time)", func(dir string) error {
+		_, err := run(ctx, t.stockModule(), "go", "build", "-o", filepath.Join(dir, "etcd"), "go.etcd.io/etcd/server/v3")
+		return err
+	})
+	return filepath.Join(dir, "etcd"), err
+}
+
+// Stock returns the path of the stock Cluster API manager.
+func (t *Toolchain) Stock(ctx context.Context) (string, error) {
+	// API servers derive the field manager from this name, so it is the released one.
+	const binary = "manager"
+
+	version, err := t.fingerprint("go.mod", "manager/loopback.go")
+	if err != nil {
+		return "", err
+	}
+	dir, err := t.cached(ctx, "stock", version, "Building stock Cluster API (a few minutes the first time)", func(dir string) error {
+		overlay, err := t.writeStockOverlay(ctx, dir)
+		if err != nil {
+			return err
+		}
+		_, err = run(ctx, t.stockModule(), "go", "build", "-overlay", overlay, "-o", filepath.Join(dir, binary), "./manager")
+		return err
+	})
+	return filepath.Join(dir, binary), err
+}
+
+// writeStockOverlay makes the compiler see stock's main.go beside loopback.go.
+func (t *Toolchain) writeStockOverlay(ctx context.Context, dir string) (string, error) {
+	source, err := t.StockSource(ctx)
+	if err != nil {
+		return "", err
+	}
+	overlay, err := json.Marshal(struct{ Replace map[string]string }{map[string]string{
+		filepath.Join("manager", "main.go"): filepath.Join(source, "core", "main.go"),
+	}})
+	if err != nil {
+		return "", err
+	}
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return "", err
+	}
+	path := filepath.Join(dir, "overlay.json")
+	return path, os.WriteFile(path, overlay, 0o644)
+}
+
+// StockSource returns the read-only directory of the Cluster API module, which
+// has the CRD and webhook manifests under core/config.
+func (t *Toolchain) StockSource(ctx context.Context) (string, error) {
+	out, err := run(ctx, t.stockModule(), "go", "mod", "download", "-json", "sigs.k8s.io/cluster-api")
+	if err != nil {
+		return "", err
+	}
+	var module struct{ Dir string }
+	if err := json.Unmarshal(out, &module); err != nil {
+		return "", fmt.Errorf("reading the output of go mod download: %w", err)
+	}
+	return module.Dir, nil
+}
+
+// fingerprint changes whenever one of these files of the stock module does.
+func (t *Toolchain) fingerprint(files ...string) (string, error) {
+	hash := sha256.New()
+	for _, file := range files {
+		content, err := os.ReadFile(filepath.Join(t.stockModule(), file))
+		if err != nil {
+			return "", err
+		}
+		hash.Write(content)
+	}
+	return hex.EncodeToString(hash.Sum(nil)), nil
+}
