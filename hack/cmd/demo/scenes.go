@@ -1,0 +1,42 @@
+package main
+
+import (
+	"context"
+	"fmt"
+)
+
+// A scene does something, and reports only what it then sees on an API server.
+// It ends every fault that it starts, so the next one finds a healthy fleet.
+type scene struct {
+	title string
+	play  func(context.Context, *stage) error
+}
+
+var scenes = []scene{
+	{"Stock Cluster API delivers a ClusterResourceSet", stockDelivers},
+	{"The set is handed over to tether", takeSet},
+	{"A new add-on reaches every cluster", addAddon},
+	{"An edit reaches the fleet", editSource},
+	{"Ownership does not wait for a connection", ownUnreachable},
+	{"Clusters that hang hold up nobody", outrunHanging},
+	{"The condition names a failing cluster", reportFailure},
+	{"The set goes back to stock", releaseSet},
+}
+
+func play(ctx context.Context, s *stage) error {
+	for i, scene := range scenes {
+		heading("%d/%d  %s", i+1, len(scenes), scene.title)
+		if err := scene.play(ctx, s); err != nil {
+			return fmt.Errorf("%s: %w", scene.title, err)
+		}
+	}
+
+	heading("Stopping")
+	if err := s.manager.Stop(); err != nil {
+		return err
+	}
+	usage := s.manager.Usage()
+	saw("tether exited cleanly on SIGTERM, having used %.1f s of CPU and at most %d MiB", usage.CPU.Seconds(), usage.PeakRSS>>20)
+	fmt.Println("\nEverything was as expected. To try it by hand, run: make dev")
+	return nil
+}
