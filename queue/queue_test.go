@@ -1,0 +1,260 @@
+package queue_test
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/klog/v2"
+	"k8s.io/klog/v2/ktesting"
+
+	"github.com/tether/tether/queue"
+)
+
+// These tests run in synctest bubbles, where sleeping only moves a fake clock.
+
+// start runs q until stop is called, which waits for Run to return.
+func start[K comparable](t *testing.T, q *queue.Queue[K]) (log ktesting.Buffer, stop func()) {
+	logger := ktesting.NewLogger(ktesting.NopTL{}, ktesting.NewConfig(ktesting.BufferLogs(true)))
+	ctx, cancel := context.WithCancel(klog.NewContext(t.Context(), logger))
+	var running sync.WaitGroup
+	running.Go(func() { q.Run(ctx) })
+	stop = func() {
+		cancel()
+		running.Wait()
+	}
+	t.Cleanup(stop)
+	return logger.GetSink().(ktesting.Underlier).GetBuffer(), stop
+}
+
+type step func() (queue.Outcome, error)
+
+func fail() (queue.Outcome, error) { return queue.Done(), errors.New("refused") }
+
+func end(outcome queue.Outcome) step { return func() (queue.Outcome, error) { return outcome, nil } }
+
+// replay syncs one key through the steps, and returns the pause after each.
+func replay(t *testing.T, steps ...step) (pauses []time.Duration, log string) {
+	synctest.Test(t, func(t *testing.T) {
+		var times []time.Time
+		q := queue.New(queue.Config{}, func(context.Context, string) (queue.Outcome, error) {
+			if times = append(times, time.Now()); len(times) > len(steps) {
+				return queue.Done(), nil
+			}
+			return steps[len(times)-1]()
+		})
+		buffer, stop := start(t, q)
+		q.Add("key", queue.Bulk)
+		time.Sleep(time.Hour)
+		stop()
+		for i := 1; i < len(times); i++ {
+			pauses = append(pauses, times[i].Sub(times[i-1]))
+		}
+		log = buffer.String()
+	})
+	return pauses, log
+}
+
+func TestOutcomesSetTheNextSync(t *testing.T) {
+	const ms = time.Millisecond
+	for name, test := range map[string]struct {
+		steps []step
+		want  []time.Duration
+	}{
+		"done is not repeated":     {[]step{end(queue.Done())}, nil},
+		"parked is not repeated":   {[]step{end(queue.Parked())}, nil},
+		"errors back off":          {[]step{fail, fail, fail}, []time.Duration{100 * ms, 200 * ms, 400 * ms}},
+		"a delay ends the backoff": {[]step{fail, fail, end(queue.After(time.Minute)), fail}, []time.Duration{100 * ms, 200 * ms, time.Minute, 100 * ms}},
+	} {
+		if got, _ := replay(t, test.steps...); !slices.Equal(got, test.want) {
+			t.Errorf("%s: got %v, want %v", name, got, test.want)
+		}
+	}
+}
+
+func TestAKeyIsNeverGivenUp(t *testing.T) {
+	pauses, _ := replay(t, slices.Repeat([]step{fail}, 40)...)
+	if len(pauses) != 40 || slices.Max(pauses) != time.Minute {
+		t.Errorf("got %v, want 40 retries at most a minute apart", pauses)
+	}
+}
+
+func TestBusyCostsMillisecondsAndNoBackoff(t *testing.T) {
+	pauses, log := replay(t, append(slices.Repeat([]step{end(queue.Busy())}, 20), fail)...)
+	if pauses[0] < 10*time.Millisecond || pauses[0] > 20*time.Millisecond || slices.Max(pauses) > 500*time.Millisecond {
+		t.Errorf("busy keys waited %v", pauses)
+	}
+	if first := pauses[20]; first != 100*time.Millisecond {
+		t.Errorf("the first error waited %s", first)
+	}
+	if logged := strings.Count(log, "Sync failed"); logged != 1 {
+		t.Errorf("%d failures were logged, want 1", logged)
+	}
+}
+
+func TestAPanicIsLoggedAndRetried(t *testing.T) {
+	pauses, log := replay(t, func() (queue.Outcome, error) { panic("out of range") })
+	if len(pauses) != 1 || !strings.Contains(log, "panic: out of range") || !strings.Contains(log, "queue_test.go") {
+		t.Errorf("got retries %v and this log, want one retry and a stack:\n%s", pauses, log)
+	}
+}
+
+func TestUrgentKeysGoFirst(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var order []string
+		q := queue.New(queue.Config{}, func(_ context.Context, key string) (queue.Outcome, error) {
+			order = append(order, key)
+			return queue.Done(), nil
+		})
+		q.Add("bulk", queue.Bulk)
+		q.Add("promoted", queue.Bulk)
+		q.Add("resumed", queue.Resumed)
+		q.Add("urgent", queue.Urgent)
+		q.Add("promoted", queue.Urgent)
+		q.Add("urgent", queue.Bulk)
+		start(t, q)
+		synctest.Wait()
+		if want := []string{"urgent", "promoted", "resumed", "bulk"}; !slices.Equal(order, want) {
+			t.Errorf("got %v, want %v", order, want)
+		}
+	})
+}
+
+func TestHangingSyncsDoNotStarveTheRest(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const hanging = 1000
+		served := make(chan struct{})
+		q := queue.New(queue.Config{Concurrency: 2}, func(ctx context.Context, key int) (queue.Outcome, error) {
+			if key == hanging {
+				close(served)
+			} else {
+				queue.Wait(ctx, func(ctx context.Context) { <-ctx.Done() })
+			}
+			return queue.Done(), nil
+		})
+		for key := range hanging + 1 {
+			q.Add(key, queue.Bulk)
+		}
+		start(t, q)
+		select {
+		case <-served:
+		case <-time.After(2 * time.Second):
+			t.Error("the healthy key is still behind the hanging ones")
+		}
+	})
+}
+
+func TestStoppingDrains(t *testing.T) {
+	for name, test := range map[string]struct {
+		work, wantStop time.Duration
+		wantFinished   int32
+	}{
+		"work in flight ends":     {5 * time.Second, 5 * time.Second, 1},
+		"endless work is cut off": {time.Hour, 20 * time.Second, 0},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			var started, finished atomic.Int32
+			q := queue.New(queue.Config{}, func(ctx context.Context, _ int) (queue.Outcome, error) {
+				started.Add(1)
+				select {
+				case <-time.After(test.work):
+					finished.Add(1)
+				case <-ctx.Done():
+				}
+				return queue.Done(), nil
+			})
+			q.Add(1, queue.Bulk)
+			q.Add(2, queue.Bulk)
+			_, stop := start(t, q)
+			synctest.Wait()
+			asked := time.Now()
+			stop()
+			if took := time.Since(asked); took != test.wantStop || started.Load() != 1 || finished.Load() != test.wantFinished {
+				t.Errorf("%s: stopped after %s, with %d started and %d finished", name, took, started.Load(), finished.Load())
+			}
+		})
+	}
+}
+
+func TestRandomLoadLosesNoKeyAndKeepsItsLimits(t *testing.T) {
+	const keys, concurrency = 12, 3
+	for seed := range uint64(30) {
+		synctest.Test(t, func(t *testing.T) {
+			var (
+				active         atomic.Int32
+				inSync, wanted [keys]atomic.Bool
+			)
+			work := func() {
+				if active.Add(1) > concurrency {
+					t.Errorf("seed %d: over the concurrency limit", seed)
+				}
+				time.Sleep(time.Millisecond)
+				active.Add(-1)
+			}
+			q := queue.New(queue.Config{Concurrency: concurrency}, func(ctx context.Context, key int) (queue.Outcome, error) {
+				if inSync[key].Swap(true) {
+					t.Errorf("seed %d: key %d is in two syncs", seed, key)
+				}
+				defer inSync[key].Store(false)
+				wanted[key].Store(false)
+				work()
+				queue.Wait(ctx, func(context.Context) { time.Sleep(time.Duration(key) * time.Millisecond) })
+				work()
+				return queue.Done(), nil
+			})
+			start(t, q)
+			random := rand.New(rand.NewPCG(seed, 0))
+			for range 200 {
+				key := random.IntN(keys)
+				wanted[key].Store(true)
+				q.AddAfter(key, queue.Priority(random.IntN(3)), time.Duration(random.IntN(3))*time.Millisecond)
+				time.Sleep(time.Duration(random.IntN(2)) * time.Millisecond)
+			}
+			time.Sleep(time.Minute)
+			for key := range wanted {
+				if wanted[key].Load() {
+					t.Errorf("seed %d: key %d had no sync after its last add", seed, key)
+				}
+			}
+		})
+	}
+}
+
+func TestMetricsCountOutcomes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		registry := prometheus.NewRegistry()
+		steps := []step{fail, fail, end(queue.Busy()), end(queue.Done())}
+		q := queue.New(queue.Config{Name: "sets", Metrics: queue.NewMetrics(registry)}, func(context.Context, int) (queue.Outcome, error) {
+			next := steps[0]
+			steps = steps[1:]
+			return next()
+		})
+		start(t, q)
+		q.Add(1, queue.Bulk)
+		time.Sleep(time.Minute)
+
+		families, err := registry.Gather()
+		if err != nil {
+			t.Fatal(err)
+		}
+		counts := map[string]float64{}
+		for _, family := range families {
+			for _, metric := range family.GetMetric() {
+				if family.GetName() == "tether_syncs_total" {
+					counts[metric.GetLabel()[0].GetValue()] = metric.GetCounter().GetValue()
+				}
+			}
+		}
+		if counts["error"] != 2 || counts["busy"] != 1 || counts["done"] != 1 {
+			t.Errorf("got %v", counts)
+		}
+	})
+}
