@@ -3,6 +3,7 @@ module github.com/tether/tether/hack
 go 1.26.0
 
 require (
+	golang.org/x/sync v0.22.0
 	gopkg.in/evanphx/json-patch.v4 v4.13.0
 	k8s.io/api v0.37.2
 	k8s.io/apiextensions-apiserver v0.37.2
@@ -11,7 +12,10 @@ require (
 	sigs.k8s.io/cluster-api/api v1.14.2
 )
 
+require github.com/spf13/pflag v1.0.10 // indirect
+
 require (
+	github.com/tether/tether v0.0.0
 	github.com/davecgh/go-spew v1.1.2-0.20180830191138-d8f796af33cc // indirect
 	github.com/emicklei/go-restful/v3 v3.13.0 // indirect
 	github.com/fxamacker/cbor/v2 v2.9.1 // indirect
@@ -55,3 +59,5 @@ require (
 	sigs.k8s.io/structured-merge-diff/v6 v6.4.2 // indirect
 	sigs.k8s.io/yaml v1.6.0 // indirect
 )
+
+replace github.com/tether/tether => ../

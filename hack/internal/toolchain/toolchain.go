@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -46,6 +47,15 @@ func (t *Toolchain) Root() string { return t.root }
 // Tether builds tether from the checkout and returns the binary's path.
 // TETHER_BIN names a binary to use instead.
 func (t *Toolchain) Tether(ctx context.Context) (string, error) {
+	return t.buildTether(ctx, filepath.Join(t.root, "bin", "tether"))
+}
+
+// TetherWithRaceDetector is Tether for tests.
+func (t *Toolchain) TetherWithRaceDetector(ctx context.Context) (string, error) {
+	return t.buildTether(ctx, filepath.Join(t.root, "bin", "race", "tether"), "-race")
+}
+
+func (t *Toolchain) buildTether(ctx context.Context, path string, flags ...string) (string, error) {
 	if path := os.Getenv("TETHER_BIN"); path != "" {
 		return filepath.Abs(path)
 	}
@@ -55,9 +65,8 @@ func (t *Toolchain) Tether(ctx context.Context) (string, error) {
 	}
 	defer unlock()
 
-	path := filepath.Join(t.root, "bin", "tether")
 	return path, t.step("Building tether", func() error {
-		_, err := run(ctx, t.root, "go", "build", "-o", path, "./cmd/tether")
+		_, err := run(ctx, t.root, "go", slices.Concat([]string{"build", "-o", path}, flags, []string{"./cmd/tether"})...)
 		return err
 	})
 }

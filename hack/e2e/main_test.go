@@ -1,0 +1,94 @@
+// Package e2e runs the tether binary against real API servers.
+//
+// The tests share three control planes. Each test has a namespace of its own on
+// them, and a tether that watches only that namespace.
+package e2e
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tether/tether/hack/internal/command"
+	"github.com/tether/tether/hack/internal/lab"
+	"github.com/tether/tether/hack/internal/plane"
+	"github.com/tether/tether/hack/internal/toolchain"
+)
+
+// A server is a control plane, and an administrator's client for it.
+type server struct {
+	*plane.Plane
+	client *lab.Client
+}
+
+var (
+	binary string
+	// withStock has the stock manager and its webhooks, and bare has only their CRDs.
+	withStock, bare server
+	// workload is the real workload cluster.
+	workload server
+)
+
+func TestMain(m *testing.M) {
+	// Tests mostly wait, so more of them run at once than there are cores.
+	_ = flag.Set("test.parallel", "6")
+	flag.Parse()
+	os.Exit(command.Run("e2e", func(ctx context.Context, tools *toolchain.Toolchain, dir string) error {
+		defer stopServers()
+		if err := startServers(ctx, tools, dir); err != nil {
+			return err
+		}
+		return runTests(ctx, m)
+	}))
+}
+
+func runTests(ctx context.Context, m *testing.M) error {
+	ended := make(chan int, 1)
+	go func() { ended <- m.Run() }()
+	select {
+	case code := <-ended:
+		if code != 0 {
+			return errors.New("a test failed")
+		}
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func startServers(ctx context.Context, tools *toolchain.Toolchain, dir string) (err error) {
+	if binary, err = tools.TetherWithRaceDetector(ctx); err != nil {
+		return err
+	}
+	var starting errgroup.Group
+	starting.Go(func() error {
+		if err := withStock.adopt(plane.StartManagement(ctx, tools, filepath.Join(dir, "with-stock"))); err != nil {
+			return err
+		}
+		_, err := withStock.StartStock(ctx, "--leader-elect", "--leader-elect-lease-duration=2m", "--leader-elect-renew-deadline=100s")
+		return err
+	})
+	starting.Go(func() error { return bare.adopt(plane.StartManagement(ctx, tools, filepath.Join(dir, "bare"))) })
+	starting.Go(func() error { return workload.adopt(plane.Start(ctx, tools, filepath.Join(dir, "workload"))) })
+	return starting.Wait()
+}
+
+func (s *server) adopt(started *plane.Plane, err error) error {
+	if s.Plane = started; err == nil {
+		s.client, err = lab.NewClient(s.Config(plane.Admin))
+	}
+	return err
+}
+
+func stopServers() {
+	for _, s := range []server{withStock, bare, workload} {
+		if s.Plane != nil {
+			s.Stop()
+		}
+	}
+}

@@ -1,0 +1,136 @@
+package e2e
+
+import (
+	"bytes"
+	"context"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tether/tether/hack/internal/plane"
+)
+
+func (w *world) writeFile(content []byte) string {
+	w.Helper()
+	path := filepath.Join(w.TempDir(), "file")
+	w.must(os.WriteFile(path, content, 0o600))
+	return path
+}
+
+func TestAFailedStartIsOneLineWithCauseAndRemedy(t *testing.T) {
+	w := besideStock(t)
+	down := w.simulate("down")
+	down.StartOutage()
+	expired := bytes.Replace(w.Kubeconfig(plane.Tether), []byte(w.Config(plane.Tether).BearerToken), []byte("expired"), 1)
+	for _, test := range []struct{ args, cause, remedy string }{
+		{"--kubeconfig " + workload.KubeconfigFile(plane.Tether), "does not serve Cluster", "install the CRDs"},
+		{"--kubeconfig " + w.writeFile(down.Kubeconfig()), "cannot reach the management cluster at " + down.URL(), "check that it is up"},
+		{"--kubeconfig " + w.writeFile(expired), "refused the credentials", "renew them"},
+		{"--kubeconfig " + w.KubeconfigFile(plane.Nobody), "secrets (get, list, watch, patch)", "ClusterRole"},
+		{"--kubeconfig " + w.writeFile([]byte("{")), "cannot load the kubeconfig", "check --kubeconfig"},
+		{"--context absent", `"absent"`, "--context"},
+		{"--manage=some", `--manage is "some"`, `use "handed-over" or "all"`},
+		{"--manage=all", "holds the Lease capi-system/", "--manage=handed-over"},
+		{"--controllers=machine", `"machine"`, "use clusterresourceset"},
+		{"--sync-period=10", "missing unit", "tether run --help"},
+		{"--clusterresourceset-concurrency=0", "is 0", "use 1 or more"},
+		{"--health-addr " + strings.TrimPrefix(down.URL(), "https://"), "address already in use", "set --health-addr"},
+		{"-v=8", "log Secrets", "use 0 to 7"},
+	} {
+		output := w.command(2, append([]string{"run"}, strings.Fields(test.args)...)...).Stderr
+		if err := mentions(output, test.cause, test.remedy); err != nil || strings.Count(output, "\n") != 1 {
+			t.Errorf("%s: want one line (%v):\n%s", test.args, err, output)
+		}
+	}
+}
+
+func TestSIGTERMDrainsTheWorkInFlight(t *testing.T) {
+	w := withoutStock(t)
+	cluster := w.addCluster("a")
+	cluster.HangWrites()
+	w.start()
+	content := w.writeSource("addon", setting("a", "1"), setting("b", "1"))
+	w.addSet("set", applyOnce, "addon")
+	w.awaitHangingWrite(cluster)
+
+	w.must(w.manager.Signal(syscall.SIGTERM))
+	w.eventually(func() error { return mentions(w.log(), "Stopping once the work in flight has ended") })
+	cluster.ReleaseWrites()
+	w.expectExit(0)
+	w.awaitRecord("a", "set", "addon", content)
+}
+
+func (w *world) expectExit(want int) {
+	w.Helper()
+	ctx, cancel := context.WithTimeout(w.ctx, patience)
+	defer cancel()
+	code, err := w.manager.Wait(ctx)
+	if w.must(err); code != want {
+		w.Errorf("tether exited with %d, want %d", code, want)
+	}
+}
+
+// This test runs alone: its Lease would stop every other --manage=all.
+func TestManageAllStopsWhenStockAppears(t *testing.T) {
+	w := newWorld(t, bare)
+	leases := w.client.CoordinationV1().Leases(w.namespace)
+	lease, err := leases.Create(w.ctx, &coordinationv1.Lease{
+		ObjectMeta: metav1.ObjectMeta{Name: plane.StockLease},
+		Spec:       coordinationv1.LeaseSpec{HolderIdentity: new("stock"), LeaseDurationSeconds: new(int32(600)), RenewTime: &metav1.MicroTime{Time: time.Now().Add(-time.Hour)}},
+	}, metav1.CreateOptions{})
+	w.must(err)
+	w.start("--manage=all")
+
+	lease.Spec.RenewTime = new(metav1.NowMicro())
+	w.done(leases.Update(w.ctx, lease, metav1.UpdateOptions{}))
+	defer func() { w.must(leases.Delete(w.ctx, lease.Name, metav1.DeleteOptions{})) }()
+	w.expectExit(2)
+	w.must(mentions(w.log(), "a stock Cluster API manager holds the Lease"))
+}
+
+func TestNamespacesAreAllThatTetherNeedsOrTouches(t *testing.T) {
+	w := withoutStock(t)
+	second, outside := newWorld(t, bare), newWorld(t, bare)
+	for _, each := range []*world{w, second, outside} {
+		each.addCluster("a")
+		each.writeSource("addon", setting("a", "1"))
+		each.addPlainSet("set", applyOnce, "addon")
+	}
+	w.grantNamespace()
+	second.grantNamespace()
+
+	w.start("--manage=all", "--namespace", second.namespace)
+	w.awaitVerdict("set", metav1.ConditionTrue)
+	second.awaitVerdict("set", metav1.ConditionTrue)
+	w.must(gone(outside.bindings().Get(w.ctx, "a")))
+	w.must(mentions(w.log(), "Cannot read stock Cluster API's Lease"))
+}
+
+// grantNamespace makes tether a user who may do anything in the world's namespace, and nothing else.
+func (w *world) grantNamespace() {
+	w.Helper()
+	w.done(w.client.RbacV1().RoleBindings(w.namespace).Create(w.ctx, &rbacv1.RoleBinding{
+		ObjectMeta: metav1.ObjectMeta{Name: "tether"},
+		RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: "cluster-admin"},
+		Subjects:   []rbacv1.Subject{{Kind: rbacv1.UserKind, Name: string(plane.Nobody)}},
+	}, metav1.CreateOptions{}))
+	w.tether.Kubeconfig = w.KubeconfigFile(plane.Nobody)
+	w.eventually(func() error {
+		result, err := w.tether.Run(w.ctx, "take", "--all", "--dry-run", "-n", w.namespace)
+		w.must(err)
+		return mentions(result.Stdout, "taken")
+	})
+}
+
+func TestVersionNeedsNoCluster(t *testing.T) {
+	w := withoutStock(t)
+	w.tether.Kubeconfig = filepath.Join(t.TempDir(), "absent")
+	w.must(mentions(w.command(0, "version").Stdout, "tether ", "go1."))
+}

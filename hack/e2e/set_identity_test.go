@@ -1,0 +1,103 @@
+package e2e
+
+import (
+	"testing"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/tether/tether/hack/internal/fleet"
+)
+
+// deliverOnce starts tether, and has it serve one cluster with one ApplyOnce set.
+func (w *world) deliverOnce(args ...string) (*fleet.Cluster, *addonsv1.ClusterResourceSetBinding) {
+	w.Helper()
+	cluster := w.addCluster("a")
+	w.start(args...)
+	content := w.writeSource("addon", setting("a", "1"))
+	w.addSet("set", applyOnce, "addon")
+	return cluster, w.awaitRecord("a", "set", "addon", content)
+}
+
+func TestABindingGoesWithItsCluster(t *testing.T) {
+	for name, enter := range map[string]func(*testing.T) *world{"after finalizers": besideStock, "at once": withoutStock} {
+		t.Run(name, func(t *testing.T) {
+			w := enter(t)
+			cluster, _ := w.deliverOnce()
+			w.deleteCluster("a")
+			w.eventually(func() error { return gone(w.bindings().Get(w.ctx, "a")) })
+
+			cluster.Rebuild()
+			w.join(cluster)
+			w.awaitSetting(cluster, "a", "1")
+		})
+	}
+}
+
+func TestAClusterRebuiltWhileTetherIsDownGetsEverything(t *testing.T) {
+	w := withoutStock(t) // Stock would delete the binding with the Cluster.
+	cluster, _ := w.deliverOnce()
+	w.stop()
+	w.deleteCluster("a")
+	cluster.Rebuild()
+	w.join(cluster)
+	w.must(exists(w.bindings().Get(w.ctx, "a")))
+
+	w.start()
+	w.awaitSetting(cluster, "a", "1")
+	if binding := w.awaitIdentified("a"); binding.Annotations["tether/workload-uid"] != string(cluster.Identity()) {
+		t.Errorf("the binding's annotations are %v", binding.Annotations)
+	}
+}
+
+func TestAMovedClusterGetsNothingTwice(t *testing.T) {
+	w := withoutStock(t)
+	cluster, _ := w.deliverOnce()
+	w.pauseCluster("a", true)
+	w.deleteCluster("a")
+	w.join(cluster)
+
+	w.awaitIdentified("a")
+	w.expectWrites(cluster, 1)
+}
+
+// A restore brings objects back in any order, with new UIDs and without owners.
+func TestARestoredBindingWaitsForItsClusterAndSet(t *testing.T) {
+	original := besideStock(t)
+	cluster, backup := original.deliverOnce()
+	original.stop()
+
+	w := newWorld(t, withStock)
+	w.start(resyncOften)
+	w.done(w.bindings().Create(w.ctx, &addonsv1.ClusterResourceSetBinding{
+		ObjectMeta: metav1.ObjectMeta{Name: backup.Name, Annotations: backup.Annotations}, Spec: backup.Spec,
+	}))
+	w.awaitResyncs()
+	w.writeSource("addon", setting("a", "1"))
+	set := w.addSet("set", applyOnce, "addon")
+	w.awaitResyncs()
+	w.join(cluster)
+
+	w.awaitIdentified("a")
+	w.awaitMembers("a", set)
+	w.must(ownedBy(set)(w.source("addon")))
+	w.expectWrites(cluster, 1)
+}
+
+func TestAnEarlyBindingLosesItsClusterOwnerAndKeepsItsRecords(t *testing.T) {
+	w := withoutStock(t)
+	cluster, _ := w.deliverOnce()
+	w.stop()
+	owner, err := w.client.Clusters(w.namespace).Get(w.ctx, "a")
+	w.must(err)
+	w.done(w.bindings().Update(w.ctx, "a", func(binding *addonsv1.ClusterResourceSetBinding) {
+		binding.Annotations = nil
+		binding.OwnerReferences = []metav1.OwnerReference{{APIVersion: clusterv1.GroupVersion.String(), Kind: "Cluster", Name: "a", UID: owner.UID}}
+	}))
+
+	w.start()
+	w.awaitIdentified("a")
+	w.awaitMembers("a", w.getSet("set"))
+	w.expectWrites(cluster, 1)
+}

@@ -1,0 +1,213 @@
+package e2e
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tether/tether/hack/internal/fleet"
+	"github.com/tether/tether/hack/internal/lab"
+	"github.com/tether/tether/hack/internal/plane"
+	"github.com/tether/tether/hack/internal/poll"
+)
+
+const (
+	// patience is far beyond what any step takes, even on a small and busy machine.
+	patience = 90 * time.Second
+	// resyncOften is for tests that call awaitResyncs. The others keep the default
+	// of 10 minutes, so that a resync cannot hide a missed event.
+	resyncOften = "--sync-period=1s"
+)
+
+var namespaces atomic.Int32
+
+// A world is one test's namespace on a management cluster.
+type world struct {
+	*testing.T
+	server
+	ctx       context.Context
+	namespace string
+	fleet     *fleet.Fleet
+	tether    lab.Tether
+	// manager is the "tether run" that was started last.
+	manager *lab.Manager
+}
+
+func besideStock(t *testing.T) *world {
+	t.Parallel()
+	return newWorld(t, withStock)
+}
+
+func withoutStock(t *testing.T) *world {
+	t.Parallel()
+	return newWorld(t, bare)
+}
+
+func newWorld(t *testing.T, s server) *world {
+	w := &world{
+		T: t, server: s, ctx: t.Context(), tether: lab.NewTether(binary, s.Plane),
+		namespace: fmt.Sprint("test-", namespaces.Add(1)),
+	}
+	w.must(s.client.CreateNamespace(w.ctx, w.namespace))
+	var err error
+	w.fleet, err = fleet.New()
+	w.must(err)
+	t.Cleanup(w.fleet.Close)
+	return w
+}
+
+func (w *world) must(err error) {
+	w.Helper()
+	if err != nil {
+		w.Fatal(err)
+	}
+}
+
+// done is must for a call whose result is of no interest.
+func (w *world) done(_ metav1.Object, err error) {
+	w.Helper()
+	w.must(err)
+}
+
+func (w *world) eventually(check func() error) {
+	w.Helper()
+	w.must(poll.Until(w.ctx, patience, func(context.Context) error { return check() }))
+}
+
+// start runs tether on the world's namespace until stop, or the end of the test.
+func (w *world) start(args ...string) {
+	w.Helper()
+	manager, err := w.tether.Start(w.ctx, append([]string{"--namespace", w.namespace, "-v=2"}, args...)...)
+	w.must(err)
+	w.manager = manager
+	w.Cleanup(func() {
+		manager.Kill()
+		if log, err := manager.Log(); err != nil || strings.Contains(log, "DATA RACE") || strings.Contains(log, "panic:") {
+			w.Errorf("tether raced or panicked (%v):\n%s", err, log)
+		} else if w.Failed() {
+			w.Logf("%s ends with:\n%s", manager.LogPath(), manager.Tail())
+		}
+	})
+}
+
+func (w *world) stop() {
+	w.Helper()
+	w.must(w.manager.Stop())
+}
+
+func (w *world) log() string {
+	w.Helper()
+	log, err := w.manager.Log()
+	w.must(err)
+	return log
+}
+
+// command runs tether to its end, and requires an exit code.
+func (w *world) command(exitCode int, args ...string) lab.Result {
+	w.Helper()
+	result, err := w.tether.Run(w.ctx, args...)
+	w.must(err)
+	if result.ExitCode != exitCode {
+		w.Fatalf("tether %v exited with %d, want %d:\n%s%s", args, result.ExitCode, exitCode, result.Stdout, result.Stderr)
+	}
+	return result
+}
+
+// metric adds up the series that start with prefix.
+func (w *world) metric(prefix string) (sum float64) {
+	w.Helper()
+	metrics, err := w.manager.Metrics(w.ctx)
+	w.must(err)
+	for _, match := range regexp.MustCompile(`(?m)^`+regexp.QuoteMeta(prefix)+`\S* (\S+)$`).FindAllStringSubmatch(metrics, -1) {
+		value, err := strconv.ParseFloat(match[1], 64)
+		w.must(err)
+		sum += value
+	}
+	return sum
+}
+
+// awaitSyncs returns when a queue has ended so many more syncs. It is how a test
+// knows that tether has had its chance to do what it must not.
+func (w *world) awaitSyncs(queue string, count int) {
+	w.Helper()
+	series := fmt.Sprintf("tether_sync_duration_seconds_count{queue=%q", queue)
+	target := w.metric(series) + float64(count)
+	w.eventually(func() error {
+		if missing := target - w.metric(series); missing > 0 {
+			return fmt.Errorf("the queue %s is %g syncs short", queue, missing)
+		}
+		return nil
+	})
+}
+
+// writesSince lists tether's writes in the world's namespace on a server, after
+// the first few.
+func (w *world) writesSince(s server, skip int) []plane.Request {
+	w.Helper()
+	requests, err := s.Requests()
+	w.must(err)
+	return slices.DeleteFunc(slices.Clone(requests), func(r plane.Request) bool {
+		return r.User != plane.Tether || !r.IsWrite() || r.Namespace != w.namespace
+	})[skip:]
+}
+
+func (w *world) events() []corev1.Event {
+	w.Helper()
+	events, err := w.client.CoreV1().Events(w.namespace).List(w.ctx, metav1.ListOptions{})
+	w.must(err)
+	return events.Items
+}
+
+func (w *world) awaitEvent(eventType, reason string, parts ...string) {
+	w.Helper()
+	w.eventually(func() error {
+		var seen []string
+		for _, event := range w.events() {
+			if event.Type == eventType && event.Reason == reason && mentions(event.Message, parts...) == nil {
+				return nil
+			}
+			seen = append(seen, event.Reason+": "+event.Message)
+		}
+		return fmt.Errorf("no %s Event %s with %q among %q", eventType, reason, parts, seen)
+	})
+}
+
+func mentions(text string, parts ...string) error {
+	for _, part := range parts {
+		if !strings.Contains(text, part) {
+			return fmt.Errorf("%q does not mention %q", text, part)
+		}
+	}
+	return nil
+}
+
+// gone takes the results of a Get.
+func gone(obj metav1.Object, err error) error {
+	if apierrors.IsNotFound(err) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return errors.New(obj.GetName() + " still exists")
+}
+
+// exists takes the results of a Get.
+func exists(_ metav1.Object, err error) error { return err }
+
+func hasFinalizer(obj metav1.Object, finalizer string) error {
+	if !slices.Contains(obj.GetFinalizers(), finalizer) {
+		return fmt.Errorf("%s has the finalizers %v, without %s", obj.GetName(), obj.GetFinalizers(), finalizer)
+	}
+	return nil
+}
