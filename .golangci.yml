@@ -33,6 +33,10 @@ linters:
     presets:
       # Errors from Close and from printing.
       - std-error-handling
+    rules:
+      # Stock still writes these fields, and other programs still read them.
+      - linters: [staticcheck]
+        text: "SA1019: .* when support for v1beta1 will be dropped"
 
 formatters:
   enable:

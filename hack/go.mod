@@ -12,7 +12,10 @@ require (
 	sigs.k8s.io/cluster-api/api v1.14.2
 )
 
-require github.com/spf13/pflag v1.0.10 // indirect
+require (
+	github.com/pmezard/go-difflib v1.0.1-0.20181226105442-5d4384ee4fb2 // indirect
+	github.com/spf13/pflag v1.0.10 // indirect
+)
 
 require (
 	github.com/tether/tether v0.0.0

@@ -71,7 +71,6 @@ type Config struct {
 type Pool struct {
 	config      Config
 	secret      func(kube.Key) *corev1.Secret
-	idleAfter   time.Duration
 	dials       *queue.Queue[kube.Key]
 	subscribers []func(kube.Key, queue.Priority)
 	open        prometheus.Gauge
@@ -114,7 +113,7 @@ func NewPool(api *kube.API, clusters *kube.Cache[*clusterv1.Cluster], config Con
 }
 
 func newPool(config Config, secret func(kube.Key) *corev1.Secret) *Pool {
-	p := &Pool{config: config, secret: secret, idleAfter: idleTimeout, entries: map[kube.Key]*entry{}}
+	p := &Pool{config: config, secret: secret, entries: map[kube.Key]*entry{}}
 	p.dials = queue.New(queue.Config{
 		Name: "dial", Concurrency: config.Concurrency, Window: config.Concurrency, Metrics: config.QueueMetrics,
 	}, p.dial)
@@ -200,7 +199,7 @@ func (p *Pool) dial(ctx context.Context, key kube.Key) (queue.Outcome, error) {
 	priority := queue.PriorityOf(ctx)
 	if err == nil {
 		p.open.Inc()
-		connection.closeWhenIdle(p.idleAfter, p.open.Dec)
+		connection.closeWhenIdle(idleTimeout, p.open.Dec)
 		priority = max(priority, queue.Resumed)
 	} else {
 		klog.FromContext(ctx).V(2).Info("Cannot connect", "cause", err)

@@ -48,7 +48,7 @@ func (p *pass) serve(ctx context.Context, binding *addonsv1.ClusterResourceSetBi
 	if errors.Is(err, remote.ErrBusy) {
 		return queue.Busy(), nil
 	} else if err != nil {
-		return queue.Parked(), nil //nolint:nilerr // The pool or the Cluster's status wakes the pass.
+		return queue.Parked(), nil // The pool or the Cluster's status wakes the pass.
 	}
 	defer connection.Release()
 	return p.ship(ctx, binding, connection)

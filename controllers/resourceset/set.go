@@ -119,9 +119,10 @@ func (w *Worker) updateStatus(ctx context.Context, set *addonsv1.ClusterResource
 
 	if after := meta.FindStatusCondition(updated.Status.Conditions, appliedCondition); after != nil && worthAnEvent(before, after) {
 		eventType, message := corev1.EventTypeNormal, after.Message
-		if after.Status == metav1.ConditionFalse {
+		switch after.Status {
+		case metav1.ConditionFalse:
 			eventType = corev1.EventTypeWarning
-		} else if after.Status == metav1.ConditionTrue {
+		case metav1.ConditionTrue:
 			message = fmt.Sprintf("Every matching cluster has everything (%d in all)", e.ledger.tally().counts[applied])
 		}
 		klog.FromContext(ctx).Info("ResourcesApplied changed", "status", after.Status, "reason", after.Reason, "message", message)

@@ -11,10 +11,10 @@ import (
 )
 
 // deliverOnce starts tether, and has it serve one cluster with one ApplyOnce set.
-func (w *world) deliverOnce(args ...string) (*fleet.Cluster, *addonsv1.ClusterResourceSetBinding) {
+func (w *world) deliverOnce() (*fleet.Cluster, *addonsv1.ClusterResourceSetBinding) {
 	w.Helper()
 	cluster := w.addCluster("a")
-	w.start(args...)
+	w.start()
 	content := w.writeSource("addon", setting("a", "1"))
 	w.addSet("set", applyOnce, "addon")
 	return cluster, w.awaitRecord("a", "set", "addon", content)

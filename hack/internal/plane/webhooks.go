@@ -63,7 +63,7 @@ func (p *Plane) removeWebhooks(ctx context.Context) error {
 		return fmt.Errorf("removing stock's webhooks: %w", err)
 	}
 	return poll.Until(ctx, startTimeout, func(ctx context.Context) error {
-		_, err := p.admitSet(ctx, nil)
+		_, err := p.admitSet(ctx, map[string]string{})
 		return err
 	})
 }
@@ -78,7 +78,7 @@ func (p *Plane) checkWebhooksActive(ctx context.Context) error {
 	if set.Spec.Strategy == "" {
 		return errors.New("the mutating webhook did not default a strategy")
 	}
-	switch _, err := p.admitSet(ctx, nil); {
+	switch _, err := p.admitSet(ctx, map[string]string{}); {
 	case apierrors.IsInvalid(err):
 		return nil
 	case err != nil:
@@ -88,7 +88,8 @@ func (p *Plane) checkWebhooksActive(ctx context.Context) error {
 	}
 }
 
-// admitSet creates a ClusterResourceSet as a dry run.
+// admitSet creates a ClusterResourceSet as a dry run. The CRD refuses a nil
+// selector, and only the webhook an empty one.
 func (p *Plane) admitSet(ctx context.Context, selector map[string]string) (*addonsv1.ClusterResourceSet, error) {
 	set := &addonsv1.ClusterResourceSet{
 		TypeMeta:   metav1.TypeMeta{APIVersion: addonsv1.GroupVersion.String(), Kind: "ClusterResourceSet"},

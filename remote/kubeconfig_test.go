@@ -1,0 +1,66 @@
+package remote
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+const inlineServer = "server: 'https://cluster.test:6443'"
+
+func kubeconfigWith(cluster, user string) string {
+	return fmt.Sprintf(`current-context: c
+contexts: [{name: c, context: {cluster: c, user: u}}]
+clusters: [{name: c, cluster: {%s}}]
+users: [{name: u, user: {%s}}]
+`, cluster, user)
+}
+
+func TestOnlyInlineCredentialsAreAccepted(t *testing.T) {
+	for want, kubeconfig := range map[string]string{
+		"uses exec":                    kubeconfigWith(inlineServer, "exec: {command: hunter2}"),
+		"uses auth-provider":           kubeconfigWith(inlineServer, "auth-provider: {name: hunter2}"),
+		"uses tokenFile":               kubeconfigWith(inlineServer, "tokenFile: hunter2"),
+		"uses client-certificate":      kubeconfigWith(inlineServer, "client-certificate: hunter2"),
+		"uses client-key":              kubeconfigWith(inlineServer, "client-key: hunter2"),
+		"uses certificate-authority":   kubeconfigWith(inlineServer+", certificate-authority: hunter2", ""),
+		"does not verify":              kubeconfigWith(inlineServer+", insecure-skip-tls-verify: true", ""),
+		"--allow-insecure-kubeconfigs": kubeconfigWith("server: 'http://cluster.test'", ""),
+		"not of the form":              kubeconfigWith("server: 'https://admin:hunter2@cluster.test'", ""),
+		"proxy-url":                    kubeconfigWith(inlineServer+", proxy-url: hunter2", ""),
+		"not a valid kubeconfig":       "users: hunter2",
+		"names no context":             "current-context: hunter2",
+		"is missing":                   strings.Replace(kubeconfigWith(inlineServer, ""), "user: u", "user: hunter2", 1),
+	} {
+		_, err := parseKubeconfig([]byte(kubeconfig), false)
+		if !errors.Is(err, ErrKubeconfigRefused) || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("got %v, want a refusal that says %q and quotes nothing", err, want)
+		}
+	}
+}
+
+func TestAKubeconfigIsReadAsPeopleSaveIt(t *testing.T) {
+	clean := kubeconfigWith(inlineServer+", tls-server-name: inner", "token: t, client-key-data: a2V5")
+	for _, kubeconfig := range []string{clean, "\uFEFF" + clean, strings.ReplaceAll(clean, "\n", "\r\n")} {
+		config, err := parseKubeconfig([]byte(kubeconfig), false)
+		if err != nil || config.Host != "https://cluster.test:6443" || config.ServerName != "inner" || config.BearerToken != "t" || string(config.KeyData) != "key" {
+			t.Errorf("%q: got %v, %v", kubeconfig, config, err)
+		}
+	}
+}
+
+func TestTheCacheKeepsNoOtherSecretsData(t *testing.T) {
+	for name, want := range map[string]int{"a-kubeconfig": 1, "a-ca": 0} {
+		secret := &corev1.Secret{
+			ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{corev1.LastAppliedConfigAnnotation: "{}"}},
+			Data:       map[string][]byte{"value": []byte("v"), "tls.key": []byte("k")},
+		}
+		if keepOnlyKubeconfig(secret); len(secret.Data) != want || secret.Data["tls.key"] != nil || secret.Annotations != nil {
+			t.Errorf("kept %v", secret)
+		}
+	}
+}
