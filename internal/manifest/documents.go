@@ -7,9 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
-	"strconv"
-	"strings"
 
 	yamltree "go.yaml.in/yaml/v3"
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
@@ -68,7 +65,7 @@ func (p *parser) readPart(part []byte) ([]json.RawMessage, *Error) {
 	}
 	value, err := yaml.YAMLToJSON(part)
 	if err != nil {
-		return nil, syntaxError(err)
+		return nil, syntaxError(part, err)
 	}
 	if string(value) == "null" {
 		return nil, nil
@@ -96,12 +93,12 @@ func (p *parser) vetYAML(part []byte) *Error {
 	if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 		return nil
 	} else if err != nil {
-		return syntaxError(err)
+		return syntaxError(part, err)
 	}
 	if err := decoder.Decode(&next); err == nil {
 		return &Error{Line: next.Line, Problem: "another document follows with no --- on a line of its own; check the line endings"}
 	} else if !errors.Is(err, io.EOF) {
-		return syntaxError(err)
+		return syntaxError(part, err)
 	}
 
 	if line := repeatedKind(document.Content[0]); line > 0 {
@@ -157,16 +154,4 @@ func (e expansion) sizeOf(node *yamltree.Node) int {
 		size = min(size+e.sizeOf(child), pastAliasLimit)
 	}
 	return size
-}
-
-// scannerMessage matches the YAML errors whose wording is fixed.
-var scannerMessage = regexp.MustCompile(`^yaml: (?:line (\d+): (.*)|((?:did not find|could not find|found|mapping values|control characters|document contains) .*))$`)
-
-func syntaxError(err error) *Error {
-	match := scannerMessage.FindStringSubmatch(err.Error())
-	if match == nil {
-		return &Error{Problem: "not valid YAML or JSON", Detail: strings.TrimPrefix(err.Error(), "yaml: ")}
-	}
-	line, _ := strconv.Atoi(match[1])
-	return &Error{Line: line, Problem: "not valid YAML or JSON: " + match[2] + match[3]}
 }

@@ -111,6 +111,10 @@ func TestFaultsNameTheirPlaceAndCause(t *testing.T) {
 	second := yamlB + "---\n# comment only\n---\n"
 	for name, test := range map[string]struct{ text, want string }{
 		"tab":             {second + "kind: X\n\tname: y\n", "key k, document 2 (line 9): not valid YAML"},
+		"tab, named":      {"kind: X\nmetadata:\n\tname: y\n", "indent with spaces, not tabs"},
+		"Markdown fence":  {"```yaml\n" + yamlB + "```\n", "remove the Markdown fence"},
+		"no-break space":  {strings.Replace(yamlB, " ", "\u00a0", 1), "replace the no-break space"},
+		"JSON comment":    {"// add-ons\n{\n\"kind\": \"Pod\"\n}\n", "remove the // comment"},
 		"cut JSON array":  {"[" + jsonA + ",", "key k, document 1 (line 1): not valid YAML or JSON"},
 		"prose":           {second + "see the wiki\n", "document 2 (line 8): not a Kubernetes object"},
 		"no kind":         {"apiVersion: v1\nmetadata: {name: a}\n", "kind is missing"},

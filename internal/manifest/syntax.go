@@ -1,0 +1,44 @@
+package manifest
+
+import (
+	"bytes"
+	"regexp"
+	"strconv"
+	"strings"
+)
+
+// scannerMessage matches the YAML errors whose wording is fixed.
+var scannerMessage = regexp.MustCompile(`^yaml: (?:line (\d+): (.*)|((?:did not find|could not find|found|mapping values|control characters|document contains) .*))$`)
+
+func syntaxError(part []byte, err error) *Error {
+	match := scannerMessage.FindStringSubmatch(err.Error())
+	if match == nil {
+		return &Error{Problem: "not valid YAML or JSON", Detail: strings.TrimPrefix(err.Error(), "yaml: ")}
+	}
+	line, _ := strconv.Atoi(match[1])
+	return &Error{Line: line, Problem: "not valid YAML or JSON: " + match[2] + match[3] + likelyCause(part, line)}
+}
+
+// slips are what pasting and typing leave behind, and YAML's errors do not name.
+var slips = []struct {
+	pattern *regexp.Regexp
+	advice  string
+}{
+	{regexp.MustCompile(`(?m)^ *\t`), "indent with spaces, not tabs"},
+	{regexp.MustCompile("(?m)^```"), "remove the Markdown fence"},
+	{regexp.MustCompile("\u00a0"), "replace the no-break space with a plain one"},
+	{regexp.MustCompile(`(?m)^\s*//`), "remove the // comment"},
+}
+
+// likelyCause looks at the lines around a fault, since a parser may notice it late.
+func likelyCause(part []byte, line int) string {
+	lines := bytes.SplitAfter(part, []byte("\n"))
+	end := min(line+1, len(lines))
+	around := bytes.Join(lines[max(end-6, 0):end], nil)
+	for _, slip := range slips {
+		if slip.pattern.Match(around) {
+			return "; " + slip.advice
+		}
+	}
+	return ""
+}
