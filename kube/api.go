@@ -35,6 +35,8 @@ type API struct {
 	namespaces []string
 	informers  []cache.SharedIndexInformer
 	synced     []cache.DoneChecker
+	// onListError may be nil.
+	onListError cache.WatchErrorHandlerWithContext
 }
 
 // NewAPI prepares a connection whose caches cover the given namespaces, or all

@@ -5,10 +5,8 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/apimachinery/pkg/watch"
-	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/tools/cache"
 )
 
@@ -31,31 +29,20 @@ type CacheOptions[T Object] struct {
 
 // NewMetadataCache returns a cache that never receives an object's body, and
 // keeps of its metadata only its identity, version and owners.
-func NewMetadataCache(api *API, resource schema.GroupVersionResource) *Cache[*metav1.PartialObjectMetadata] {
-	client, err := metadata.NewForConfigAndClient(api.config, api.http)
-	utilruntime.Must(err) // Only a bad host fails here, and NewAPI refuses that.
+func NewMetadataCache[T Object](api *API, resource Resource[T]) *Cache[*metav1.PartialObjectMetadata] {
 	// Annotations go too: kubectl copies a Secret's whole body into one.
-	trim := func(obj *metav1.PartialObjectMetadata) {
+	return NewCache(api, resource.Metadata(), CacheOptions[*metav1.PartialObjectMetadata]{Trim: func(obj *metav1.PartialObjectMetadata) {
 		*obj = metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{
 			Namespace: obj.Namespace, Name: obj.Name, UID: obj.UID,
 			ResourceVersion: obj.ResourceVersion, OwnerReferences: obj.OwnerReferences,
 		}}
-	}
-	return newCache(api, resource, &metav1.PartialObjectMetadata{}, trim, func(namespace string) *cache.ListWatch {
-		objects := client.Resource(resource).Namespace(namespace)
-		return &cache.ListWatch{
-			ListWithContextFunc: func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
-				return objects.List(ctx, opts)
-			},
-			WatchFuncWithContext: objects.Watch,
-		}
-	})
+	}})
 }
 
-// NewCache returns a cache of whole objects, for reading only.
+// NewCache returns a cache for reading only.
 func NewCache[T Object](api *API, resource Resource[T], options CacheOptions[T]) *Cache[T] {
 	client := NewClient(api, resource)
-	return newCache(api, resource.GroupVersionResource(), resource.Empty, options.Trim, func(namespace string) *cache.ListWatch {
+	source := func(namespace string) *cache.ListWatch {
 		return &cache.ListWatch{
 			ListWithContextFunc: func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
 				opts.LabelSelector = options.LabelSelector
@@ -66,29 +53,34 @@ func NewCache[T Object](api *API, resource Resource[T], options CacheOptions[T])
 				return client.collection(namespace, opts).Watch(ctx)
 			},
 		}
-	})
-}
+	}
+	namespaces := api.namespaces
+	if resource.ClusterScoped {
+		namespaces = []string{metav1.NamespaceAll}
+	}
 
-func newCache[T Object](api *API, resource schema.GroupVersionResource, empty T, trim func(T), source func(namespace string) *cache.ListWatch) *Cache[T] {
 	c := &Cache[T]{api: api, informers: map[string]cache.TypedSharedIndexInformer[T]{}}
 	c.trim = func(obj T) {
 		obj.SetManagedFields(nil)
-		if trim != nil {
-			trim(obj)
+		if options.Trim != nil {
+			options.Trim(obj)
 		}
 	}
 	c.ahead = overlay[T]{objects: map[Key]T{}, seen: func(namespace string) string {
 		return c.indexer(namespace).LastStoreSyncResourceVersion()
 	}}
-	for _, namespace := range api.namespaces {
-		informer := cache.NewSharedIndexInformerWithOptions(source(namespace), empty, cache.SharedIndexInformerOptions{
-			ObjectDescription: resource.GroupResource().String(),
+	for _, namespace := range namespaces {
+		informer := cache.NewSharedIndexInformerWithOptions(source(namespace), resource.Empty, cache.SharedIndexInformerOptions{
+			ObjectDescription: resource.GroupVersionResource().GroupResource().String(),
 			Indexers:          cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc},
 		})
 		utilruntime.Must(informer.SetTransform(func(obj any) (any, error) {
 			c.trim(obj.(T))
 			return obj, nil
 		}))
+		if api.onListError != nil {
+			utilruntime.Must(informer.SetWatchErrorHandlerWithContext(api.onListError))
+		}
 		c.informers[namespace] = cache.NewTypedSharedIndexInformer[T](informer)
 		api.informers = append(api.informers, informer)
 		api.synced = append(api.synced, informer.HasSyncedChecker())

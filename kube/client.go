@@ -28,20 +28,28 @@ type Client[T Object] struct {
 // NewClient returns the client for a resource.
 func NewClient[T Object](api *API, resource Resource[T]) *Client[T] {
 	gv := resource.Kind.GroupVersion()
-	scheme := runtime.NewScheme()
-	scheme.AddKnownTypes(gv, resource.Empty)
-	if resource.EmptyList != nil {
-		scheme.AddKnownTypes(gv, resource.EmptyList)
-	}
-	metav1.AddToGroupVersion(scheme, gv)
-
 	config := rest.CopyConfig(api.config)
 	config.GroupVersion = &gv
 	config.APIPath = apiRoot(gv)
-	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
+	config.NegotiatedSerializer = codecsFor(resource)
 	client, err := rest.RESTClientForConfigAndClient(config, api.http)
 	utilruntime.Must(err) // Only a bad host fails here, and NewAPI refuses that.
 	return &Client[T]{api: api, resource: resource, rest: client}
+}
+
+func codecsFor[T Object](resource Resource[T]) runtime.NegotiatedSerializer {
+	gv, scheme := resource.Kind.GroupVersion(), runtime.NewScheme()
+	metav1.AddToGroupVersion(scheme, gv)
+	if resource.isMetadata() {
+		utilruntime.Must(metav1.AddMetaToScheme(scheme))
+		scheme.AddKnownTypes(metav1.SchemeGroupVersion, &metav1.WatchEvent{})
+	} else {
+		scheme.AddKnownTypeWithName(resource.Kind, resource.Empty)
+		if resource.EmptyList != nil {
+			scheme.AddKnownTypeWithName(gv.WithKind(resource.Kind.Kind+"List"), resource.EmptyList)
+		}
+	}
+	return serializer.NewCodecFactory(scheme).WithoutConversion()
 }
 
 // Get reads an object from the server. It returns nil if there is none.
@@ -85,9 +93,29 @@ func (c *Client[T]) PatchStatus(ctx context.Context, before, after T) (T, error)
 	return c.patch(ctx, before, after, "status")
 }
 
-// Edit patches what edit changes in a copy of obj. On a conflict it starts over
-// from the server's version. It returns nil if the object is gone.
-func (c *Client[T]) Edit(ctx context.Context, obj T, edit func(T)) (T, error) {
+// Apply is a forced server-side apply of obj's non-zero fields. If obj has a
+// UID and a resourceVersion, it fails unless the server holds those. If it has
+// neither, it fails if the object exists.
+func (c *Client[T]) Apply(ctx context.Context, obj T, options metav1.ApplyOptions) (T, error) {
+	obj = Copy(obj)
+	obj.GetObjectKind().SetGroupVersionKind(c.resource.Kind)
+	if obj.GetResourceVersion() == "" {
+		// No object has this version, and a server ignores it when it creates one.
+		obj.SetResourceVersion("1")
+	}
+	body, err := json.Marshal(obj)
+	if err != nil {
+		return obj, err
+	}
+	options.Force = true
+	return c.do(ctx, "apply", KeyOf(obj), c.rest.Patch(types.ApplyYAMLPatchType).Name(obj.GetName()).
+		SpecificallyVersionedParams(new(options.ToPatchOptions()), metav1.ParameterCodec, metav1.SchemeGroupVersion).Body(body))
+}
+
+// Edit patches what edit changes in a copy of obj, or of its subresource. On a
+// conflict it starts over from the server's version. It returns nil if the
+// object is gone.
+func (c *Client[T]) Edit(ctx context.Context, obj T, edit func(T), subresource ...string) (T, error) {
 	key, stale := KeyOf(obj), false
 	err := retry.RetryOnConflict(retry.DefaultBackoff, func() (err error) {
 		if stale {
@@ -97,7 +125,7 @@ func (c *Client[T]) Edit(ctx context.Context, obj T, edit func(T)) (T, error) {
 		}
 		edited := Copy(obj)
 		edit(edited)
-		obj, err = c.Patch(ctx, obj, edited)
+		obj, err = c.patch(ctx, obj, edited, subresource...)
 		stale = true
 		return err
 	})
@@ -109,8 +137,8 @@ func (c *Client[T]) Edit(ctx context.Context, obj T, edit func(T)) (T, error) {
 
 // Delete removes obj, unless the server holds another version of it. It is no
 // error if obj is already gone.
-func (c *Client[T]) Delete(ctx context.Context, obj T) error {
-	options := &metav1.DeleteOptions{Preconditions: &metav1.Preconditions{
+func (c *Client[T]) Delete(ctx context.Context, obj T, propagation metav1.DeletionPropagation) error {
+	options := &metav1.DeleteOptions{PropagationPolicy: &propagation, Preconditions: &metav1.Preconditions{
 		UID: new(obj.GetUID()), ResourceVersion: new(obj.GetResourceVersion()),
 	}}
 	err := c.send(ctx, KeyOf(obj), c.rest.Delete().Name(obj.GetName()).Body(options)).Error()
@@ -149,13 +177,24 @@ func guardedPatch[T Object](before, after T) ([]byte, error) {
 }
 
 func (c *Client[T]) collection(namespace string, opts metav1.ListOptions) *rest.Request {
-	return c.rest.Get().NamespaceIfScoped(namespace, namespace != "").Resource(c.resource.Plural).
+	return c.accept(c.rest.Get(), !opts.Watch).NamespaceIfScoped(namespace, namespace != "").Resource(c.resource.Plural).
 		SpecificallyVersionedParams(&opts, metav1.ParameterCodec, metav1.SchemeGroupVersion)
 }
 
 func (c *Client[T]) send(ctx context.Context, key Key, request *rest.Request) rest.Result {
-	return request.NamespaceIfScoped(key.Namespace, key.Namespace != "").
+	return c.accept(request, false).NamespaceIfScoped(key.Namespace, key.Namespace != "").
 		Resource(c.resource.Plural).Timeout(requestTimeout).Do(ctx)
+}
+
+func (c *Client[T]) accept(request *rest.Request, list bool) *rest.Request {
+	if !c.resource.isMetadata() {
+		return request
+	}
+	as := ";g=meta.k8s.io;v=v1;as=PartialObjectMetadata"
+	if list {
+		as += "List"
+	}
+	return request.SetHeader("Accept", runtime.ContentTypeProtobuf+as+","+runtime.ContentTypeJSON+as)
 }
 
 func (c *Client[T]) do(ctx context.Context, verb string, key Key, request *rest.Request) (T, error) {
@@ -169,4 +208,9 @@ func (c *Client[T]) do(ctx context.Context, verb string, key Key, request *rest.
 
 func (c *Client[T]) describe(verb string, key Key, err error) error {
 	return fmt.Errorf("%s %s %s: %w", verb, c.resource.Kind.Kind, key, err)
+}
+
+// LostRace reports whether a write failed only because another came first.
+func LostRace(err error) bool {
+	return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err)
 }

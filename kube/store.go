@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 )
 
 // A Store is a Cache that is also written through, and reflects each write as
@@ -18,10 +19,9 @@ type Store[T Object] struct {
 	doubted sync.Map
 }
 
-// NewStore returns a Store of all of a resource's objects. For trim, which may
-// be nil, see [CacheOptions].
-func NewStore[T Object](api *API, resource Resource[T], trim func(T)) *Store[T] {
-	s := &Store[T]{Cache: NewCache(api, resource, CacheOptions[T]{Trim: trim}), client: NewClient(api, resource)}
+// NewStore returns a Store of a resource's objects.
+func NewStore[T Object](api *API, resource Resource[T], options CacheOptions[T]) *Store[T] {
+	s := &Store[T]{Cache: NewCache(api, resource, options), client: NewClient(api, resource)}
 	s.OnChange(func(change Change[T]) {
 		s.ahead.get(change.Key) // Frees the copy that the watch has now delivered.
 		if absent(change.New) && absent(s.Get(change.Key)) {
@@ -54,9 +54,10 @@ func (s *Store[T]) Live(ctx context.Context, key Key) (T, error) {
 }
 
 // Refresh lists a namespace on the server, so that the store shows every
-// creation and update that anyone finished before the call.
-func (s *Store[T]) Refresh(ctx context.Context, namespace string) error {
-	objects, err := s.client.List(ctx, namespace, metav1.ListOptions{})
+// creation and update that anyone finished before the call, of the objects that
+// have the given labels.
+func (s *Store[T]) Refresh(ctx context.Context, namespace string, having labels.Set) error {
+	objects, err := s.client.List(ctx, namespace, metav1.ListOptions{LabelSelector: having.String()})
 	for _, obj := range objects {
 		s.trim(obj)
 		s.ahead.put(obj)
@@ -79,11 +80,16 @@ func (s *Store[T]) PatchStatus(ctx context.Context, before, after T) (T, error) 
 	return s.write(before, func() (T, error) { return s.client.PatchStatus(ctx, before, after) })
 }
 
+// Apply is [Client.Apply], as the given field manager.
+func (s *Store[T]) Apply(ctx context.Context, obj T, manager string) (T, error) {
+	return s.write(obj, func() (T, error) { return s.client.Apply(ctx, obj, metav1.ApplyOptions{FieldManager: manager}) })
+}
+
 // Delete is [Client.Delete].
-func (s *Store[T]) Delete(ctx context.Context, obj T) error {
+func (s *Store[T]) Delete(ctx context.Context, obj T, propagation metav1.DeletionPropagation) error {
 	// Before the request, so that the watch event cannot pass and leave the doubt behind.
 	s.doubted.Store(KeyOf(obj), true)
-	return s.client.Delete(ctx, obj)
+	return s.client.Delete(ctx, obj, propagation)
 }
 
 func (s *Store[T]) write(obj T, send func() (T, error)) (T, error) {

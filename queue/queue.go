@@ -95,6 +95,20 @@ func (q *Queue[K]) AddAfter(key K, priority Priority, delay time.Duration) {
 	q.keys.AddAfter(key, delay)
 }
 
+// Resync adds every key as Bulk once in each period, until ctx ends.
+func (q *Queue[K]) Resync(ctx context.Context, period time.Duration, keys func() []K) {
+	for ticks := time.Tick(period); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticks:
+			for _, key := range keys() {
+				q.Add(key, Bulk)
+			}
+		}
+	}
+}
+
 // Run syncs keys until ctx ends. It then starts no more, and returns when the
 // syncs in flight have finished; their contexts end 20 seconds after ctx.
 func (q *Queue[K]) Run(ctx context.Context) {

@@ -10,6 +10,7 @@ import (
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
+	"github.com/tether/tether/controllers/machinedeployment"
 	"github.com/tether/tether/controllers/resourceset"
 	"github.com/tether/tether/kube"
 	"github.com/tether/tether/queue"
@@ -32,9 +33,13 @@ type shared struct {
 	api      *kube.API
 	clusters *kube.Cache[*clusterv1.Cluster]
 	pool     *remote.Pool
-	events   *kube.Events
-	metrics  *queue.Metrics
+	// definitions is made by the first worker that asks.
+	definitions func() *kube.DefinitionCache
+	events      func(component string) *kube.Events
+	metrics     *queue.Metrics
 }
+
+var eventPermissions = []permission{{Resource: "events", Verb: "create"}, {Resource: "events", Verb: "patch"}}
 
 var controllers = []*controller{{
 	names: []string{"clusterresourceset", "clusterresourcesets", "resourceset", "crs"},
@@ -46,11 +51,11 @@ var controllers = []*controller{{
 		permissions(kube.Bindings, "", "get", "list", "watch", "create", "patch", "delete"),
 		permissions(kube.ConfigMaps, "", "get", "list", "watch", "patch"),
 		permissions(kube.Secrets, "", "get", "list", "watch", "patch"),
-		[]permission{{Resource: "events", Verb: "create"}, {Resource: "events", Verb: "patch"}},
+		eventPermissions,
 	),
 	build: func(s shared, o *runOptions) func(context.Context) {
 		return resourceset.New(resourceset.Config{
-			API: s.api, Clusters: s.clusters, Pool: s.pool, Events: s.events, Metrics: s.metrics,
+			API: s.api, Clusters: s.clusters, Pool: s.pool, Events: s.events(kube.FieldManager), Metrics: s.metrics,
 			Mode: o.mode, Concurrency: o.resourceSetConcurrency, SyncPeriod: o.syncPeriod,
 		}).Run
 	},
@@ -59,6 +64,35 @@ var controllers = []*controller{{
 		serves:           resourceset.Selects,
 		releaseObstacles: resourceset.ReleaseObstacles,
 		afterRelease:     resourceset.ReleaseBindings,
+	},
+}, {
+	names: []string{"machinedeployment", "machinedeployments", "md"},
+	kinds: []schema.GroupVersionKind{kube.Clusters.Kind, kube.MachineDeployments.Kind, kube.MachineSets.Kind, kube.Machines.Kind},
+	needs: slices.Concat(
+		permissions(kube.Clusters, "", "get", "list", "watch"),
+		permissions(kube.MachineDeployments, "", "get", "list", "watch", "patch"),
+		permissions(kube.MachineDeployments, "status", "patch"),
+		permissions(kube.MachineSets, "", "get", "list", "watch", "create", "patch", "delete"),
+		permissions(kube.Machines, "", "list", "watch"),
+		permissions(kube.Definitions, "", "list", "watch"),
+		eventPermissions,
+	),
+	build: func(s shared, o *runOptions) func(context.Context) {
+		return machinedeployment.New(machinedeployment.Config{
+			API: s.api, Clusters: s.clusters, Definitions: s.definitions(), Events: s.events(machinedeployment.Component), Metrics: s.metrics,
+			Mode: o.mode, Concurrency: o.deploymentConcurrency, SyncPeriod: o.syncPeriod,
+		}).Run
+	},
+	objects: portable[*clusterv1.MachineDeployment]{
+		resource: kube.MachineDeployments,
+		serves: func(md *clusterv1.MachineDeployment, cluster *clusterv1.Cluster) bool {
+			return md.Namespace == cluster.Namespace && md.Spec.ClusterName == cluster.Name
+		},
+		whyUnsupported: machinedeployment.WhyUnsupported,
+		releaseObstacles: func(_ context.Context, _ *kube.API, md *clusterv1.MachineDeployment) ([]string, error) {
+			return templateObstacles(md.Spec.Template), nil
+		},
+		clearStatus: machinedeployment.ClearStatus,
 	},
 }}
 

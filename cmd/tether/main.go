@@ -1,4 +1,4 @@
-// Command tether runs Cluster API's ClusterResourceSet controllers, and hands
+// Command tether runs some of Cluster API's controllers, and hands
 // objects over from the stock manager and back.
 package main
 
@@ -47,7 +47,7 @@ func newRootCommand() *cobra.Command {
 	var verbosity int
 	root := &cobra.Command{
 		Use:               "tether",
-		Short:             "Deliver Cluster API's ClusterResourceSets to large fleets",
+		Short:             "Run Cluster API's add-on and worker controllers for large fleets",
 		SilenceErrors:     true,
 		SilenceUsage:      true,
 		PersistentPreRunE: func(*cobra.Command, []string) error { return setVerbosity(verbosity) },

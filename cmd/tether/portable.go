@@ -22,7 +22,11 @@ type candidate interface {
 	kind() string
 	// object is the state last read or written.
 	object() metav1.Object
+	// whyUnsupported is empty if tether can run the object as stock does.
+	whyUnsupported(ctx context.Context) (string, error)
 	releaseObstacles(ctx context.Context) ([]string, error)
+	// clearStatus removes what stock would leave stale.
+	clearStatus(ctx context.Context) error
 	// edit may call change again, on a newer state. Like reload, it reports
 	// whether the object still exists.
 	edit(ctx context.Context, change func(metav1.Object)) (exists bool, err error)
@@ -34,7 +38,10 @@ type portable[T kube.Object] struct {
 	resource         kube.Resource[T]
 	serves           func(T, *clusterv1.Cluster) bool
 	releaseObstacles func(context.Context, *kube.API, T) ([]string, error)
-	afterRelease     func(ctx context.Context, api *kube.API, namespace string) error
+	// These may be nil.
+	whyUnsupported func(context.Context, *kube.API, T) (string, error)
+	clearStatus    func(T)
+	afterRelease   func(ctx context.Context, api *kube.API, namespace string) error
 }
 
 func (p portable[T]) find(ctx context.Context, api *kube.API, q query) (found []candidate, err error) {
@@ -49,6 +56,9 @@ func (p portable[T]) find(ctx context.Context, api *kube.API, q query) (found []
 }
 
 func (p portable[T]) tidy(ctx context.Context, api *kube.API, namespace string) error {
+	if p.afterRelease == nil {
+		return nil
+	}
 	return p.afterRelease(ctx, api, namespace)
 }
 
@@ -64,6 +74,21 @@ func (c *typedCandidate[T]) object() metav1.Object { return c.state }
 
 func (c *typedCandidate[T]) releaseObstacles(ctx context.Context) ([]string, error) {
 	return c.portable.releaseObstacles(ctx, c.api, c.state)
+}
+
+func (c *typedCandidate[T]) whyUnsupported(ctx context.Context) (string, error) {
+	if c.portable.whyUnsupported == nil {
+		return "", nil
+	}
+	return c.portable.whyUnsupported(ctx, c.api, c.state)
+}
+
+func (c *typedCandidate[T]) clearStatus(ctx context.Context) error {
+	if c.portable.clearStatus == nil {
+		return nil
+	}
+	_, err := c.keep(c.client.Edit(ctx, c.state, c.portable.clearStatus, "status"))
+	return err
 }
 
 func (c *typedCandidate[T]) edit(ctx context.Context, change func(metav1.Object)) (bool, error) {

@@ -42,11 +42,15 @@ func preflight(ctx context.Context, api *kube.API, running []*controller) error 
 	if err := checkKinds(ctx, api, running); err != nil {
 		return err
 	}
-	var needs []permission
+	var needs, clusterWide []permission
 	for _, c := range running {
 		for _, need := range c.needs {
-			if !slices.Contains(needs, need) {
-				needs = append(needs, need)
+			scope := &needs
+			if need.Resource == kube.Definitions.Plural {
+				scope = &clusterWide
+			}
+			if !slices.Contains(*scope, need) {
+				*scope = append(*scope, need)
 			}
 		}
 	}
@@ -55,7 +59,7 @@ func preflight(ctx context.Context, api *kube.API, running []*controller) error 
 			return err
 		}
 	}
-	return nil
+	return checkPermissions(ctx, api, "", clusterWide)
 }
 
 func checkKinds(ctx context.Context, api *kube.API, running []*controller) error {
@@ -107,6 +111,8 @@ func checkPermissions(ctx context.Context, api *kube.API, namespace string, need
 	switch {
 	case len(denied) == 0:
 		return nil
+	case denied[0].Resource == kube.Definitions.Plural:
+		return fmt.Errorf("missing permissions: %s; grant them with a ClusterRole", describePermissions(denied))
 	case namespace == "":
 		return fmt.Errorf("missing permissions in all namespaces: %s; grant them with a ClusterRole, or limit tether with --namespace", describePermissions(denied))
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/tether/tether/internal/handover"
 	"github.com/tether/tether/kube"
@@ -70,7 +71,12 @@ func (o *releaseOptions) release(ctx context.Context, api *kube.API, selected []
 
 	// Unchanged objects count, so that a second run finishes an interrupted one.
 	var namespaces []string
-	for _, out := range outcomes {
+	for i, out := range outcomes {
+		if out.Result == released {
+			if err := selected[i].clearStatus(ctx); err != nil {
+				return outcomes, err
+			}
+		}
 		if (out.Result == released || out.Result == unchanged) && !slices.Contains(namespaces, out.Namespace) {
 			namespaces = append(namespaces, out.Namespace)
 		}
@@ -94,6 +100,14 @@ func (o *releaseOptions) obstacles(ctx context.Context, c candidate) ([]string, 
 		obstacles = append(obstacles, fmt.Sprintf("%q declares the hand-over annotation and would put it back, so remove it from the manifest instead", declarer))
 	}
 	return obstacles, err
+}
+
+// templateObstacles finds a hand-over annotation that stock would pass on.
+func templateObstacles(template clusterv1.MachineTemplateSpec) []string {
+	if template.Annotations[clusterv1.PausedAnnotation] != handover.Value {
+		return nil
+	}
+	return []string{"spec.template has the hand-over annotation too, and stock would pause the Machines with it"}
 }
 
 func (o *releaseOptions) decide(obj metav1.Object, obstacles []string) (result, string) {

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"net/http"
+	"sync"
 	"sync/atomic"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -84,10 +85,11 @@ func (o *runOptions) run(ctx context.Context) error {
 
 func (o *runOptions) buildWorkers(ctx context.Context, api *kube.API, registry prometheus.Registerer) []func(context.Context) {
 	s := shared{
-		api:      api,
-		clusters: kube.NewClusterCache(api),
-		events:   kube.NewEvents(ctx, api, kube.FieldManager),
-		metrics:  queue.NewMetrics(registry),
+		api:         api,
+		clusters:    kube.NewClusterCache(api),
+		definitions: sync.OnceValue(func() *kube.DefinitionCache { return kube.NewDefinitionCache(api) }),
+		events:      func(component string) *kube.Events { return kube.NewEvents(ctx, api, component) },
+		metrics:     queue.NewMetrics(registry),
 	}
 	o.remote.UserAgent, o.remote.Registry, o.remote.QueueMetrics = userAgent(), registry, s.metrics
 	s.pool = remote.NewPool(api, s.clusters, o.remote)

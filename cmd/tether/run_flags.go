@@ -19,6 +19,7 @@ type runOptions struct {
 	controllerNames, namespaces       []string
 	syncPeriod                        time.Duration
 	resourceSetConcurrency            int
+	deploymentConcurrency             int
 	qps                               float32
 	burst                             int
 	remote                            remote.Config
@@ -53,6 +54,7 @@ the objects that were handed over with 'tether take'.`,
 	f.StringSliceVarP(&o.namespaces, "namespace", "n", nil, "namespace to watch; repeatable (default all)")
 	f.DurationVar(&o.syncPeriod, "sync-period", 10*time.Minute, "how often every object is looked at again")
 	f.IntVar(&o.resourceSetConcurrency, "clusterresourceset-concurrency", 20, "sets, and Clusters, to work on at once; time spent waiting on a workload cluster does not count")
+	f.IntVar(&o.deploymentConcurrency, "machinedeployment-concurrency", 20, "MachineDeployments to work on at once")
 	f.IntVar(&o.remote.Concurrency, "clustercache-concurrency", 100, "workload clusters to dial at once; a slow dial stops counting")
 	f.Float32Var(&o.remote.QPS, "clustercache-client-qps", 100, "requests per second to each workload cluster; 0 for no limit")
 	f.IntVar(&o.remote.Burst, "clustercache-client-burst", 200, "burst of requests to each workload cluster")
@@ -93,6 +95,7 @@ func (o *runOptions) complete() (err error) {
 		value, least float64
 	}{
 		{"clusterresourceset-concurrency", float64(o.resourceSetConcurrency), 1},
+		{"machinedeployment-concurrency", float64(o.deploymentConcurrency), 1},
 		{"clustercache-concurrency", float64(o.remote.Concurrency), 1},
 		{"clustercache-client-qps", float64(o.remote.QPS), 0},
 		{"clustercache-client-burst", float64(o.remote.Burst), 1},

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/retry"
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
@@ -70,7 +71,7 @@ func (p *pass) removeIfEnded(ctx context.Context, binding *addonsv1.ClusterResou
 	uid, seenToGo := p.deleted.Load(p.key)
 	ended = p.cluster == nil && seenToGo || p.cluster != nil && isOver(p.cluster)
 	if ended && binding != nil && p.config.Mode.StandingOf(binding) != handover.Stocks {
-		if err := p.bindings.Delete(ctx, binding); err != nil {
+		if err := p.bindings.Delete(ctx, binding, metav1.DeletePropagationBackground); err != nil {
 			return true, err
 		}
 	}
@@ -84,7 +85,7 @@ func (p *pass) removeIfEnded(ctx context.Context, binding *addonsv1.ClusterResou
 // writeBinding keeps the books, applies edit, and writes the difference. On a
 // conflict it starts over from the server's version, so no entry is lost.
 func (p *pass) writeBinding(ctx context.Context, edit func(*addonsv1.ClusterResourceSetBinding)) (written *addonsv1.ClusterResourceSetBinding, err error) {
-	err = retry.OnError(retry.DefaultRetry, lostRace, func() error {
+	err = retry.OnError(retry.DefaultRetry, kube.LostRace, func() error {
 		before, err := p.bindings.Latest(ctx, p.key)
 		if err != nil {
 			return err
@@ -100,7 +101,7 @@ func (p *pass) writeBinding(ctx context.Context, edit func(*addonsv1.ClusterReso
 		case equality.Semantic.DeepEqual(before, after):
 			written = before
 		case after == nil:
-			err = p.bindings.Delete(ctx, before)
+			err = p.bindings.Delete(ctx, before, metav1.DeletePropagationBackground)
 		case before == nil:
 			written, err = p.bindings.Create(ctx, after)
 		default:
@@ -121,7 +122,7 @@ func (p *pass) clusterStands() bool {
 }
 
 func (p *pass) bindingFailed(err error) (queue.Outcome, error) {
-	if errors.Is(err, errOvertaken) || lostRace(err) {
+	if errors.Is(err, errOvertaken) || kube.LostRace(err) {
 		return queue.Busy(), nil
 	}
 	for _, e := range p.matching {

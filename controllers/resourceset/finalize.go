@@ -33,7 +33,7 @@ func (w *Worker) finalize(ctx context.Context, set *addonsv1.ClusterResourceSet)
 	if len(remaining) == 0 {
 		// The cache may lack an entry whose write lost its reply. Left behind, it
 		// would make a later set of this name skip its work.
-		if err := w.bindings.Refresh(ctx, set.Namespace); err != nil {
+		if err := w.bindings.Refresh(ctx, set.Namespace, nil); err != nil {
 			return queue.Done(), err
 		}
 		remaining = w.bindingsBySet(set.Namespace, set.Name)

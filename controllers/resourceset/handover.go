@@ -34,7 +34,7 @@ func (w *Worker) awaitStock(ctx context.Context, set *addonsv1.ClusterResourceSe
 			return 0, nil
 		}
 		// That pass's records may not have reached the cache.
-		return 0, w.bindings.Refresh(ctx, set.Namespace)
+		return 0, w.bindings.Refresh(ctx, set.Namespace, nil)
 	}
 
 	withManagedFields, err := kube.NewClient(w.config.API, kube.ResourceSets).Get(ctx, kube.KeyOf(set))

@@ -34,8 +34,8 @@ type slot struct {
 
 func newLibrary(api *kube.API) library {
 	l := library{
-		configMapKind: {metadata: kube.NewMetadataCache(api, kube.ConfigMaps.GroupVersionResource())},
-		secretKind:    {metadata: kube.NewMetadataCache(api, kube.Secrets.GroupVersionResource())},
+		configMapKind: {metadata: kube.NewMetadataCache(api, kube.ConfigMaps)},
+		secretKind:    {metadata: kube.NewMetadataCache(api, kube.Secrets)},
 	}
 	for kind, client := range newSourceClients(api) {
 		l[kind].client = client

@@ -103,7 +103,7 @@ func (w *Worker) publish(ctx context.Context, e *edition) {
 // updateStatus writes what differs. The edition is nil for a paused set.
 func (w *Worker) updateStatus(ctx context.Context, set *addonsv1.ClusterResourceSet, e *edition) error {
 	updated := kube.Copy(set)
-	if paused, ours := w.config.Mode.PausedCondition(set, kube.ResourceSets.Kind.Kind); ours {
+	if paused, ours := w.config.Mode.PausedCondition(set, nil, kube.ResourceSets.Kind.Kind); ours {
 		meta.SetStatusCondition(&updated.Status.Conditions, paused)
 	}
 	before := meta.FindStatusCondition(set.Status.Conditions, appliedCondition)

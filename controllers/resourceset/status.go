@@ -10,6 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/tether/tether/internal/status"
 )
 
 const (
@@ -90,7 +92,6 @@ func (v verdict) writeTo(set *addonsv1.ClusterResourceSet, now metav1.Time) {
 	}
 	deprecated := clusterv1.Condition{
 		Type: addonsv1.ResourcesAppliedV1Beta1Condition, Status: corev1.ConditionStatus(v.status), Message: v.message,
-		LastTransitionTime: now,
 	}
 	switch v.status {
 	case metav1.ConditionTrue:
@@ -106,17 +107,7 @@ func (v verdict) writeTo(set *addonsv1.ClusterResourceSet, now metav1.Time) {
 		}
 	}
 	meta.SetStatusCondition(&set.Status.Conditions, current)
-
-	conditions := set.GetV1Beta1Conditions()
-	at := slices.IndexFunc(conditions, func(c clusterv1.Condition) bool { return c.Type == deprecated.Type })
-	if at < 0 {
-		set.SetV1Beta1Conditions(append(conditions, deprecated))
-		return
-	}
-	if conditions[at].Status == deprecated.Status {
-		deprecated.LastTransitionTime = conditions[at].LastTransitionTime
-	}
-	conditions[at] = deprecated
+	set.SetV1Beta1Conditions(status.SetDeprecated(set.GetV1Beta1Conditions(), now, deprecated))
 }
 
 // worthAnEvent leaves out the progress counts of a delivery.

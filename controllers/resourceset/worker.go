@@ -11,7 +11,6 @@ import (
 	"sync"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
@@ -62,8 +61,8 @@ type Worker struct {
 func New(config Config) *Worker {
 	w := &Worker{
 		config:   config,
-		sets:     kube.NewStore(config.API, kube.ResourceSets, nil),
-		bindings: kube.NewStore(config.API, kube.Bindings, nil),
+		sets:     kube.NewStore(config.API, kube.ResourceSets, kube.CacheOptions[*addonsv1.ClusterResourceSet]{}),
+		bindings: kube.NewStore(config.API, kube.Bindings, kube.CacheOptions[*addonsv1.ClusterResourceSetBinding]{}),
 		library:  newLibrary(config.API),
 	}
 	w.setQueue = w.newQueue("clusterresourceset", w.syncSet)
@@ -77,16 +76,11 @@ func (w *Worker) newQueue(name string, sync queue.Sync[kube.Key]) *queue.Queue[k
 	config := queue.Config{Name: name, Concurrency: w.config.Concurrency, Metrics: w.config.Metrics}
 	return queue.New(config, func(ctx context.Context, key kube.Key) (queue.Outcome, error) {
 		outcome, err := sync(ctx, key)
-		if lostRace(err) {
+		if kube.LostRace(err) {
 			return queue.Busy(), nil
 		}
 		return outcome, err
 	})
-}
-
-// lostRace reports whether a write failed only because another came first.
-func lostRace(err error) bool {
-	return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err)
 }
 
 // Run works until ctx ends, and returns when the passes in flight have
@@ -96,16 +90,9 @@ func (w *Worker) Run(ctx context.Context) {
 	defer running.Wait()
 	running.Go(func() { w.setQueue.Run(ctx) })
 	w.awaitEditions(ctx)
-	running.Go(func() { w.clusterQueue.Run(ctx) })
-
-	for ticks := time.Tick(w.config.SyncPeriod); ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticks:
-			w.resync()
-		}
-	}
+	go w.setQueue.Resync(ctx, w.config.SyncPeriod, w.sets.Keys)
+	go w.clusterQueue.Resync(ctx, w.config.SyncPeriod, func() []kube.Key { return append(w.config.Clusters.Keys(), w.bindings.Keys()...) })
+	w.clusterQueue.Run(ctx)
 }
 
 // awaitEditions lets one write of each binding cover all of its sets.
@@ -121,13 +108,4 @@ func (w *Worker) awaitEditions(ctx context.Context) {
 
 func (w *Worker) isRunnable(set *addonsv1.ClusterResourceSet) bool {
 	return w.config.Mode.StandingOf(set) == handover.Managed && set.DeletionTimestamp == nil
-}
-
-func (w *Worker) resync() {
-	for _, key := range w.sets.Keys() {
-		w.setQueue.Add(key, queue.Bulk)
-	}
-	for _, key := range append(w.config.Clusters.Keys(), w.bindings.Keys()...) {
-		w.clusterQueue.Add(key, queue.Bulk)
-	}
 }

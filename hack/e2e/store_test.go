@@ -55,7 +55,7 @@ func TestAStoreIsNeverOlderThanItsOwnWrites(t *testing.T) {
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper { link.next = next; return link })
 	api, err := kube.NewAPI(config, w.namespace)
 	w.must(err)
-	store := kube.NewStore(api, kube.ConfigMaps, nil)
+	store := kube.NewStore(api, kube.ConfigMaps, kube.CacheOptions[*corev1.ConfigMap]{})
 	byValue := store.Index("value", func(configMap *corev1.ConfigMap) []string { return []string{configMap.Data["value"]} })
 	ctx, stop := context.WithCancel(w.ctx)
 	defer stop()
@@ -86,7 +86,7 @@ func TestAStoreIsNeverOlderThanItsOwnWrites(t *testing.T) {
 	if _, err := store.Patch(ctx, stale, withValue(stale, "overwritten")); !apierrors.IsConflict(err) {
 		t.Fatalf("a patch from a stale read gave %v", err)
 	}
-	if err := store.Delete(ctx, stale); !apierrors.IsConflict(err) {
+	if err := store.Delete(ctx, stale, metav1.DeletePropagationBackground); !apierrors.IsConflict(err) {
 		t.Fatalf("a deletion from a stale read gave %v", err)
 	}
 	current := expect("patched")
@@ -96,7 +96,7 @@ func TestAStoreIsNeverOlderThanItsOwnWrites(t *testing.T) {
 		t.Fatal("the reply was not lost")
 	}
 	link.loseReplies.Store(false)
-	w.must(store.Delete(ctx, expect("unconfirmed")))
+	w.must(store.Delete(ctx, expect("unconfirmed"), metav1.DeletePropagationBackground))
 	if latest, err := store.Latest(ctx, key); latest != nil || err != nil {
 		t.Fatalf("after the deletion, got %v, %v", latest, err)
 	}

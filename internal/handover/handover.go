@@ -6,8 +6,13 @@ package handover
 
 import (
 	"fmt"
+	"maps"
+	"strings"
+	"time"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 )
 
@@ -19,6 +24,11 @@ const (
 	// ReleasingAnnotation asks tether to end its work on an object, and then to
 	// hand it back by removing this annotation and the paused one.
 	ReleasingAnnotation = Prefix + "releasing"
+
+	// StockPatience is far longer than a running stock manager takes to let go of an object.
+	StockPatience = 30 * time.Second
+	// WaitingForStock is the warning that follows.
+	WaitingForStock = "Stock Cluster API has not confirmed the hand-over in the Paused condition. Start it or, if no stock manager runs this controller, use --manage=all"
 
 	deleteForMoveAnnotation = "clusterctl.cluster.x-k8s.io/delete-for-move"
 )
@@ -93,22 +103,62 @@ func IsHeld(obj metav1.Object) bool {
 }
 
 // PausedCondition returns obj's Paused condition, in stock's words, and whether
-// it is tether's to write. Stock writes it wherever stock runs.
-func (m Mode) PausedCondition(obj metav1.Object, kind string) (condition metav1.Condition, ours bool) {
+// it is tether's to write. Stock writes it wherever stock runs. cluster may be nil.
+func (m Mode) PausedCondition(obj metav1.Object, cluster *clusterv1.Cluster, kind string) (condition metav1.Condition, ours bool) {
 	condition = metav1.Condition{
 		Type: clusterv1.PausedCondition, Status: metav1.ConditionFalse, Reason: clusterv1.NotPausedReason,
 		ObservedGeneration: obj.GetGeneration(),
 	}
+	var causes []string
+	if cluster != nil && ptr.Deref(cluster.Spec.Paused, false) {
+		causes = append(causes, "Cluster spec.paused is set to true")
+	}
 	if m.StandingOf(obj) == Paused {
-		condition.Status, condition.Reason = metav1.ConditionTrue, clusterv1.PausedReason
-		condition.Message = fmt.Sprintf("%s has the %s annotation", kind, clusterv1.PausedAnnotation)
+		causes = append(causes, fmt.Sprintf("%s has the %s annotation", kind, clusterv1.PausedAnnotation))
+	}
+	if len(causes) > 0 {
+		condition.Status, condition.Reason, condition.Message = metav1.ConditionTrue, clusterv1.PausedReason, strings.Join(causes, ", ")
 	}
 	return condition, m == All && !IsHandedOver(obj)
 }
 
+// StockHasLetGo reports whether stock's last pass over an object with these
+// conditions has ended: its next one found the annotation, and said so.
+func (m Mode) StockHasLetGo(conditions []metav1.Condition) bool {
+	paused := meta.FindStatusCondition(conditions, clusterv1.PausedCondition)
+	return m == All || paused != nil && paused.Status == metav1.ConditionTrue && strings.Contains(paused.Message, clusterv1.PausedAnnotation)
+}
+
+// Unmarked returns a copy of annotations that is fit to pass on to a child,
+// which the hand-over annotation would pause.
+func Unmarked(annotations map[string]string) map[string]string {
+	unmarked := maps.Clone(annotations)
+	maps.DeleteFunc(unmarked, func(key, value string) bool {
+		return key == clusterv1.PausedAnnotation && value == Value || key == ReleasingAnnotation
+	})
+	return unmarked
+}
+
+// AutoscalerWarning is empty unless cluster-autoscaler is meant to scale obj.
+func AutoscalerWarning(obj metav1.Object) string {
+	_, hasMin := obj.GetAnnotations()[clusterv1.AutoscalerMinSizeAnnotation]
+	_, hasMax := obj.GetAnnotations()[clusterv1.AutoscalerMaxSizeAnnotation]
+	if !hasMin && !hasMax {
+		return ""
+	}
+	return "it has cluster-autoscaler's size annotations, and cluster-autoscaler ignores an object that is handed over"
+}
+
 // ClusterIsHeld reports whether writes on behalf of a Cluster must wait.
 func ClusterIsHeld(cluster *clusterv1.Cluster) bool {
-	return cluster.Spec.Paused != nil && *cluster.Spec.Paused || IsMoving(cluster)
+	return ptr.Deref(cluster.Spec.Paused, false) || IsMoving(cluster)
+}
+
+// StandsDifferently reports whether a change to a Cluster matters to the objects
+// that it owns. Either may be nil.
+func StandsDifferently(old, now *clusterv1.Cluster) bool {
+	return old == nil || now == nil || old.UID != now.UID || ClusterIsHeld(old) != ClusterIsHeld(now) ||
+		!old.DeletionTimestamp.Equal(now.DeletionTimestamp)
 }
 
 // Take marks obj as tether's, and cancels a release that is under way.

@@ -52,7 +52,7 @@ func TestThePausedConditionIsStocksWhereStockMayRun(t *testing.T) {
 		{handover.All, annotations{paused: "true"}, metav1.ConditionTrue},
 		{handover.All, nil, metav1.ConditionFalse},
 	} {
-		condition, ours := test.mode.PausedCondition(&metav1.ObjectMeta{Annotations: test.annotations}, "Kind")
+		condition, ours := test.mode.PausedCondition(&metav1.ObjectMeta{Annotations: test.annotations}, nil, "Kind")
 		if ours != (test.want != "") || ours && condition.Status != test.want {
 			t.Errorf("%+v: got %s, ours: %t", test, condition.Status, ours)
 		}
