@@ -1,6 +1,6 @@
 // Package e2e runs the tether binary against real API servers.
 //
-// The tests share three control planes. Each test has a namespace of its own on
+// The tests share four control planes. Each test has a namespace of its own on
 // them, and a tether that watches only that namespace.
 package e2e
 
@@ -30,13 +30,15 @@ var (
 	binary string
 	// withStock has the stock manager and its webhooks, and bare has only their CRDs.
 	withStock, bare server
+	// withRemainder has a manager that leaves out tether's controllers.
+	withRemainder server
 	// workload is the real workload cluster.
 	workload server
 )
 
 func TestMain(m *testing.M) {
 	// Tests mostly wait, so more of them run at once than there are cores.
-	_ = flag.Set("test.parallel", "6")
+	_ = flag.Set("test.parallel", "12")
 	flag.Parse()
 	os.Exit(command.Run("e2e", func(ctx context.Context, tools *toolchain.Toolchain, dir string) error {
 		defer stopServers()
@@ -73,6 +75,13 @@ func startServers(ctx context.Context, tools *toolchain.Toolchain, dir string) (
 		_, err := withStock.StartStock(ctx, "--leader-elect", "--leader-elect-lease-duration=2m", "--leader-elect-renew-deadline=100s")
 		return err
 	})
+	starting.Go(func() error {
+		if err := withRemainder.adopt(plane.StartManagement(ctx, tools, filepath.Join(dir, "with-remainder"))); err != nil {
+			return err
+		}
+		_, err := withRemainder.StartRemainder(ctx)
+		return err
+	})
 	starting.Go(func() error { return bare.adopt(plane.StartManagement(ctx, tools, filepath.Join(dir, "bare"))) })
 	starting.Go(func() error { return workload.adopt(plane.Start(ctx, tools, filepath.Join(dir, "workload"))) })
 	return starting.Wait()
@@ -86,7 +95,7 @@ func (s *server) adopt(started *plane.Plane, err error) error {
 }
 
 func stopServers() {
-	for _, s := range []server{withStock, bare, workload} {
+	for _, s := range []server{withStock, withRemainder, bare, workload} {
 		if s.Plane != nil {
 			s.Stop()
 		}

@@ -103,6 +103,15 @@ func TestNamespacesAreAllThatTetherNeedsOrTouches(t *testing.T) {
 		each.writeSource("addon", setting("a", "1"))
 		each.addPlainSet("set", applyOnce, "addon")
 	}
+	w.done(w.client.RbacV1().ClusterRoles().Create(w.ctx, &rbacv1.ClusterRole{
+		ObjectMeta: metav1.ObjectMeta{Name: w.namespace},
+		Rules:      []rbacv1.PolicyRule{{APIGroups: []string{"apiextensions.k8s.io"}, Resources: []string{"customresourcedefinitions"}, Verbs: []string{"list", "watch"}}},
+	}, metav1.CreateOptions{}))
+	w.done(w.client.RbacV1().ClusterRoleBindings().Create(w.ctx, &rbacv1.ClusterRoleBinding{
+		ObjectMeta: metav1.ObjectMeta{Name: w.namespace},
+		RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: w.namespace},
+		Subjects:   []rbacv1.Subject{{Kind: rbacv1.UserKind, Name: string(plane.Nobody)}},
+	}, metav1.CreateOptions{}))
 	w.grantNamespace()
 	second.grantNamespace()
 

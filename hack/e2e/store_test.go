@@ -3,56 +3,22 @@ package e2e
 import (
 	"context"
 	"errors"
-	"io"
-	"net/http"
-	"sync"
-	"sync/atomic"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/tether/tether/hack/internal/plane"
+	"github.com/tether/tether/hack/internal/proxy"
 	"github.com/tether/tether/kube"
 )
 
-// unreliable stands between a client and its server.
-type unreliable struct {
-	next http.RoundTripper
-	// watches is locked to hold back their events.
-	watches     sync.RWMutex
-	loseReplies atomic.Bool
-}
-
-func (u *unreliable) RoundTrip(request *http.Request) (*http.Response, error) {
-	response, err := u.next.RoundTrip(request)
-	switch {
-	case err != nil:
-	case request.URL.Query().Has("watch"):
-		response.Body = heldBody{response.Body, &u.watches}
-	case request.Method != http.MethodGet && u.loseReplies.Load():
-		return nil, errors.Join(errors.New("the reply was lost"), response.Body.Close())
-	}
-	return response, err
-}
-
-type heldBody struct {
-	io.ReadCloser
-	gate *sync.RWMutex
-}
-
-func (b heldBody) Read(p []byte) (int, error) {
-	n, err := b.ReadCloser.Read(p)
-	b.gate.RLock()
-	defer b.gate.RUnlock()
-	return n, err
-}
-
 func TestAStoreIsNeverOlderThanItsOwnWrites(t *testing.T) {
 	w := withoutStock(t)
-	link, config := &unreliable{}, w.Config(plane.Admin)
-	config.Wrap(func(next http.RoundTripper) http.RoundTripper { link.next = next; return link })
+	link := w.throughProxy()
+	config, err := clientcmd.BuildConfigFromFlags("", w.tether.Kubeconfig)
+	w.must(err)
 	api, err := kube.NewAPI(config, w.namespace)
 	w.must(err)
 	store := kube.NewStore(api, kube.ConfigMaps, kube.CacheOptions[*corev1.ConfigMap]{})
@@ -61,9 +27,7 @@ func TestAStoreIsNeverOlderThanItsOwnWrites(t *testing.T) {
 	defer stop()
 	go api.Run(ctx)
 	w.must(api.WaitForCaches(ctx))
-	link.watches.Lock()
-	resume := sync.OnceFunc(link.watches.Unlock)
-	defer resume()
+	resume := link.HoldWatch("configmaps")
 
 	key := kube.Key{Namespace: w.namespace, Name: "a"}
 	withValue := func(configMap *corev1.ConfigMap, value string) *corev1.ConfigMap {
@@ -91,11 +55,11 @@ func TestAStoreIsNeverOlderThanItsOwnWrites(t *testing.T) {
 	}
 	current := expect("patched")
 
-	link.loseReplies.Store(true)
+	link.SetRule(func(r proxy.Request) proxy.Fault { return proxy.Fault{LoseReply: r.IsWrite()} })
 	if _, err := store.Patch(ctx, current, withValue(current, "unconfirmed")); err == nil {
 		t.Fatal("the reply was not lost")
 	}
-	link.loseReplies.Store(false)
+	link.SetRule(nil)
 	w.must(store.Delete(ctx, expect("unconfirmed"), metav1.DeletePropagationBackground))
 	if latest, err := store.Latest(ctx, key); latest != nil || err != nil {
 		t.Fatalf("after the deletion, got %v, %v", latest, err)

@@ -20,6 +20,7 @@ import (
 	"github.com/tether/tether/hack/internal/lab"
 	"github.com/tether/tether/hack/internal/plane"
 	"github.com/tether/tether/hack/internal/poll"
+	"github.com/tether/tether/hack/internal/proxy"
 )
 
 const (
@@ -42,11 +43,18 @@ type world struct {
 	tether    lab.Tether
 	// manager is the "tether run" that was started last.
 	manager *lab.Manager
+	// census is set by withWorkers.
+	census *lab.Census
 }
 
 func besideStock(t *testing.T) *world {
 	t.Parallel()
 	return newWorld(t, withStock)
+}
+
+func besideRemainder(t *testing.T) *world {
+	t.Parallel()
+	return newWorld(t, withRemainder)
 }
 
 func withoutStock(t *testing.T) *world {
@@ -99,6 +107,16 @@ func (w *world) start(args ...string) {
 			w.Logf("%s ends with:\n%s", manager.LogPath(), manager.Tail())
 		}
 	})
+}
+
+// throughProxy has every later tether reach the management cluster through a proxy.
+func (w *world) throughProxy() *proxy.Proxy {
+	w.Helper()
+	link, err := proxy.Start(w.Config(plane.Tether))
+	w.must(err)
+	w.Cleanup(link.Close)
+	w.tether.Kubeconfig = w.writeFile(link.Kubeconfig(w.Config(plane.Tether).BearerToken))
+	return link
 }
 
 func (w *world) stop() {

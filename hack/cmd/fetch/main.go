@@ -31,6 +31,9 @@ func fetch(ctx context.Context) error {
 	if _, err := tools.Stock(ctx); err != nil {
 		return err
 	}
+	if _, err := tools.Remainder(ctx); err != nil {
+		return err
+	}
 	_, err = tools.Tether(ctx)
 	return err
 }

@@ -18,6 +18,8 @@ import (
 	"k8s.io/client-go/util/retry"
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/tether/tether/kube"
 )
 
 // Client reaches Kubernetes' own kinds and Cluster API's on one API server.
@@ -25,6 +27,8 @@ type Client struct {
 	kubernetes.Interface
 	core, addons rest.Interface
 	parameters   runtime.ParameterCodec
+	// API is for the kinds that have no method here.
+	API *kube.API
 }
 
 // NewClient returns a client with no client-side rate limit.
@@ -48,6 +52,9 @@ func NewClient(config *rest.Config) (*Client, error) {
 	if c.Interface, err = kubernetes.NewForConfig(config); err != nil {
 		return nil, err
 	}
+	if c.API, err = kube.NewAPI(config); err != nil {
+		return nil, err
+	}
 	if c.core, err = groupClient(clusterv1.GroupVersion); err != nil {
 		return nil, err
 	}
@@ -60,6 +67,31 @@ func NewClient(config *rest.Config) (*Client, error) {
 // Clusters returns the Clusters of a namespace.
 func (c *Client) Clusters(namespace string) Resource[*clusterv1.Cluster, *clusterv1.ClusterList] {
 	return newResource[clusterv1.Cluster, clusterv1.ClusterList](c.core, c.parameters, "clusters", namespace)
+}
+
+// Classes returns the ClusterClasses of a namespace.
+func (c *Client) Classes(namespace string) Resource[*clusterv1.ClusterClass, *clusterv1.ClusterClassList] {
+	return newResource[clusterv1.ClusterClass, clusterv1.ClusterClassList](c.core, c.parameters, "clusterclasses", namespace)
+}
+
+// Deployments returns the MachineDeployments of a namespace.
+func (c *Client) Deployments(namespace string) Resource[*clusterv1.MachineDeployment, *clusterv1.MachineDeploymentList] {
+	return newResource[clusterv1.MachineDeployment, clusterv1.MachineDeploymentList](c.core, c.parameters, "machinedeployments", namespace)
+}
+
+// MachineSets returns the MachineSets of a namespace.
+func (c *Client) MachineSets(namespace string) Resource[*clusterv1.MachineSet, *clusterv1.MachineSetList] {
+	return newResource[clusterv1.MachineSet, clusterv1.MachineSetList](c.core, c.parameters, "machinesets", namespace)
+}
+
+// Machines returns the Machines of a namespace.
+func (c *Client) Machines(namespace string) Resource[*clusterv1.Machine, *clusterv1.MachineList] {
+	return newResource[clusterv1.Machine, clusterv1.MachineList](c.core, c.parameters, "machines", namespace)
+}
+
+// Pools returns the MachinePools of a namespace.
+func (c *Client) Pools(namespace string) Resource[*clusterv1.MachinePool, *clusterv1.MachinePoolList] {
+	return newResource[clusterv1.MachinePool, clusterv1.MachinePoolList](c.core, c.parameters, "machinepools", namespace)
 }
 
 // ResourceSets returns the ClusterResourceSets of a namespace.

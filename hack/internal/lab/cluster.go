@@ -8,6 +8,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	corev1apply "k8s.io/client-go/applyconfigurations/core/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/tether/tether/hack/internal/provider"
 )
 
 const fieldManager = "lab"
@@ -54,8 +56,8 @@ func (c *Client) CreateCluster(ctx context.Context, spec Cluster) (*clusterv1.Cl
 	cluster := &clusterv1.Cluster{
 		ObjectMeta: metav1.ObjectMeta{Name: spec.Name, Labels: spec.Labels, Annotations: spec.Annotations},
 		Spec: clusterv1.ClusterSpec{
-			InfrastructureRef: infrastructure.reference(spec.Name),
-			ControlPlaneRef:   controlPlane.reference(spec.Name),
+			InfrastructureRef: provider.Cluster.Reference(spec.Name),
+			ControlPlaneRef:   provider.ControlPlane.Reference(spec.Name),
 		},
 	}
 	if spec.Paused {
@@ -98,34 +100,19 @@ func (c *Client) recordStage(ctx context.Context, namespace, name string, stage 
 	})
 }
 
-// provider is one of the two kinds that package plane installs beside Cluster API's.
-type provider struct {
-	group, kind, plural string
-	// milestone is the field of status.initialization that stock reads.
-	milestone string
-}
-
-var (
-	infrastructure = provider{"infrastructure.cluster.x-k8s.io", "LabCluster", "labclusters", "provisioned"}
-	controlPlane   = provider{"controlplane.cluster.x-k8s.io", "LabControlPlane", "labcontrolplanes", "controlPlaneInitialized"}
-)
-
-func (p provider) reference(name string) clusterv1.ContractVersionedObjectReference {
-	return clusterv1.ContractVersionedObjectReference{APIGroup: p.group, Kind: p.kind, Name: name}
-}
-
 func (c *Client) applyProviders(ctx context.Context, namespace, name string, stage Stage) error {
-	if err := c.applyProvider(ctx, infrastructure, namespace, name, stage != Unprovisioned); err != nil {
+	if err := c.applyMilestone(ctx, provider.Cluster, namespace, name, "provisioned", stage != Unprovisioned); err != nil {
 		return err
 	}
-	return c.applyProvider(ctx, controlPlane, namespace, name, stage == Ready)
+	return c.applyMilestone(ctx, provider.ControlPlane, namespace, name, "controlPlaneInitialized", stage == Ready)
 }
 
-func (c *Client) applyProvider(ctx context.Context, p provider, namespace, name string, reached bool) error {
-	body := fmt.Appendf(nil, `{"apiVersion":"%s/v1","kind":%q,"metadata":{"name":%q},"status":{"initialization":{%q:%t}}}`,
-		p.group, p.kind, name, p.milestone, reached)
+// applyMilestone sets the field of status.initialization that stock reads.
+func (c *Client) applyMilestone(ctx context.Context, kind provider.Kind, namespace, name, milestone string, reached bool) error {
+	body := fmt.Appendf(nil, `{"apiVersion":%q,"kind":%q,"metadata":{"name":%q},"status":{"initialization":{%q:%t}}}`,
+		kind.Kind.GroupVersion(), kind.Kind.Kind, name, milestone, reached)
 	return c.core.Patch(types.ApplyYAMLPatchType).
-		AbsPath("/apis", p.group, "v1").Namespace(namespace).Resource(p.plural).Name(name).
+		AbsPath("/apis", kind.Kind.GroupVersion().String()).Namespace(namespace).Resource(kind.Plural).Name(name).
 		Param("fieldManager", fieldManager).Param("force", "true").
 		Body(body).Do(ctx).Error()
 }

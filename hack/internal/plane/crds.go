@@ -3,7 +3,6 @@ package plane
 import (
 	"bytes"
 	"context"
-	_ "embed"
 	"errors"
 	"fmt"
 	"io"
@@ -14,26 +13,21 @@ import (
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/yaml"
+	"k8s.io/client-go/util/retry"
 
 	"github.com/tether/tether/hack/internal/poll"
+	"github.com/tether/tether/hack/internal/provider"
 )
 
-//go:embed providers.yaml
-var providerCRDs []byte
-
-// InstallClusterAPI installs Cluster API's CRDs, and the two provider kinds that
-// the lab's Clusters refer to. They need neither stock nor its webhooks, though
+// InstallClusterAPI installs Cluster API's CRDs, and those of the lab's
+// provider. They need neither stock nor its webhooks, though
 // without those only v1beta2 is of use.
 func (p *Plane) InstallClusterAPI(ctx context.Context) error {
 	crds, err := p.stockCRDs(ctx)
 	if err != nil {
 		return err
 	}
-	providers, err := decodeAll[apiextensionsv1.CustomResourceDefinition](providerCRDs)
-	if err != nil {
-		return err
-	}
-	return p.InstallCRDs(ctx, append(crds, providers...)...)
+	return p.InstallCRDs(ctx, append(crds, provider.Definitions()...)...)
 }
 
 // InstallCRDs creates CRDs and returns once discovery lists their kinds.
@@ -56,6 +50,18 @@ func (p *Plane) InstallCRDs(ctx context.Context, crds ...*apiextensionsv1.Custom
 			}
 		}
 		return nil
+	})
+}
+
+// EditCRD changes a CRD, and does not wait for the server to follow.
+func (p *Plane) EditCRD(ctx context.Context, name string, edit func(*apiextensionsv1.CustomResourceDefinition)) error {
+	return retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+		crd, err := p.extensions.CustomResourceDefinitions().Get(ctx, name, metav1.GetOptions{})
+		if err == nil {
+			edit(crd)
+			_, err = p.extensions.CustomResourceDefinitions().Update(ctx, crd, metav1.UpdateOptions{})
+		}
+		return err
 	})
 }
 

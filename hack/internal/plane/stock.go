@@ -32,6 +32,19 @@ func (p *Plane) StartStock(ctx context.Context, args ...string) (*StockManager, 
 	if err != nil {
 		return nil, err
 	}
+	return p.startManager(ctx, program, append([]string{"--diagnostics-address=127.0.0.1:0", "--insecure-diagnostics"}, args...))
+}
+
+// StartRemainder is StartStock for a manager that leaves out tether's controllers.
+func (p *Plane) StartRemainder(ctx context.Context) (*StockManager, error) {
+	program, err := p.tools.Remainder(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return p.startManager(ctx, program, []string{"--webhook-host=127.0.0.1"})
+}
+
+func (p *Plane) startManager(ctx context.Context, program string, args []string) (*StockManager, error) {
 	ports, err := freePorts(ctx, 2)
 	if err != nil {
 		return nil, err
@@ -53,8 +66,6 @@ func (p *Plane) StartStock(ctx context.Context, args ...string) (*StockManager, 
 		fmt.Sprint("--webhook-port=", webhookPort),
 		"--webhook-cert-dir=" + p.dir,
 		"--health-addr=" + health,
-		"--diagnostics-address=127.0.0.1:0",
-		"--insecure-diagnostics",
 	}, args...)...)
 	if err != nil {
 		return nil, errors.Join(err, p.removeWebhooks(ctx))

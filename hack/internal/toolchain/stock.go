@@ -10,6 +10,9 @@ import (
 	"path/filepath"
 )
 
+// stockBinary is the released name, from which API servers derive the field manager.
+const stockBinary = "manager"
+
 // stockModule is the Go module that pins stock Cluster API and etcd.
 func (t *Toolchain) stockModule() string { return filepath.Join(t.root, "hack", "stock") }
 
@@ -28,9 +31,6 @@ func (t *Toolchain) Etcd(ctx context.Context) (string, error) {
 
 // Stock returns the path of the stock Cluster API manager.
 func (t *Toolchain) Stock(ctx context.Context) (string, error) {
-	// API servers derive the field manager from this name, so it is the released one.
-	const binary = "manager"
-
 	version, err := t.fingerprint("go.mod", "manager/loopback.go")
 	if err != nil {
 		return "", err
@@ -40,10 +40,28 @@ func (t *Toolchain) Stock(ctx context.Context) (string, error) {
 		if err != nil {
 			return err
 		}
-		_, err = run(ctx, t.stockModule(), "go", "build", "-overlay", overlay, "-o", filepath.Join(dir, binary), "./manager")
+		_, err = run(ctx, t.stockModule(), "go", "build", "-overlay", overlay, "-o", filepath.Join(dir, stockBinary), "./manager")
 		return err
 	})
-	return filepath.Join(dir, binary), err
+	return filepath.Join(dir, stockBinary), err
+}
+
+// Remainder returns the path of a manager with all of stock's controllers but tether's.
+func (t *Toolchain) Remainder(ctx context.Context) (string, error) {
+	return t.buildOnStock(ctx, "remainder", "Building the manager that leaves out tether's controllers")
+}
+
+// buildOnStock builds a program of the stock module, under the name of stock's binary.
+func (t *Toolchain) buildOnStock(ctx context.Context, name, activity string) (string, error) {
+	version, err := t.fingerprint("go.mod", "internal/base/base.go", name+"/main.go")
+	if err != nil {
+		return "", err
+	}
+	dir, err := t.cached(ctx, name, version, activity, func(dir string) error {
+		_, err := run(ctx, t.stockModule(), "go", "build", "-o", filepath.Join(dir, stockBinary), "./"+name)
+		return err
+	})
+	return filepath.Join(dir, stockBinary), err
 }
 
 // writeStockOverlay makes the compiler see stock's main.go beside loopback.go.

@@ -1,0 +1,296 @@
+package e2e
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/tether/tether/hack/internal/lab"
+	"github.com/tether/tether/hack/internal/plane"
+	"github.com/tether/tether/hack/internal/provider"
+)
+
+// scale does what kubectl scale does.
+func (w *world) scale(resource, name string, count int) {
+	w.Helper()
+	w.must(w.client.CoreV1().RESTClient().Patch(types.MergePatchType).AbsPath("/apis", clusterv1.GroupVersion.String()).
+		Namespace(w.namespace).Resource(resource).Name(name).SubResource("scale").Body(fmt.Appendf(nil, `{"spec":{"replicas":%d}}`, count)).Do(w.ctx).Error())
+}
+
+func (w *world) awaitMachineLabel(key, want string) {
+	w.Helper()
+	w.eventually(func() error {
+		for _, machine := range w.machines() {
+			if got := machine.Labels[key]; got != want {
+				return fmt.Errorf("%s has %s=%q, want %q", machine.Name, key, got, want)
+			}
+		}
+		return nil
+	})
+}
+
+func templateLabel(key, value string) func(*deployment) {
+	return func(md *deployment) {
+		if md.Spec.Template.Labels == nil {
+			md.Spec.Template.Labels = data{}
+		}
+		if md.Spec.Template.Labels[key] = value; value == "" {
+			delete(md.Spec.Template.Labels, key)
+		}
+	}
+}
+
+func TestADeploymentChangesHandsMidRollout(t *testing.T) {
+	w := besideStock(t).withWorkers()
+	w.start()
+	w.addDeployment(1, templateLabel("by", "stock"))
+	w.awaitRolledOut(workers)
+	w.handOver(0, data{workers: "taken"}, "take", "--cluster", realName)
+	w.scale("machinedeployments", workers, 3)
+	w.awaitRolledOut(workers)
+	w.census.Reset()
+
+	w.editDeployment(template(heldTemplate), templateLabel("by", ""), templateLabel("also", "tether"))
+	w.awaitSizes("3/3/3", "1/1/0")
+	w.awaitMachineLabel("by", "")
+	w.handOver(0, data{workers: "released"}, "release", "md", workers)
+	w.editDeployment(templateLabel("also", ""))
+	w.launchOne()
+	w.awaitSizes("2/2/2", "2/2/1")
+	w.awaitMachineLabel("also", "")
+	w.handOver(0, data{workers: "taken"}, "take", "md", workers)
+	w.launchOne()
+	w.launchOne()
+	w.awaitRolledOut(workers)
+	w.expectChurn(1, 3, 3)
+	w.expectBounds(4, 3)
+
+	w.must(w.deployments().Delete(w.ctx, workers, metav1.DeleteOptions{}))
+	w.awaitNoWorkers()
+}
+
+func TestASettledDeploymentCostsNoWrites(t *testing.T) {
+	w := besideStock(t).withWorkers()
+	w.addDeployment(1, func(md *deployment) {
+		md.Spec.Template.Spec.ReadinessGates = []clusterv1.MachineReadinessGate{{ConditionType: "NodeReady"}}
+	})
+	w.awaitRolledOut(workers)
+	w.editMachineSet(w.machineSets()[0].Name, func(set *clusterv1.MachineSet) {
+		set.Labels["added"], set.Spec.Template.Spec.MinReadySeconds = "by-hand", new(int32(0))
+	})
+	w.start(resyncOften)
+	w.editDeployment(tethers, func(md *deployment) { md.Spec.Paused = new(false) })
+	w.awaitRolledOut(workers)
+	w.awaitSyncs(deploymentQueue, 3)
+	if writes := w.writesSince(w.server, 0); slices.ContainsFunc(writes, func(r plane.Request) bool { return r.Subresource != "status" }) {
+		t.Errorf("taking over wrote %v", writes)
+	}
+
+	written := len(w.writesSince(w.server, 0))
+	w.stop()
+	w.start(resyncOften)
+	w.awaitSyncs(deploymentQueue, 3)
+	if writes := w.writesSince(w.server, written); len(writes) > 0 {
+		t.Errorf("tether wrote %v", writes)
+	}
+}
+
+// addClassCluster creates a ClusterClass Cluster that leads to the real workload server.
+func (w *world) addClassCluster(workers clusterv1.WorkersTopology) {
+	w.Helper()
+	w.done(w.client.CreateClass(w.ctx, w.namespace))
+	w.must(w.client.SetKubeconfig(w.ctx, w.namespace, realName, workload.Kubeconfig(plane.Tether)))
+	w.done(w.client.Clusters(w.namespace).Create(w.ctx, &clusterv1.Cluster{
+		ObjectMeta: metav1.ObjectMeta{Name: realName},
+		Spec: clusterv1.ClusterSpec{Topology: clusterv1.Topology{
+			ClassRef: clusterv1.ClusterClassRef{Name: lab.ClassName}, Version: lab.Version, Workers: workers,
+		}},
+	}))
+}
+
+func (w *world) addClassDeployment(annotations data) (name string) {
+	w.Helper()
+	w.addClassCluster(clusterv1.WorkersTopology{MachineDeployments: []clusterv1.MachineDeploymentTopology{{
+		Class: lab.ClassName, Name: workers, Replicas: new(int32(1)), Metadata: clusterv1.ObjectMeta{Annotations: annotations},
+	}}})
+	w.eventually(func() error {
+		list, err := w.deployments().List(w.ctx)
+		if w.must(err); len(list.Items) != 1 {
+			return fmt.Errorf("the topology has made %d MachineDeployments", len(list.Items))
+		}
+		name = list.Items[0].Name
+		return nil
+	})
+	w.awaitRolledOut(name)
+	return name
+}
+
+func (w *world) editTopology(edit func(*clusterv1.MachineDeploymentTopology)) {
+	w.Helper()
+	w.editCluster(realName, func(cluster *clusterv1.Cluster) { edit(&cluster.Spec.Topology.Workers.MachineDeployments[0]) })
+}
+
+func TestAClusterClassDeploymentChangesHandsThroughItsTopology(t *testing.T) {
+	w := besideStock(t).withProvider()
+	w.start()
+	handedOver := data{clusterv1.PausedAnnotation: "tether"}
+	name := w.addClassDeployment(handedOver)
+	awaitPaused := func(status metav1.ConditionStatus) {
+		w.eventually(func() error {
+			return checkCondition(w.getDeployment(name).Status.Conditions, clusterv1.PausedCondition, status)
+		})
+	}
+	w.must(mentions(w.handOver(1, data{name: "refused"}, "release", "--all"), "capi-topology", "would pause the Machines"))
+	w.editTopology(func(md *clusterv1.MachineDeploymentTopology) { md.Replicas = new(int32(2)) })
+	w.expectChurn(1, 2, 0)
+	w.awaitRolledOut(name)
+	w.census.Reset()
+
+	// A change to the class's template makes the topology roll to a new copy of it.
+	templates := w.client.Provided(provider.Machine.Template())
+	class, err := templates.Get(w.ctx, w.key(lab.ClassName))
+	w.must(err)
+	w.done(templates.Edit(w.ctx, class, func(t *provider.Object) { t.Spec.Template = &provider.Template{Spec: provider.Spec{Held: true}} }))
+	w.editTopology(func(md *clusterv1.MachineDeploymentTopology) { md.Metadata.Labels = data{"nudge": "1"} })
+	w.expectChurn(1, 1, 0)
+	w.editTopology(func(md *clusterv1.MachineDeploymentTopology) { md.Metadata.Annotations = nil })
+	awaitPaused(metav1.ConditionFalse)
+	w.launchOne()
+	w.expectChurn(1, 2, 1)
+	w.editTopology(func(md *clusterv1.MachineDeploymentTopology) { md.Metadata.Annotations = handedOver })
+	awaitPaused(metav1.ConditionTrue)
+	w.launchOne()
+	w.awaitRolledOut(name)
+	w.expectBounds(3, 2)
+
+	w.deleteCluster(realName)
+	w.awaitNoWorkers()
+	w.expectChurn(1, 2, 4)
+}
+
+func TestManageAllRunsADeploymentBesideTheRemainder(t *testing.T) {
+	w := besideRemainder(t).withWorkers()
+	w.start("--manage=all")
+	w.addDeployment(1)
+	w.awaitRolledOut(workers)
+	w.scale("machinedeployments", workers, 2)
+	w.awaitRolledOut(workers)
+	w.census.Reset()
+	w.editDeployment(template(secondTemplate))
+	w.awaitRolledOut(workers)
+	w.expectChurn(1, 2, 2)
+	w.expectBounds(3, 2)
+
+	w.pauseCluster(realName, true)
+	awaitPaused := func(status metav1.ConditionStatus, parts ...string) {
+		w.eventually(func() error {
+			return checkCondition(w.getDeployment(workers).Status.Conditions, clusterv1.PausedCondition, status, parts...)
+		})
+	}
+	awaitPaused(metav1.ConditionTrue, "Cluster spec.paused is set to true")
+	w.must(w.deployments().Delete(w.ctx, workers, metav1.DeleteOptions{}))
+	w.eventually(func() error {
+		if md := w.getDeployment(workers); meta.FindStatusCondition(md.Status.Conditions, clusterv1.PausedCondition).ObservedGeneration != md.Generation {
+			return fmt.Errorf("tether has not seen generation %d", md.Generation)
+		}
+		return nil
+	})
+	if w.machineSets()[0].DeletionTimestamp != nil {
+		t.Error("a set of a paused Cluster was deleted")
+	}
+	w.pauseCluster(realName, false)
+	w.awaitNoWorkers()
+}
+
+func TestManageAllRunsAClusterClassBesideTheRemainder(t *testing.T) {
+	w := besideRemainder(t).withProvider()
+	w.start("--manage=all")
+	name := w.addClassDeployment(nil)
+	w.editTopology(func(md *clusterv1.MachineDeploymentTopology) { md.FailureDomain = "east" })
+	w.expectChurn(2, 2, 1)
+	w.awaitRolledOut(name)
+	w.deleteCluster(realName)
+	w.awaitNoWorkers()
+}
+
+func TestAPausedRolloutScalesAndKeepsItsRevision(t *testing.T) {
+	w := besideStock(t).withWorkers()
+	w.start()
+	w.addDeployment(1, tethers)
+	w.awaitRolledOut(workers)
+	w.editDeployment(func(md *deployment) { md.Spec.Paused, md.Spec.Template.Spec.Version = new(true), "v1.34.1" })
+	w.editDeployment(replicas(2))
+	w.awaitSizes("2/2/2")
+	w.eventually(func() error {
+		return checkCondition(w.getDeployment(workers).Status.Conditions, clusterv1.AvailableCondition, metav1.ConditionTrue)
+	})
+	if revision := w.getDeployment(workers).Annotations[clusterv1.RevisionAnnotation]; revision != "1" {
+		t.Errorf("the revision is %q", revision)
+	}
+	w.expectChurn(1, 2, 0)
+	w.editDeployment(func(md *deployment) { md.Spec.Paused = nil })
+	w.awaitRolledOut(workers)
+	w.expectChurn(2, 4, 2)
+}
+
+func TestRolloutAfterFiresByItself(t *testing.T) {
+	w := withoutStock(t).withWorkers()
+	w.start("--manage=all")
+	w.addDeployment(0)
+	w.awaitSizes("0/0/0")
+	after := metav1.NewTime(time.Now().Add(3 * time.Second).Truncate(time.Second))
+	w.editDeployment(func(md *deployment) { md.Spec.Rollout.After = after })
+	w.awaitEvent(corev1.EventTypeNormal, "SuccessfulCreate", "spec.rollout.after was reached")
+	if sets := w.machineSets(); len(sets) != 2 || sets[1].CreationTimestamp.Before(&after) {
+		t.Errorf("for %s, got %v", after, sets)
+	}
+}
+
+func TestDeletionHonoursItsPropagation(t *testing.T) {
+	for _, test := range []struct {
+		name        string
+		propagation metav1.DeletionPropagation
+		whileDown   bool
+	}{
+		{"foreground", metav1.DeletePropagationForeground, false},
+		{"orphan", metav1.DeletePropagationOrphan, false},
+		{"orphan while tether is down", metav1.DeletePropagationOrphan, true},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			w := besideStock(t).withWorkers()
+			w.start()
+			w.addDeployment(1, tethers)
+			w.awaitRolledOut(workers)
+			if test.whileDown {
+				w.stop()
+			}
+			w.must(w.deployments().Delete(w.ctx, workers, metav1.DeleteOptions{PropagationPolicy: &test.propagation}))
+			if test.whileDown {
+				w.eventually(func() error {
+					if finalizers := w.getDeployment(workers).Finalizers; len(finalizers) > 1 {
+						return fmt.Errorf("the finalizers are %v", finalizers)
+					}
+					return nil
+				})
+				w.start()
+			}
+			w.eventually(func() error { return gone(w.deployments().Get(w.ctx, workers)) })
+			if test.propagation == metav1.DeletePropagationForeground {
+				if left := w.machines(); len(left) > 0 {
+					t.Errorf("%s outlived its MachineDeployment", left[0].Name)
+				}
+				return
+			}
+			w.addDeployment(1, tethers)
+			w.awaitRolledOut(workers)
+			w.expectChurn(1, 1, 0)
+		})
+	}
+}

@@ -1,0 +1,97 @@
+// Package base starts a manager from stock Cluster API's public packages.
+package base
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"time"
+
+	"github.com/spf13/pflag"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/klog/v2"
+	addonsv1beta1 "sigs.k8s.io/cluster-api/api/addons/v1beta1"
+	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
+	clusterv1beta1 "sigs.k8s.io/cluster-api/api/core/v1beta1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	ipamv1alpha1 "sigs.k8s.io/cluster-api/api/ipam/v1alpha1"
+	ipamv1beta1 "sigs.k8s.io/cluster-api/api/ipam/v1beta1"
+	ipamv1 "sigs.k8s.io/cluster-api/api/ipam/v1beta2"
+	runtimev1alpha1 "sigs.k8s.io/cluster-api/api/runtime/v1alpha1"
+	runtimev1 "sigs.k8s.io/cluster-api/api/runtime/v1beta2"
+	"sigs.k8s.io/cluster-api/controllers/clustercache"
+	"sigs.k8s.io/cluster-api/core/setup"
+	"sigs.k8s.io/cluster-api/feature"
+	"sigs.k8s.io/cluster-api/util/index"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/config"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/healthz"
+	"sigs.k8s.io/controller-runtime/pkg/metrics/server"
+	"sigs.k8s.io/controller-runtime/pkg/webhook"
+)
+
+// SyncPeriod is stock's default.
+const SyncPeriod = 10 * time.Minute
+
+// The flags have stock's names and defaults.
+var (
+	healthAddress = pflag.String("health-addr", ":9440", "address of /readyz")
+	qps           = pflag.Float32("kube-api-qps", 100, "requests per second to the management cluster; negative for no limit")
+	workloadQPS   = pflag.Float32("clustercache-client-qps", 20, "requests per second to each workload cluster; negative for no limit")
+)
+
+// Webhooks is for a program's own flags to fill.
+var Webhooks webhook.Options
+
+// Workers sizes a controller.
+func Workers(count int) controller.Options { return controller.Options{MaxConcurrentReconciles: count} }
+
+// Main runs what add puts in the manager, until SIGTERM.
+func Main(name string, add func(context.Context, ctrl.Manager, clustercache.ClusterCache) error) {
+	pflag.CommandLine.AddGoFlagSet(flag.CommandLine)
+	feature.MutableGates.AddFlag(pflag.CommandLine)
+	pflag.Parse()
+	ctrl.SetLogger(klog.Background())
+	if err := run(ctrl.SetupSignalHandler(), name, add); err != nil {
+		klog.Exit(err)
+	}
+}
+
+func run(ctx context.Context, name string, add func(context.Context, ctrl.Manager, clustercache.ClusterCache) error) error {
+	scheme := runtime.NewScheme()
+	if err := new(runtime.NewSchemeBuilder(
+		clientgoscheme.AddToScheme, apiextensionsv1.AddToScheme,
+		clusterv1.AddToScheme, addonsv1.AddToScheme, ipamv1.AddToScheme, runtimev1.AddToScheme,
+		clusterv1beta1.AddToScheme, addonsv1beta1.AddToScheme, ipamv1beta1.AddToScheme, ipamv1alpha1.AddToScheme, runtimev1alpha1.AddToScheme,
+	)).AddToScheme(scheme); err != nil {
+		return err
+	}
+	management := ctrl.GetConfigOrDie()
+	management.QPS, management.Burst = *qps, 200
+	manager, err := ctrl.NewManager(management, ctrl.Options{
+		Scheme: scheme, HealthProbeBindAddress: *healthAddress, Metrics: server.Options{BindAddress: "0"},
+		Cache: setup.ManagerCacheOptions(scheme, name, "", SyncPeriod), Client: setup.ManagerClientOptions(),
+		Controller:    config.Controller{UsePriorityQueue: new(feature.Gates.Enabled(feature.PriorityQueue))},
+		WebhookServer: webhook.NewServer(Webhooks),
+	})
+	if err != nil {
+		return err
+	}
+	secrets, err := setup.CreateSecretCachingClient(manager)
+	if err != nil {
+		return err
+	}
+	workloads, err := clustercache.SetupWithManager(ctx, manager, clustercache.Options{
+		SecretClient: secrets, Cache: setup.ClusterCacheCacheOptions(), Client: setup.ClusterCacheClientOptions(name, *workloadQPS, 30),
+	}, Workers(100))
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(index.AddDefaultIndexes(ctx, manager), manager.AddReadyzCheck("up", healthz.Ping), add(ctx, manager, workloads)); err != nil {
+		return err
+	}
+	return manager.Start(ctx)
+}
