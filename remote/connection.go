@@ -27,7 +27,7 @@ var ErrStarting = errors.New("the default/kubernetes Service does not exist yet"
 // A Connection leads to one workload cluster. Several users may hold it at
 // once; each calls Release when done.
 type Connection struct {
-	// Client sends requests to any path, each with a 10-second limit.
+	// Client sends requests to any path, each with a 15-second limit.
 	Client    rest.Interface
 	Discovery *kube.Discovery
 	// Identity is the UID of kube-system, which lasts as long as the cluster.

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -15,7 +16,8 @@ import (
 )
 
 const (
-	requestTimeout = 10 * time.Second
+	// requestTimeout outlasts an admission webhook's default of 10 seconds.
+	requestTimeout = 15 * time.Second
 	// maxReplyBytes is well above the largest object that etcd stores by default.
 	maxReplyBytes = 8 << 20
 )
@@ -100,13 +102,15 @@ func Explain(err error) string {
 	case errors.As(err, &lookup):
 		return "cannot resolve " + lookup.Name
 	case errors.As(err, &timeout) && timeout.Timeout():
-		return fmt.Sprintf("no answer within %s", requestTimeout)
+		return "no answer in time"
 	case errors.As(err, &tooLarge):
 		return fmt.Sprintf("the reply is larger than %d MiB", maxReplyBytes>>20)
 	case errors.As(err, &socket):
 		return socket.Err.Error() // Without the local port.
 	case errors.As(err, &certificate) && certificate.Reason == x509.Expired:
 		return "the server's certificate has expired or is not yet valid" // Without the time.
+	case strings.Contains(err.Error(), "stream error"):
+		return "the server broke off the request" // Without the stream's number.
 	case errors.As(err, &failedRequest):
 		return failedRequest.Err.Error()
 	}

@@ -63,6 +63,7 @@ var controllers = []*controller{{
 		resource:         kube.ResourceSets,
 		serves:           resourceset.Selects,
 		releaseObstacles: resourceset.ReleaseObstacles,
+		clearStatus:      resourceset.ClearStatus,
 		afterRelease:     resourceset.ReleaseBindings,
 	},
 }, {

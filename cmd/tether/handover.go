@@ -56,7 +56,7 @@ type transfer func(ctx context.Context, api *kube.API, selected []candidate) ([]
 func (o *handoverOptions) bind(cmd *cobra.Command, act transfer) *cobra.Command {
 	o.connection.addTo(cmd)
 	o.selection.addTo(cmd)
-	cmd.Flags().BoolVar(&o.dryRun, "dry-run", false, "say what would happen, and write nothing")
+	addDryRunFlag(cmd, &o.dryRun)
 	cmd.Flags().StringVarP(&o.output, "output", "o", "text", "output format: text or json")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		err := o.run(cmd, args, act)

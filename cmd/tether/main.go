@@ -75,3 +75,13 @@ func noArguments(cmd *cobra.Command, args []string) error {
 	}
 	return nil
 }
+
+// addDryRunFlag also takes the values that kubectl's has.
+func addDryRunFlag(cmd *cobra.Command, dryRun *bool) {
+	cmd.Flags().BoolFunc("dry-run", "say what would happen, and write nothing", func(value string) error {
+		if *dryRun = value == "true" || value == "client"; *dryRun || value == "false" || value == "none" {
+			return nil
+		}
+		return errors.New("give it no value, or client")
+	})
+}

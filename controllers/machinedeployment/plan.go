@@ -11,6 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/tether/tether/internal/handover"
 )
 
 // An observation is all that a plan is made from, besides the intent.
@@ -138,8 +140,9 @@ func measure(set *machineSet, machines []*clusterv1.Machine) *gauge {
 			}
 		}
 	}
+	// Either the cache or the status is behind. That of a paused set may stay so.
 	if reported := int(ptr.Deref(set.Status.Replicas, 0)); reported > g.machines {
-		g.machines, g.living, g.available = reported, reported, int(ptr.Deref(set.Status.AvailableReplicas, 0))
+		g.machines, g.unobserved = reported, g.unobserved || !handover.IsHeld(set)
 	}
 	if set.DeletionTimestamp != nil {
 		g.available = 0

@@ -13,7 +13,7 @@ import (
 	"github.com/tether/tether/ownerref"
 )
 
-// maxEntries is the CRD's limit on the sets in one binding.
+// maxEntries is the CRD's limit on the sets in one binding, and on the records of each.
 const maxEntries = 100
 
 // A role is what a pass may do with a set's entry in a binding.
@@ -72,9 +72,7 @@ func keepBooks(key kube.Key, before *addonsv1.ClusterResourceSetBinding, matchin
 		entry := &binding.Spec.Bindings[i]
 		if m := members(entry.ClusterResourceSetName); m.role == runningSet {
 			_, _ = ownerref.SetOwner(binding, asOwner(m.set)) // They share a namespace.
-			entry.Resources = slices.DeleteFunc(entry.Resources, func(record addonsv1.ResourceBinding) bool {
-				return !slices.Contains(m.set.Spec.Resources, record.ResourceRef)
-			})
+			entry.Resources = trimRecords(entry.Resources, m.set)
 			concerned = true
 		}
 	}
@@ -85,6 +83,22 @@ func keepBooks(key kube.Key, before *addonsv1.ClusterResourceSetBinding, matchin
 	}
 	shield(binding, members)
 	return binding
+}
+
+// trimRecords drops the records of sources that have left a set. ApplyOnce keeps
+// them while there is room, so that a source that returns is not applied again.
+func trimRecords(records []addonsv1.ResourceBinding, set *addonsv1.ClusterResourceSet) []addonsv1.ResourceBinding {
+	room := maxEntries - len(set.Spec.Resources)
+	if set.Spec.Strategy == string(addonsv1.ClusterResourceSetStrategyReconcile) {
+		room = 0
+	}
+	return slices.DeleteFunc(records, func(record addonsv1.ResourceBinding) bool {
+		if slices.Contains(set.Spec.Resources, record.ResourceRef) {
+			return false
+		}
+		room--
+		return room < 0
+	})
 }
 
 // shield has a binding carry the hand-over annotation while any of its sets

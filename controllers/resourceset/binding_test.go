@@ -31,7 +31,8 @@ func outline(binding *addonsv1.ClusterResourceSetBinding) (text string) {
 
 func TestKeepBooks(t *testing.T) {
 	a, b := sourceOf("a", "Pod/a"), sourceOf("b", "Pod/b")
-	cni, shrunk, theirs := editionOf("cni", applyOnce, a, b), editionOf("cni", applyOnce, a), editionOf("theirs", applyOnce, a)
+	cni, shrunk, theirs := editionOf("cni", applyOnce, a, b), editionOf("cni", reconcile, a), editionOf("theirs", applyOnce, a)
+	once := editionOf("cni", applyOnce, a)
 	handover.Release(theirs.set)
 	shielded := func(editions ...*edition) *addonsv1.ClusterResourceSetBinding {
 		binding := stocksBinding(editions...)
@@ -50,6 +51,7 @@ func TestKeepBooks(t *testing.T) {
 		"a first match":                  {nil, []*edition{cni}, rosterOf(member{runningSet, cni.set}), "cni:0 owners=1 shielded"},
 		"beside stock":                   {stocksBinding(theirs), []*edition{cni}, rosterOf(stock, member{runningSet, cni.set}), "theirs:1 cni:0 owners=2 shielded"},
 		"records outlast a match":        {shielded(cni), nil, rosterOf(member{runningSet, cni.set}), "cni:2 owners=1 shielded"},
+		"a dropped ApplyOnce source":     {shielded(cni), []*edition{once}, rosterOf(member{runningSet, once.set}), "cni:2 owners=1 shielded"},
 		"a dropped source":               {shielded(cni), []*edition{shrunk}, rosterOf(member{runningSet, shrunk.set}), "cni:1 owners=1 shielded"},
 		"a set that is not restored yet": {shielded(cni), nil, rosterOf(), "cni:2 owners=1 shielded"},
 		"the last set is deleted":        {shielded(cni), nil, rosterOf(member{deletingSet, cni.set}), "none"},

@@ -133,3 +133,9 @@ func (c *catalog) report(e *edition, cluster string, r report) {
 		c.wakeSet(kube.KeyOf(e.set), statusPace)
 	}
 }
+
+func (c *catalog) reportOverlap(e *edition, cluster, overlap string) {
+	if e.ledger.enterOverlap(cluster, overlap) {
+		c.wakeSet(kube.KeyOf(e.set), statusPace)
+	}
+}

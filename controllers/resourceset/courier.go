@@ -22,6 +22,7 @@ var newKindBackoff = wait.Backoff{Duration: 20 * time.Millisecond, Factor: 1.4, 
 // A courier makes one attempt at a shipment, over one connection.
 type courier struct {
 	connection *remote.Connection
+	matching   []*edition
 	// mayWrite is asked before each object.
 	mayWrite func() bool
 
@@ -51,7 +52,7 @@ func (c *courier) sendAll(ctx context.Context, items []*item) (finished bool) {
 		if c.connection.Retired() || !c.mayWrite() {
 			return false
 		}
-		if it.parcel.edition.retired.Load() {
+		if it.parcel.edition.retired.Load() || it.resting(time.Now()) {
 			continue
 		}
 		it.parcel.touched = true
@@ -59,12 +60,13 @@ func (c *courier) sendAll(ctx context.Context, items []*item) (finished bool) {
 		if remote.Broken(err) && c.connection.Retired() {
 			return false // New credentials have come, so this is no failure.
 		}
-		it.sent, it.err = err == nil, err
+		it.conclude(err, time.Now())
 		if it.sent && it.Defines != nil {
 			c.defined.Insert(it.Defines.Kind)
 		}
 		if remote.Broken(err) {
 			it.stalls++
+			it.parcel.stalls++
 			c.broken = err
 			return false
 		}
@@ -84,6 +86,9 @@ func (c *courier) send(ctx context.Context, it *item, unavailable map[schema.Gro
 	}
 
 	target := target{client: c.connection.Client, endpoint: endpoint, object: it.Object}
+	if it.parcel.edition.reconciles() {
+		target.object, target.shared = combine(it.Object, c.matching)
+	}
 	if it.inherited {
 		err = target.inherit(ctx)
 		it.inherited = err != nil

@@ -8,6 +8,8 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/tether/tether/internal/manifest"
 )
 
 // An edition is one version of a set together with one version of each source:
@@ -16,6 +18,7 @@ type edition struct {
 	set      *addonsv1.ClusterResourceSet
 	selector labels.Selector
 	sources  []*source
+	objects  map[objectID][]*manifest.Object
 	// faults are those of the set and its sources, whatever the cluster.
 	faults []fault
 
@@ -25,7 +28,7 @@ type edition struct {
 }
 
 func newEdition(set *addonsv1.ClusterResourceSet, sources []*source) *edition {
-	e := &edition{set: set, selector: labels.Nothing(), sources: sources}
+	e := &edition{set: set, selector: labels.Nothing(), sources: sources, objects: indexObjects(sources)}
 	switch selector, err := metav1.LabelSelectorAsSelector(&set.Spec.ClusterSelector); {
 	case err != nil:
 		e.faults = append(e.faults, faultf(badSelector, "clusterSelector is not valid: %s", excerpt(err.Error())))

@@ -107,6 +107,11 @@ func scopes(ctx context.Context, discovery *kube.Discovery, sources []*source) f
 	}
 }
 
+// ClearStatus removes from a released set what stock would leave stale.
+func ClearStatus(set *addonsv1.ClusterResourceSet) {
+	meta.RemoveStatusCondition(&set.Status.Conditions, overlappingCondition)
+}
+
 // ReleaseBindings takes the hand-over annotation off the bindings in a
 // namespace that no longer need it, as a running Worker would. It leaves those
 // of paused Clusters.

@@ -34,6 +34,24 @@ type ledger struct {
 	// Applied clusters are apart, so that a tally costs nothing for them.
 	applied map[string]struct{}
 	others  map[string]report
+	// overlaps describes, for each cluster that has one, an object that another set ships too.
+	overlaps map[string]string
+}
+
+// enterOverlap reports whether the ledger changed. An empty overlap is none.
+func (l *ledger) enterOverlap(cluster, overlap string) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.overlaps[cluster] == overlap {
+		return false
+	}
+	if l.overlaps == nil {
+		l.overlaps = map[string]string{}
+	}
+	if l.overlaps[cluster] = overlap; overlap == "" {
+		delete(l.overlaps, cluster)
+	}
+	return true
 }
 
 // enter reports whether the ledger changed, and whether all in it are applied.
@@ -55,6 +73,9 @@ func (l *ledger) enter(cluster string, next report) (changed, complete bool) {
 	}
 	delete(l.applied, cluster)
 	delete(l.others, cluster)
+	if next.state == unmatched {
+		delete(l.overlaps, cluster)
+	}
 	if next.state == applied {
 		l.applied[cluster] = struct{}{}
 	} else if next.state != unmatched {
@@ -67,7 +88,7 @@ func (l *ledger) enter(cluster string, next report) (changed, complete bool) {
 type tally struct {
 	counts [applied + 1]int
 	// failures and waits are the first few, by cluster name.
-	failures, waits []clusterFault
+	failures, waits, overlaps []clusterFault
 }
 
 type clusterFault struct {
@@ -93,6 +114,9 @@ func (l *ledger) tally() tally {
 		case r.state == waiting:
 			t.waits = append(t.waits, clusterFault{cluster, r.why})
 		}
+	}
+	for _, cluster := range slices.Sorted(maps.Keys(l.overlaps))[:min(len(l.overlaps), fewExamples)] {
+		t.overlaps = append(t.overlaps, clusterFault{cluster, fault{text: l.overlaps[cluster]}})
 	}
 	return t
 }

@@ -19,7 +19,8 @@ import (
 	"github.com/tether/tether/remote"
 )
 
-// unservedRetry is how soon a custom resource follows a CRD that someone else installs.
+// unservedRetry is how soon a custom resource follows a CRD that someone else
+// installs. It grows for a kind that stays away, as one that was removed does.
 const unservedRetry = 5 * time.Second
 
 // leftovers is the part of a shipment that is not recorded as applied.
@@ -31,6 +32,9 @@ type leftovers struct {
 // serve is the part of a pass that may need the workload cluster. For a
 // settled Cluster it sends no request.
 func (p *pass) serve(ctx context.Context, binding *addonsv1.ClusterResourceSetBinding) (queue.Outcome, error) {
+	for _, e := range p.matching {
+		p.catalog.reportOverlap(e, p.key.Name, overlapOf(e, p.matching))
+	}
 	lacking := p.reportShortfall(binding, report{})
 	if len(lacking) == 0 && identityOf(binding).cluster == p.cluster.UID {
 		p.unfinished.Delete(p.key)
@@ -115,7 +119,7 @@ func (p *pass) ship(ctx context.Context, binding *addonsv1.ClusterResourceSetBin
 	// Stored first, so that what is sent is not sent again if the record fails.
 	p.unfinished.Store(p.key, leftovers{workload: who.workload, shipment: due})
 
-	courier := courier{connection: connection, mayWrite: p.clusterStands}
+	courier := courier{connection: connection, matching: p.matching, mayWrite: p.clusterStands}
 	queue.Wait(ctx, func(ctx context.Context) { courier.deliver(ctx, due) })
 	if courier.broken != nil {
 		connection.Retire()
@@ -145,11 +149,12 @@ func (p *pass) conclude(left leftovers, broken error) (queue.Outcome, error) {
 	p.unfinished.Store(p.key, left)
 
 	unsent := left.shipment.unsent()
+	unserved := slices.IndexFunc(unsent, func(it *item) bool { return meta.IsNoMatchError(it.err) })
 	switch {
 	case broken == nil && slices.ContainsFunc(unsent, func(it *item) bool { return it.err == nil }):
 		return queue.Busy(), nil // The attempt was interrupted.
-	case broken == nil && slices.ContainsFunc(unsent, func(it *item) bool { return meta.IsNoMatchError(it.err) }):
-		return queue.After(unservedRetry), nil
+	case broken == nil && unserved >= 0:
+		return queue.After(min(max(unservedRetry, time.Since(unsent[unserved].failingSince)/20), time.Minute)), nil
 	}
 	// A new error: the cluster's own may quote a Secret.
 	return queue.Done(), errors.New(left.shipment.failures())
@@ -163,7 +168,7 @@ func shipmentReport(left shipment, broken error) report {
 	case failures != "":
 		return report{state: failed, why: fault{cause: applyFailed, text: failures}}
 	case broken != nil:
-		return report{state: failed, why: fault{cause: applyFailed, text: explain(broken, true)}}
+		return report{state: waiting, why: fault{text: "another set's object is in the way: " + explain(broken, true)}}
 	}
 	return report{state: delivering}
 }

@@ -112,6 +112,7 @@ func (w *Worker) updateStatus(ctx context.Context, set *addonsv1.ClusterResource
 		if verdict := judge(e.faults, fleet); !verdict.premature(before, fleet) {
 			verdict.writeTo(updated, metav1.Now())
 		}
+		writeOverlap(updated, fleet)
 	}
 	if _, err := w.sets.PatchStatus(ctx, set, updated); err != nil {
 		return err

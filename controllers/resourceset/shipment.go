@@ -5,10 +5,13 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
 
 	"github.com/tether/tether/internal/manifest"
+	"github.com/tether/tether/remote"
 )
 
 // A shipment is all that one cluster lacks.
@@ -21,6 +24,8 @@ type parcel struct {
 	items   []item
 	// touched is set once the cluster may have been changed, or has refused.
 	touched bool
+	// stalls counts the attempts at its items that got no answer.
+	stalls int
 }
 
 // An item is one object of a parcel.
@@ -31,8 +36,23 @@ type item struct {
 	inherited bool
 	sent      bool
 	// err is how the last attempt failed, and stalls counts those that got no answer.
-	err    error
-	stalls int
+	err                     error
+	stalls                  int
+	failingSince, lastTried time.Time
+}
+
+func (it *item) conclude(err error, now time.Time) {
+	if it.err == nil {
+		it.failingSince = now
+	}
+	it.sent, it.err, it.lastTried = err == nil, err, now
+}
+
+// resting keeps a refused object from being sent each time that something else
+// wakes its cluster. The rest is shorter than the queue's own backoff.
+func (it *item) resting(now time.Time) bool {
+	refused := it.err != nil && !meta.IsNoMatchError(it.err) && !remote.Broken(it.err)
+	return refused && now.Sub(it.lastTried) < min(it.lastTried.Sub(it.failingSince)/2, 50*time.Second)
 }
 
 // pack lists what a binding, which may be nil, does not record as applied.
@@ -79,8 +99,8 @@ func (s shipment) of(e *edition) shipment {
 	return slices.DeleteFunc(slices.Clone(s), func(p *parcel) bool { return p.edition != e })
 }
 
-// unsent returns the items to send, in order. Namespaces and CRDs go first. An
-// object that stalled goes last, or its slow webhook would hold up the rest for good.
+// unsent returns the items to send, in order. Namespaces and CRDs go first. A
+// source or object that stalled goes last, or its slow webhook would hold up the rest.
 func (s shipment) unsent() (items []*item) {
 	for _, p := range s {
 		for i := range p.items {
@@ -96,7 +116,7 @@ func (s shipment) unsent() (items []*item) {
 		return 1
 	}
 	slices.SortStableFunc(items, func(a, b *item) int {
-		return cmp.Or(cmp.Compare(a.stalls, b.stalls), cmp.Compare(tier(a), tier(b)))
+		return cmp.Or(cmp.Compare(a.parcel.stalls, b.parcel.stalls), cmp.Compare(a.stalls, b.stalls), cmp.Compare(tier(a), tier(b)))
 	})
 	return items
 }

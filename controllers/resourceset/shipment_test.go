@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
@@ -37,10 +38,24 @@ func TestWhatIsSentAndInWhichOrder(t *testing.T) {
 }
 
 func TestAStalledObjectGoesLast(t *testing.T) {
-	due := pack(nil, []*edition{editionOf("a", applyOnce, sourceOf("a", "Namespace/slow", "Pod/pod"))}, nil)
-	due.unsent()[0].stalls++
-	if got := namesIn(due.unsent()); !slices.Equal(got, []string{"pod", "slow"}) {
+	due := pack(nil, []*edition{editionOf("a", applyOnce, sourceOf("a", "Namespace/slow", "Pod/pod"), sourceOf("b", "Pod/other"))}, nil)
+	due[0].stalls, due[0].items[0].stalls = 1, 1
+	if got := namesIn(due.unsent()); !slices.Equal(got, []string{"other", "pod", "slow"}) {
 		t.Errorf("got %v", got)
+	}
+}
+
+func TestARefusedObjectRestsLongerAndLonger(t *testing.T) {
+	var it item
+	attempts := 0
+	for now := time.Unix(0, 0); now.Unix() < 600; now = now.Add(5 * time.Second) {
+		if !it.resting(now) {
+			attempts++
+			it.conclude(errors.New("refused"), now)
+		}
+	}
+	if attempts < 10 || attempts > 20 {
+		t.Errorf("120 passes in 10 minutes made %d attempts", attempts)
 	}
 }
 

@@ -110,6 +110,19 @@ func (v verdict) writeTo(set *addonsv1.ClusterResourceSet, now metav1.Time) {
 	set.SetV1Beta1Conditions(status.SetDeprecated(set.GetV1Beta1Conditions(), now, deprecated))
 }
 
+func writeOverlap(set *addonsv1.ClusterResourceSet, fleet tally) {
+	switch {
+	case fleet.counts[unchecked] > 0:
+	case len(fleet.overlaps) == 0:
+		meta.RemoveStatusCondition(&set.Status.Conditions, overlappingCondition)
+	default:
+		meta.SetStatusCondition(&set.Status.Conditions, metav1.Condition{
+			Type: overlappingCondition, Status: metav1.ConditionTrue, Reason: "SharedObjects", ObservedGeneration: set.Generation,
+			Message: "Sets that ship one object have their manifests merged, and the oldest set wins a disagreement" + examples(fleet.overlaps),
+		})
+	}
+}
+
 // worthAnEvent leaves out the progress counts of a delivery.
 func worthAnEvent(before, after *metav1.Condition) bool {
 	return before == nil || before.Status != after.Status ||

@@ -30,6 +30,8 @@ type target struct {
 	client   rest.Interface
 	endpoint kube.Endpoint
 	object   *manifest.Object
+	// shared is set if an ApplyOnce set ships the object too. What that created stays.
+	shared bool
 }
 
 // create never changes an object that exists.
@@ -82,6 +84,9 @@ func (t target) inherit(ctx context.Context) error {
 
 // takeFields moves what a manager set by create or update to tether's apply.
 func (t target) takeFields(ctx context.Context, live *metav1.PartialObjectMetadata, manager string) (moved bool, err error) {
+	if t.shared {
+		return false, nil
+	}
 	patch, err := csaupgrade.UpgradeManagedFieldsPatch(live, sets.New(manager), kube.FieldManager)
 	if err != nil {
 		return false, errBadReply

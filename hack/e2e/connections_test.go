@@ -57,7 +57,7 @@ func TestHangingClustersHoldUpNobody(t *testing.T) {
 		w.expectWrites(cluster, 1) // No write has timed out, which would have freed its worker.
 	}
 
-	w.awaitVerdict("set", metav1.ConditionFalse, "6 of 7 clusters", "no answer within 10s")
+	w.awaitVerdict("set", metav1.ConditionFalse, "6 of 7 clusters", "no answer in time")
 	for _, cluster := range hanging {
 		cluster.ReleaseWrites()
 	}

@@ -38,9 +38,6 @@ func (w *world) awaitMachineLabel(key, want string) {
 
 func templateLabel(key, value string) func(*deployment) {
 	return func(md *deployment) {
-		if md.Spec.Template.Labels == nil {
-			md.Spec.Template.Labels = data{}
-		}
 		if md.Spec.Template.Labels[key] = value; value == "" {
 			delete(md.Spec.Template.Labels, key)
 		}

@@ -145,7 +145,7 @@ func TestTakeAndReleaseSelectAsKubectlDoes(t *testing.T) {
 	w.must(mentions(w.command(0, "take", "-l", "team=blue", "-A", "--dry-run").Stdout, "clusterresourceset "+w.namespace+"/labelled unchanged (dry run)"))
 	w.must(mentions(w.command(2, "take", "crs", "absent", "-n", w.namespace).Stderr, `no clusterresourceset "absent"`))
 
-	w.handOver(0, data{"named": "released"}, "release", "crs/named", "--dry-run")
+	w.handOver(0, data{"named": "released"}, "release", "crs/named", "--dry-run=client")
 	w.must(mentions(w.handOver(1, data{"named": "pending"}, "release", "crs/named", "--timeout=1ms"), "--offline"))
 	w.handOver(0, data{"matching": "released", "labelled": "released", "named": "released"}, "release", "--all", "--offline")
 	if left := w.getSet("named").Annotations; len(left) > 0 {

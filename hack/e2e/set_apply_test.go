@@ -127,6 +127,26 @@ func TestReconcileRemovesWhatAnApplyOnceSetCreated(t *testing.T) {
 	w.awaitRealData("settings", data{"kept": "2"})
 }
 
+func TestSetsThatShipOneObjectAreReportedAndDoNotFight(t *testing.T) {
+	w := besideStock(t)
+	w.addRealCluster()
+	w.start()
+	for _, set := range []struct {
+		name     string
+		strategy addonsv1.ClusterResourceSetStrategy
+		fields   string
+	}{{"a", applyOnce, "a: '1'"}, {"b", reconcile, "b: '1', both: b"}, {"c", reconcile, "c: '1', both: c"}} {
+		w.writeSource(set.name, realConfigMap("shared", set.fields))
+		w.addSet(set.name, set.strategy, set.name)
+		w.awaitVerdict(set.name, metav1.ConditionTrue)
+	}
+	w.awaitRealData("shared", data{"a": "1", "b": "1", "c": "1", "both": "b"})
+	w.awaitCondition("b", "Overlapping", metav1.ConditionTrue, "Cluster real: ConfigMap "+w.namespace+"/shared also comes from the set a")
+
+	w.writeSource("c", realConfigMap("shared", "both: c, added: '2'"))
+	w.awaitRealData("shared", data{"a": "1", "b": "1", "added": "2", "both": "b"})
+}
+
 func TestNamespacesAndDefinitionsGoFirst(t *testing.T) {
 	w := besideStock(t)
 	w.addRealCluster()

@@ -21,6 +21,7 @@ var scenes = []scene{
 	{"Clusters that hang hold up nobody", outrunHanging},
 	{"The condition names a failing cluster", reportFailure},
 	{"The set goes back to stock", releaseSet},
+	{"A MachineDeployment rolls to a new version", rollOut},
 }
 
 func play(ctx context.Context, s *stage) error {

@@ -19,7 +19,7 @@ const (
 	// hangingCount is above tether's default concurrency, so a fixed pool would stall.
 	hangingCount = 24
 	// writeTimeout is when tether gives up on a write, which would free such a pool.
-	writeTimeout = 10 * time.Second
+	writeTimeout = 15 * time.Second
 )
 
 func ownUnreachable(ctx context.Context, s *stage) error {

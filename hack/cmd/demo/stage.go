@@ -11,6 +11,7 @@ import (
 	"github.com/tether/tether/hack/internal/fleet"
 	"github.com/tether/tether/hack/internal/lab"
 	"github.com/tether/tether/hack/internal/plane"
+	"github.com/tether/tether/hack/internal/provider"
 	"github.com/tether/tether/hack/internal/toolchain"
 )
 
@@ -52,6 +53,12 @@ func (s *stage) build(ctx context.Context, tools *toolchain.Toolchain, dir strin
 	if err := s.startWorkloads(ctx, tools, filepath.Join(dir, "workload")); err != nil {
 		return err
 	}
+	doing("Starting a provider, whose machines are Nodes on the real workload server")
+	stop, err := provider.Start(ctx, s.management.Config(plane.Admin), namespace, s.real.client.CoreV1().Nodes())
+	if err != nil {
+		return err
+	}
+	s.teardown = append(s.teardown, stop)
 	doing("Starting tether run")
 	s.tether = lab.NewTether(binary, s.management)
 	if s.manager, err = s.tether.Start(ctx); err != nil {

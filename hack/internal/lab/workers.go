@@ -34,14 +34,16 @@ func (c *Client) CreateTemplate(ctx context.Context, kind provider.Kind, namespa
 
 // NewDeployment describes a MachineDeployment whose two templates have the given name.
 func NewDeployment(name, cluster, templates string, replicas int32) *clusterv1.MachineDeployment {
-	return &clusterv1.MachineDeployment{
+	md := &clusterv1.MachineDeployment{
 		ObjectMeta: metav1.ObjectMeta{Name: name},
 		Spec: clusterv1.MachineDeploymentSpec{
 			ClusterName: cluster, Replicas: &replicas,
-			Selector: metav1.LabelSelector{MatchLabels: map[string]string{}},
+			Selector: metav1.LabelSelector{MatchLabels: map[string]string{"workers": name}},
 			Template: machineTemplate(cluster, provider.Machine.Template().Reference(templates), provider.Config.Template().Reference(templates)),
 		},
 	}
+	md.Spec.Template.Labels = map[string]string{"workers": name}
+	return md
 }
 
 // NewPool describes a MachinePool whose two provider objects have its name.

@@ -22,7 +22,7 @@ import (
 
 const finalizer = "lab.example.com/instances"
 
-// KubeletVersion is that of every Node.
+// KubeletVersion is that of a Node from NewNode.
 const KubeletVersion = "v1.34.0"
 
 type provider struct {
@@ -111,9 +111,13 @@ func (p *provider) runMachine(ctx context.Context, _ Kind, machine *Object) erro
 	case metav1.GetControllerOf(machine) == nil || machine.Status.Initialization.Provisioned:
 		return nil
 	}
+	owner, err := kube.NewClient(p.api, kube.Machines).Get(ctx, kube.Key{Namespace: machine.Namespace, Name: metav1.GetControllerOf(machine).Name})
+	if owner == nil {
+		return err
+	}
 	machine.Finalizers = append(machine.Finalizers, finalizer)
 	machine.Spec.ProviderID, machine.Status.Initialization.Provisioned = id, true
-	return p.launch(ctx, id)
+	return p.launch(ctx, id, owner.Spec.Version)
 }
 
 const providerIDPrefix = "lab://"
@@ -140,8 +144,10 @@ func NewNode(providerID string) *corev1.Node {
 	}
 }
 
-func (p *provider) launch(ctx context.Context, providerID string) error {
-	if _, err := p.nodes.Create(ctx, NewNode(providerID), metav1.CreateOptions{}); !apierrors.IsAlreadyExists(err) {
+func (p *provider) launch(ctx context.Context, providerID, version string) error {
+	node := NewNode(providerID)
+	node.Status.NodeInfo.KubeletVersion = version
+	if _, err := p.nodes.Create(ctx, node, metav1.CreateOptions{}); !apierrors.IsAlreadyExists(err) {
 		return err
 	}
 	return nil

@@ -1,0 +1,84 @@
+package resourceset
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	jsonpatch "gopkg.in/evanphx/json-patch.v4"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/tether/tether/internal/manifest"
+)
+
+// overlappingCondition is there only while a set ships an object to a cluster that another does too.
+const overlappingCondition = "Overlapping"
+
+// An objectID names an object in a workload cluster, at any version.
+type objectID struct {
+	kind            schema.GroupKind
+	namespace, name string
+}
+
+func idOf(object *manifest.Object) objectID {
+	return objectID{object.Kind.GroupKind(), cmp.Or(object.Namespace, metav1.NamespaceDefault), object.Name}
+}
+
+// indexObjects lists each object's manifests, in the order of the sources.
+func indexObjects(sources []*source) map[objectID][]*manifest.Object {
+	index := map[objectID][]*manifest.Object{}
+	for _, source := range sources {
+		for i := range source.bundle.Objects {
+			object := &source.bundle.Objects[i]
+			index[idOf(object)] = append(index[idOf(object)], object)
+		}
+	}
+	return index
+}
+
+// combine returns what to apply for an object: the manifests of all Reconcile
+// sets that ship it, merged. They share one field manager, so each alone would
+// remove the others' fields. Where they disagree, the oldest set wins.
+//
+// created reports whether an ApplyOnce set ships the object too.
+func combine(object *manifest.Object, matching []*edition) (combined *manifest.Object, created bool) {
+	youngestFirst := slices.SortedFunc(slices.Values(matching), func(a, b *edition) int {
+		return cmp.Or(b.set.CreationTimestamp.Compare(a.set.CreationTimestamp.Time), cmp.Compare(b.set.Name, a.set.Name))
+	})
+	for _, e := range youngestFirst {
+		for _, layer := range e.objects[idOf(object)] {
+			switch {
+			case !e.reconciles():
+				created = true
+			case combined == nil || combined.Kind != layer.Kind:
+				combined = layer
+			default:
+				merged := *layer
+				merged.JSON, _ = jsonpatch.MergePatch(combined.JSON, layer.JSON) // Both are JSON objects.
+				combined = &merged
+			}
+		}
+	}
+	if combined == nil || combined.Kind != object.Kind {
+		return object, created
+	}
+	return combined, created
+}
+
+// overlapOf describes the first object of an edition that another ships too.
+func overlapOf(e *edition, matching []*edition) string {
+	for _, other := range matching {
+		if other == e {
+			continue
+		}
+		for _, source := range e.sources {
+			for i := range source.bundle.Objects {
+				if object := &source.bundle.Objects[i]; other.objects[idOf(object)] != nil {
+					return fmt.Sprintf("%s also comes from the set %s", excerpt(object.String()), other.set.Name)
+				}
+			}
+		}
+	}
+	return ""
+}
