@@ -1,4 +1,4 @@
-# Both modules use this file: golangci-lint finds it from hack/ too.
+# All modules use this file: golangci-lint finds it from hack/ too.
 version: "2"
 
 linters:

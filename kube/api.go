@@ -62,6 +62,12 @@ func NewAPI(config *rest.Config, namespaces ...string) (*API, error) {
 	return &API{config: config, http: client, namespaces: slices.Compact(slices.Sorted(slices.Values(namespaces)))}, nil
 }
 
+// NewAPIOver is NewAPI for all namespaces, over a client that the caller has
+// set up from config, and will close.
+func NewAPIOver(config *rest.Config, client *http.Client) *API {
+	return &API{config: config, http: client, namespaces: []string{metav1.NamespaceAll}}
+}
+
 // Host is the address of the API server.
 func (a *API) Host() string { return a.config.Host }
 

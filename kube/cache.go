@@ -1,12 +1,8 @@
 package kube
 
 import (
-	"context"
-
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
-	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 )
 
@@ -42,18 +38,6 @@ func NewMetadataCache[T Object](api *API, resource Resource[T]) *Cache[*metav1.P
 // NewCache returns a cache for reading only.
 func NewCache[T Object](api *API, resource Resource[T], options CacheOptions[T]) *Cache[T] {
 	client := NewClient(api, resource)
-	source := func(namespace string) *cache.ListWatch {
-		return &cache.ListWatch{
-			ListWithContextFunc: func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
-				opts.LabelSelector = options.LabelSelector
-				return client.collection(namespace, opts).Do(ctx).Get()
-			},
-			WatchFuncWithContext: func(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
-				opts.LabelSelector, opts.Watch = options.LabelSelector, true
-				return client.collection(namespace, opts).Watch(ctx)
-			},
-		}
-	}
 	namespaces := api.namespaces
 	if resource.ClusterScoped {
 		namespaces = []string{metav1.NamespaceAll}
@@ -70,7 +54,7 @@ func NewCache[T Object](api *API, resource Resource[T], options CacheOptions[T])
 		return c.indexer(namespace).LastStoreSyncResourceVersion()
 	}}
 	for _, namespace := range namespaces {
-		informer := cache.NewSharedIndexInformerWithOptions(source(namespace), resource.Empty, cache.SharedIndexInformerOptions{
+		informer := cache.NewSharedIndexInformerWithOptions(client.Source(namespace, options.LabelSelector), resource.Empty, cache.SharedIndexInformerOptions{
 			ObjectDescription: resource.GroupVersionResource().GroupResource().String(),
 			Indexers:          cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc},
 		})

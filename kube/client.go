@@ -4,15 +4,20 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"reflect"
+	"sync"
 
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apimachinery/pkg/types"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/pager"
 	"k8s.io/client-go/util/retry"
 )
@@ -37,7 +42,22 @@ func NewClient[T Object](api *API, resource Resource[T]) *Client[T] {
 	return &Client[T]{api: api, resource: resource, rest: client}
 }
 
+// codecs are shared, since each workload cluster has clients of its own.
+var codecs sync.Map
+
 func codecsFor[T Object](resource Resource[T]) runtime.NegotiatedSerializer {
+	key := struct {
+		kind        schema.GroupVersionKind
+		item, items reflect.Type
+	}{resource.Kind, reflect.TypeFor[T](), reflect.TypeOf(resource.EmptyList)}
+	known, ok := codecs.Load(key)
+	if !ok {
+		known, _ = codecs.LoadOrStore(key, newCodecs(resource))
+	}
+	return known.(runtime.NegotiatedSerializer)
+}
+
+func newCodecs[T Object](resource Resource[T]) runtime.NegotiatedSerializer {
 	gv, scheme := resource.Kind.GroupVersion(), runtime.NewScheme()
 	metav1.AddToGroupVersion(scheme, gv)
 	if resource.isMetadata() {
@@ -75,6 +95,20 @@ func (c *Client[T]) List(ctx context.Context, namespace string, opts metav1.List
 		return nil, fmt.Errorf("list %s: %w", c.resource.Plural, err)
 	}
 	return items, nil
+}
+
+// Source lists and watches a namespace, or all if namespace is empty, with no time limit.
+func (c *Client[T]) Source(namespace, labelSelector string) *cache.ListWatch {
+	return &cache.ListWatch{
+		ListWithContextFunc: func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
+			opts.LabelSelector = labelSelector
+			return c.collection(namespace, opts).Do(ctx).Get()
+		},
+		WatchFuncWithContext: func(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
+			opts.LabelSelector, opts.Watch = labelSelector, true
+			return c.collection(namespace, opts).Watch(ctx)
+		},
+	}
 }
 
 // Create stores a new object.

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"net/http"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -33,8 +32,12 @@ type Connection struct {
 	// Identity is the UID of kube-system, which lasts as long as the cluster.
 	Identity types.UID
 
+	// api has no time limit of its own, and so can watch.
+	api       *kube.API
 	transport *http.Transport
-	retired   atomic.Bool
+	// life ends when the connection is retired.
+	life   context.Context
+	retire context.CancelFunc
 
 	mu        sync.Mutex
 	users     int
@@ -58,7 +61,11 @@ func connect(ctx context.Context, config *rest.Config) (*Connection, error) {
 		transport.CloseIdleConnections()
 		return nil, err
 	}
-	return &Connection{Client: client, Discovery: kube.NewDiscovery(client), Identity: identity, transport: transport}, nil
+	streaming := *httpClient
+	streaming.Timeout = 0
+	c := &Connection{Client: client, Discovery: kube.NewDiscovery(client), Identity: identity, api: kube.NewAPIOver(config, &streaming), transport: transport}
+	c.life, c.retire = context.WithCancel(context.Background())
+	return c, nil
 }
 
 func greet(ctx context.Context, client rest.Interface) (types.UID, error) {
@@ -91,7 +98,7 @@ func (c *Connection) closeWhenIdle(after time.Duration, onClose func()) {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		if c.users == 0 {
-			c.retired.Store(true)
+			c.retire()
 			c.closeIfUnused()
 		}
 	})
@@ -124,13 +131,13 @@ func (c *Connection) Release() {
 func (c *Connection) Retire() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.retired.Store(true)
+	c.retire()
 	c.closeIfUnused()
 }
 
 // Retired reports whether the connection has been replaced, as it is when the
 // kubeconfig changes. A user should then send no more, and acquire a new one.
-func (c *Connection) Retired() bool { return c.retired.Load() }
+func (c *Connection) Retired() bool { return c.life.Err() != nil }
 
 func (c *Connection) closeIfUnused() {
 	if c.users > 0 || c.onClose == nil {

@@ -35,6 +35,7 @@ func newHTTPClient(config *rest.Config) (*http.Client, *http.Transport, error) {
 		TLSClientConfig:     tlsConfig,
 		TLSHandshakeTimeout: requestTimeout,
 		ForceAttemptHTTP2:   true,
+		HTTP2:               &http.HTTP2Config{SendPingTimeout: idleTimeout, PingTimeout: requestTimeout},
 		IdleConnTimeout:     2 * idleTimeout,
 	}
 	if config.Proxy != nil {
@@ -59,7 +60,10 @@ func (b boundedReplies) RoundTrip(request *http.Request) (*http.Response, error)
 	if err != nil {
 		return nil, err
 	}
-	response.Body = http.MaxBytesReader(nil, response.Body, maxReplyBytes)
+	// client-go bounds each event of a watch.
+	if response.StatusCode != http.StatusOK || !request.URL.Query().Has("watch") {
+		response.Body = http.MaxBytesReader(nil, response.Body, maxReplyBytes)
+	}
 	// client-go sleeps for as long as it is told to, up to ten times.
 	if response.Header.Get("Retry-After") != "" {
 		response.Header.Set("Retry-After", "1")

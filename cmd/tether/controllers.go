@@ -11,6 +11,7 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/tether/tether/controllers/machinedeployment"
+	"github.com/tether/tether/controllers/machinepool"
 	"github.com/tether/tether/controllers/resourceset"
 	"github.com/tether/tether/kube"
 	"github.com/tether/tether/queue"
@@ -28,13 +29,12 @@ type controller struct {
 	objects portableKind
 }
 
-// shared is what all workers use.
+// shared is what workers have in common. Each part is made for the first that asks.
 type shared struct {
-	api      *kube.API
-	clusters *kube.Cache[*clusterv1.Cluster]
-	pool     *remote.Pool
-	// definitions is made by the first worker that asks.
+	api         *kube.API
+	clusters    func() *kube.Cache[*clusterv1.Cluster]
 	definitions func() *kube.DefinitionCache
+	pool        func() *remote.Pool
 	events      func(component string) *kube.Events
 	metrics     *queue.Metrics
 }
@@ -55,7 +55,7 @@ var controllers = []*controller{{
 	),
 	build: func(s shared, o *runOptions) func(context.Context) {
 		return resourceset.New(resourceset.Config{
-			API: s.api, Clusters: s.clusters, Pool: s.pool, Events: s.events(kube.FieldManager), Metrics: s.metrics,
+			API: s.api, Clusters: s.clusters(), Pool: s.pool(), Events: s.events(kube.FieldManager), Metrics: s.metrics,
 			Mode: o.mode, Concurrency: o.resourceSetConcurrency, SyncPeriod: o.syncPeriod,
 		}).Run
 	},
@@ -80,7 +80,7 @@ var controllers = []*controller{{
 	),
 	build: func(s shared, o *runOptions) func(context.Context) {
 		return machinedeployment.New(machinedeployment.Config{
-			API: s.api, Clusters: s.clusters, Definitions: s.definitions(), Events: s.events(machinedeployment.Component), Metrics: s.metrics,
+			API: s.api, Clusters: s.clusters(), Definitions: s.definitions(), Events: s.events(machinedeployment.Component), Metrics: s.metrics,
 			Mode: o.mode, Concurrency: o.deploymentConcurrency, SyncPeriod: o.syncPeriod,
 		}).Run
 	},
@@ -94,6 +94,35 @@ var controllers = []*controller{{
 			return templateObstacles(md.Spec.Template), nil
 		},
 		clearStatus: machinedeployment.ClearStatus,
+	},
+}, {
+	names: []string{"machinepool", "machinepools", "mp"},
+	kinds: []schema.GroupVersionKind{kube.Clusters.Kind, kube.MachinePools.Kind, kube.Machines.Kind},
+	needs: slices.Concat(
+		permissions(kube.Clusters, "", "get", "list", "watch"),
+		permissions(kube.MachinePools, "", "get", "list", "watch", "patch"),
+		permissions(kube.MachinePools, "status", "patch"),
+		permissions(kube.Machines, "", "get", "list", "watch", "create", "patch"),
+		permissions(kube.Machines, "status", "patch"),
+		permissions(kube.Secrets, "", "list", "watch"),
+		permissions(kube.Definitions, "", "list", "watch"),
+		eventPermissions,
+	),
+	build: func(s shared, o *runOptions) func(context.Context) {
+		return machinepool.New(machinepool.Config{
+			API: s.api, Clusters: s.clusters(), Definitions: s.definitions(), Connections: s.pool(), Events: s.events(machinepool.Component), Metrics: s.metrics,
+			Mode: o.mode, Concurrency: o.poolConcurrency, SyncPeriod: o.syncPeriod,
+		}).Run
+	},
+	objects: portable[*clusterv1.MachinePool]{
+		resource: kube.MachinePools,
+		serves: func(pool *clusterv1.MachinePool, cluster *clusterv1.Cluster) bool {
+			return pool.Namespace == cluster.Namespace && pool.Spec.ClusterName == cluster.Name
+		},
+		releaseObstacles: func(_ context.Context, _ *kube.API, pool *clusterv1.MachinePool) ([]string, error) {
+			return templateObstacles(pool.Spec.Template), nil
+		},
+		clearStatus: machinepool.ClearStatus,
 	},
 }}
 

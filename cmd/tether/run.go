@@ -11,6 +11,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"golang.org/x/sync/errgroup"
 	"k8s.io/klog/v2"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/tether/tether/internal/handover"
 	"github.com/tether/tether/kube"
@@ -86,17 +87,21 @@ func (o *runOptions) run(ctx context.Context) error {
 func (o *runOptions) buildWorkers(ctx context.Context, api *kube.API, registry prometheus.Registerer) []func(context.Context) {
 	s := shared{
 		api:         api,
-		clusters:    kube.NewClusterCache(api),
+		clusters:    sync.OnceValue(func() *kube.Cache[*clusterv1.Cluster] { return kube.NewClusterCache(api) }),
 		definitions: sync.OnceValue(func() *kube.DefinitionCache { return kube.NewDefinitionCache(api) }),
 		events:      func(component string) *kube.Events { return kube.NewEvents(ctx, api, component) },
 		metrics:     queue.NewMetrics(registry),
 	}
 	o.remote.UserAgent, o.remote.Registry, o.remote.QueueMetrics = userAgent(), registry, s.metrics
-	s.pool = remote.NewPool(api, s.clusters, o.remote)
-
-	workers := []func(context.Context){s.pool.Run}
+	var workers []func(context.Context)
+	s.pool = sync.OnceValue(func() *remote.Pool {
+		pool := remote.NewPool(api, s.clusters(), o.remote)
+		workers = append(workers, pool.Run)
+		return pool
+	})
 	for _, c := range o.controllers {
-		workers = append(workers, c.build(s, o))
+		worker := c.build(s, o)
+		workers = append(workers, worker)
 	}
 	return workers
 }

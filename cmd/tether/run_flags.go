@@ -20,6 +20,7 @@ type runOptions struct {
 	syncPeriod                        time.Duration
 	resourceSetConcurrency            int
 	deploymentConcurrency             int
+	poolConcurrency                   int
 	qps                               float32
 	burst                             int
 	remote                            remote.Config
@@ -55,6 +56,7 @@ the objects that were handed over with 'tether take'.`,
 	f.DurationVar(&o.syncPeriod, "sync-period", 10*time.Minute, "how often every object is looked at again")
 	f.IntVar(&o.resourceSetConcurrency, "clusterresourceset-concurrency", 20, "sets, and Clusters, to work on at once; time spent waiting on a workload cluster does not count")
 	f.IntVar(&o.deploymentConcurrency, "machinedeployment-concurrency", 20, "MachineDeployments to work on at once")
+	f.IntVar(&o.poolConcurrency, "machinepool-concurrency", 20, "MachinePools to work on at once; time spent waiting on a workload cluster does not count")
 	f.IntVar(&o.remote.Concurrency, "clustercache-concurrency", 100, "workload clusters to dial at once; a slow dial stops counting")
 	f.Float32Var(&o.remote.QPS, "clustercache-client-qps", 100, "requests per second to each workload cluster; 0 for no limit")
 	f.IntVar(&o.remote.Burst, "clustercache-client-burst", 200, "burst of requests to each workload cluster")
@@ -96,6 +98,7 @@ func (o *runOptions) complete() (err error) {
 	}{
 		{"clusterresourceset-concurrency", float64(o.resourceSetConcurrency), 1},
 		{"machinedeployment-concurrency", float64(o.deploymentConcurrency), 1},
+		{"machinepool-concurrency", float64(o.poolConcurrency), 1},
 		{"clustercache-concurrency", float64(o.remote.Concurrency), 1},
 		{"clustercache-client-qps", float64(o.remote.QPS), 0},
 		{"clustercache-client-burst", float64(o.remote.Burst), 1},

@@ -88,7 +88,7 @@ func (w *Worker) claim(d *deployment) claim {
 // being deleted with its sets orphaned, would get them deleted.
 func (p *pass) adopt(ctx context.Context, orphans []*machineSet) error {
 	for _, orphan := range orphans {
-		if err := p.confirm(ctx); err != nil {
+		if err := p.Confirm(ctx); err != nil {
 			return err
 		}
 		adopted := kube.Copy(orphan)

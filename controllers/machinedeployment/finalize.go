@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
+	"github.com/tether/tether/internal/guard"
 	"github.com/tether/tether/internal/handover"
 	"github.com/tether/tether/kube"
 	"github.com/tether/tether/queue"
@@ -25,8 +26,8 @@ func (p *pass) finalize(ctx context.Context) (queue.Outcome, error) {
 		p.owned = p.claim(p.md).owned
 	}
 	if len(p.owned) == 0 {
-		return queue.Done(), p.edit(ctx, func(d *deployment) {
-			d.Finalizers = slices.DeleteFunc(d.Finalizers, func(f string) bool { return f == clusterv1.MachineDeploymentFinalizer })
+		return queue.Done(), p.Edit(ctx, func(d *deployment) {
+			guard.RemoveFinalizer(d, clusterv1.MachineDeploymentFinalizer)
 			// Stock takes this finalizer off an unpaused MachineDeployment only.
 			if slices.Contains(d.Finalizers, clusterv1.MachineDeploymentTopologyFinalizer) {
 				handover.Release(d)

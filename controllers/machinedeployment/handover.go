@@ -41,7 +41,7 @@ func (p *pass) release(ctx context.Context) error {
 	if err := p.editStatus(ctx, clearOwnStatus); err != nil {
 		return err
 	}
-	return p.edit(ctx, func(d *deployment) { handover.Release(d) })
+	return p.Edit(ctx, func(d *deployment) { handover.Release(d) })
 }
 
 // tidyAfterRelease covers an annotation that was simply removed.

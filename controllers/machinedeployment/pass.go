@@ -2,26 +2,19 @@ package machinedeployment
 
 import (
 	"context"
-	"errors"
-	"maps"
-	"slices"
-	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
+	"github.com/tether/tether/internal/guard"
 	"github.com/tether/tether/internal/handover"
 	"github.com/tether/tether/kube"
 	"github.com/tether/tether/queue"
 )
-
-// errOvertaken means that the server has moved on from what the pass read.
-var errOvertaken = errors.New("the cache is behind the server")
 
 // A memo only saves requests and Events. Losing it does no harm.
 type memo struct {
@@ -38,14 +31,12 @@ type memo struct {
 type pass struct {
 	*Worker
 	*memo
-	// md is replaced by the result of each write, so that none undoes another.
+	*guard.Subject[*deployment]
 	md *deployment
 	// cluster is nil if there is no such Cluster.
-	cluster     *clusterv1.Cluster
-	liveCluster func() (*metav1.PartialObjectMetadata, error)
-	now         time.Time
-	// confirmed is set once the server has shown md to be up to date.
-	confirmed bool
+	cluster      *clusterv1.Cluster
+	clusterOwner guard.ClusterOwner
+	now          time.Time
 	findings
 }
 
@@ -57,17 +48,14 @@ func (w *Worker) sync(ctx context.Context, key kube.Key) (queue.Outcome, error) 
 		w.memos.Delete(key)
 		return queue.Done(), nil
 	}
-	clusterKey := kube.Key{Namespace: md.Namespace, Name: md.Spec.ClusterName}
-	p := &pass{Worker: w, md: md, cluster: w.config.Clusters.Get(clusterKey), now: time.Now()}
-	p.liveCluster = sync.OnceValues(func() (*metav1.PartialObjectMetadata, error) {
-		return kube.NewClient(w.config.API, kube.Clusters.Metadata()).Get(ctx, clusterKey)
-	})
+	p := &pass{Worker: w, md: md, cluster: w.config.Clusters.Get(kube.Key{Namespace: md.Namespace, Name: md.Spec.ClusterName}), now: time.Now()}
+	p.Subject, p.clusterOwner = guard.NewSubject(w.deployments, &p.md), guard.ClusterOwner{API: w.config.API, Cluster: p.cluster}
 
 	outcome, err := p.dispatch(ctx)
 	if err != nil && p.memo != nil {
 		p.setsListed = p.setsListed && kube.LostRace(err)
 	}
-	if kube.LostRace(err) || errors.Is(err, errOvertaken) {
+	if guard.Raced(err) {
 		return queue.Busy(), nil
 	}
 	return outcome, err
@@ -110,44 +98,13 @@ func (p *pass) recall() {
 
 // rest writes all that a pause allows.
 func (p *pass) rest(ctx context.Context) error {
-	if err := p.edit(ctx, addFinalizer); err != nil {
+	if err := p.Edit(ctx, addFinalizer); err != nil {
 		return err
 	}
 	return p.editStatus(ctx, func(*deployment) {})
 }
 
-func addFinalizer(d *deployment) {
-	if d.DeletionTimestamp == nil && !slices.Contains(d.Finalizers, clusterv1.MachineDeploymentFinalizer) {
-		d.Finalizers = append(d.Finalizers, clusterv1.MachineDeploymentFinalizer)
-	}
-}
-
-// edit patches the MachineDeployment. The patch is guarded, so it also confirms.
-func (p *pass) edit(ctx context.Context, change func(*deployment)) error {
-	edited := kube.Copy(p.md)
-	change(edited)
-	written, err := p.deployments.Patch(ctx, p.md, edited)
-	if err == nil {
-		p.confirmed, p.md = p.confirmed || written != p.md, written
-	}
-	return err
-}
-
-// confirm fails unless the server still has the spec and the annotations that the pass read.
-func (p *pass) confirm(ctx context.Context) error {
-	if p.confirmed {
-		return nil
-	}
-	live, err := p.deployments.Live(ctx, kube.KeyOf(p.md))
-	if err != nil {
-		return err
-	}
-	if live == nil || live.UID != p.md.UID || live.Generation != p.md.Generation || !maps.Equal(live.Annotations, p.md.Annotations) {
-		return errOvertaken
-	}
-	p.confirmed, p.md = true, live
-	return nil
-}
+func addFinalizer(d *deployment) { guard.AddFinalizer(d, clusterv1.MachineDeploymentFinalizer) }
 
 func (p *pass) listSets(ctx context.Context) error {
 	err := p.sets.Refresh(ctx, p.md.Namespace, labels.Set{clusterv1.ClusterNameLabel: p.md.Spec.ClusterName})
@@ -169,7 +126,7 @@ func (p *pass) warn(reason, message string) {
 
 // failed gives an Event for an error that a retry may not cure.
 func (p *pass) failed(reason string, err error) error {
-	if !kube.LostRace(err) && !errors.Is(err, errOvertaken) {
+	if !guard.Raced(err) {
 		p.event(corev1.EventTypeWarning, reason, err.Error())
 		p.stall = stall{reason, err.Error()}
 	}

@@ -3,7 +3,6 @@ package machinedeployment
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -15,6 +14,7 @@ import (
 	"k8s.io/klog/v2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
+	"github.com/tether/tether/internal/guard"
 	"github.com/tether/tether/internal/handover"
 	"github.com/tether/tether/kube"
 	"github.com/tether/tether/queue"
@@ -50,7 +50,7 @@ func (p *pass) run(ctx context.Context) (queue.Outcome, error) {
 	}
 
 	err = p.converge(ctx, claimed)
-	if kube.LostRace(err) || errors.Is(err, errOvertaken) {
+	if guard.Raced(err) {
 		return queue.Done(), err
 	}
 	p.owned, p.converged = p.claim(p.md).owned, err == nil && p.stall == stall{}
@@ -73,7 +73,7 @@ func (p *pass) converge(ctx context.Context, claimed claim) error {
 		}
 	}
 	if p.md.Spec.Replicas == nil && len(p.owned) == 0 {
-		if err := p.edit(ctx, func(d *deployment) { d.Spec.Replicas = new(defaultReplicas(d)) }); err != nil {
+		if err := p.Edit(ctx, func(d *deployment) { d.Spec.Replicas = new(defaultReplicas(d)) }); err != nil {
 			return err
 		}
 	}
@@ -128,10 +128,10 @@ func (p *pass) roll(ctx context.Context, in intent, templatesRead bool) error {
 // writeMetadata leaves the revision as it is if the one given is empty.
 func (p *pass) writeMetadata(ctx context.Context, revision string) error {
 	owners := p.md.ObjectMeta
-	if err := p.addClusterOwner(&owners); err != nil {
+	if err := p.clusterOwner.Own(ctx, &owners, len(p.owned) > 0); err != nil {
 		return err
 	}
-	return p.edit(ctx, func(d *deployment) {
+	return p.Edit(ctx, func(d *deployment) {
 		addFinalizer(d)
 		d.OwnerReferences = owners.OwnerReferences
 		metav1.SetMetaDataLabel(&d.ObjectMeta, clusterv1.ClusterNameLabel, d.Spec.ClusterName)
@@ -157,7 +157,7 @@ func (p *pass) take(ctx context.Context, s step) error {
 		}
 		return nil
 	}
-	if err := p.confirm(ctx); err != nil {
+	if err := p.Confirm(ctx); err != nil {
 		return err
 	}
 	if err := p.apply(ctx, s); err != nil {
@@ -189,10 +189,10 @@ func (p *pass) create(ctx context.Context, s step) error {
 		if err != nil {
 			return p.failed("FailedCreate", err)
 		} else if trial.CreationTimestamp.Time.Before(after) {
-			return errOvertaken
+			return guard.ErrOvertaken
 		}
 	}
-	if err := p.confirm(ctx); err != nil {
+	if err := p.Confirm(ctx); err != nil {
 		return err
 	}
 	if _, err := p.sets.Apply(ctx, s.after, fieldManager); err != nil {
@@ -206,7 +206,7 @@ func (p *pass) remove(ctx context.Context, set *machineSet, propagation metav1.D
 	if set.DeletionTimestamp != nil {
 		return nil
 	}
-	if err := p.confirm(ctx); err != nil {
+	if err := p.Confirm(ctx); err != nil {
 		return err
 	}
 	if err := p.sets.Delete(ctx, set, propagation); err != nil {

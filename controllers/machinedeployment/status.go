@@ -51,16 +51,12 @@ func (p *pass) report(ctx context.Context, err error) (queue.Outcome, error) {
 }
 
 func (p *pass) editStatus(ctx context.Context, change func(*deployment)) error {
-	updated := kube.Copy(p.md)
-	change(updated)
-	if paused, ours := p.config.Mode.PausedCondition(p.md, p.cluster, kube.MachineDeployments.Kind.Kind); ours {
-		status.Set(&updated.Status.Conditions, p.md.Generation, metav1.NewTime(p.now), paused)
-	}
-	written, err := p.deployments.PatchStatus(ctx, p.md, updated)
-	if err == nil {
-		p.md = written
-	}
-	return err
+	return p.EditStatus(ctx, func(d *deployment) {
+		change(d)
+		if paused, ours := p.config.Mode.PausedCondition(d, p.cluster, kube.MachineDeployments.Kind.Kind); ours {
+			status.Set(&d.Status.Conditions, d.Generation, metav1.NewTime(p.now), paused)
+		}
+	})
 }
 
 // nextDeadline is when the passing of time alone changes the plan or the status, or zero.

@@ -6,12 +6,10 @@ import (
 	"fmt"
 	"strings"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/tether/tether/internal/handover"
 	"github.com/tether/tether/kube"
-	"github.com/tether/tether/ownerref"
 )
 
 type reference = clusterv1.ContractVersionedObjectReference
@@ -41,27 +39,11 @@ func (p *pass) ownTemplates(ctx context.Context) (firstErr error) {
 			p.missing = append(p.missing, fmt.Sprintf("%s %s does not exist", ref.Kind, ref.Name))
 		case !handover.IsMoving(template):
 			owned := kube.Copy(template)
-			if err = p.addClusterOwner(owned); err == nil {
+			if err = p.clusterOwner.Own(ctx, owned, len(p.owned) > 0); err == nil {
 				_, err = templates.Patch(ctx, template, owned)
 			}
 			firstErr = cmp.Or(firstErr, err)
 		}
 	}
 	return firstErr
-}
-
-// addClusterOwner confirms the Cluster's UID where there are Machines to lose:
-// the garbage collector deletes what names an owner that is gone.
-func (p *pass) addClusterOwner(obj metav1.Object) error {
-	owner := ownerref.Of(p.cluster, kube.Clusters.Kind)
-	before, _ := ownerref.Find(obj, owner)
-	if before.UID != owner.UID && (before.UID != "" || len(p.owned) > 0) {
-		if live, err := p.liveCluster(); err != nil {
-			return err
-		} else if live == nil || live.UID != owner.UID {
-			return errOvertaken
-		}
-	}
-	_, err := ownerref.SetOwner(obj, owner)
-	return err
 }

@@ -13,6 +13,7 @@ import (
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
+	"github.com/tether/tether/internal/guard"
 	"github.com/tether/tether/kube"
 	"github.com/tether/tether/queue"
 )
@@ -40,7 +41,7 @@ func (w *Worker) finalize(ctx context.Context, set *addonsv1.ClusterResourceSet)
 	}
 	if len(remaining) == 0 {
 		freed := kube.Copy(set)
-		freed.Finalizers = slices.DeleteFunc(freed.Finalizers, func(f string) bool { return f == addonsv1.ClusterResourceSetFinalizer })
+		guard.RemoveFinalizer(freed, addonsv1.ClusterResourceSetFinalizer)
 		_, err := w.sets.Patch(ctx, set, freed)
 		return queue.Done(), err
 	}

@@ -22,6 +22,7 @@ var scenes = []scene{
 	{"The condition names a failing cluster", reportFailure},
 	{"The set goes back to stock", releaseSet},
 	{"A MachineDeployment rolls to a new version", rollOut},
+	{"A MachinePool reaches Running", runPool},
 }
 
 func play(ctx context.Context, s *stage) error {

@@ -120,3 +120,14 @@ func (c *Client) SetsOf(ctx context.Context, md *clusterv1.MachineDeployment) ([
 	slices.SortFunc(sets, func(a, b clusterv1.MachineSet) int { return revision(a) - revision(b) })
 	return sets, nil
 }
+
+// CheckRunning returns an error unless a pool has a ready Node for each replica that it wants.
+func CheckRunning(pool *clusterv1.MachinePool) error {
+	s, want := pool.Status, ptr.Deref(pool.Spec.Replicas, 1)
+	counts := []int32{ptr.Deref(s.Replicas, -1), ptr.Deref(s.ReadyReplicas, -1), int32(len(s.NodeRefs)), int32(len(pool.Spec.ProviderIDList))}
+	if s.Phase != string(clusterv1.MachinePoolPhaseRunning) || s.ObservedGeneration != pool.Generation || !slices.Equal(counts, []int32{want, want, want, want}) {
+		return fmt.Errorf("%s wants %d replicas at generation %d; it is %s with [all, ready, Nodes, instances] = %v at generation %d: %v",
+			pool.Name, want, pool.Generation, s.Phase, counts, s.ObservedGeneration, s.Conditions)
+	}
+	return nil
+}
