@@ -82,7 +82,7 @@ func (w *nodeWatch) list(ctx context.Context) (version string, err error) {
 	defer cancel()
 	nodes := map[string]*corev1.Node{}
 	for options := (metav1.ListOptions{Limit: nodePage}); version == "" || options.Continue != ""; {
-		reply, err := w.client.Source(metav1.NamespaceNone, "").ListWithContext(ctx, options)
+		reply, err := w.client.Source(metav1.NamespaceNone, "", "").ListWithContext(ctx, options)
 		page, ok := reply.(*corev1.NodeList)
 		if err != nil || !ok || page.ResourceVersion == "" {
 			return "", cmp.Or(err, errors.New("the reply is not a list of Nodes"))
@@ -107,7 +107,7 @@ func (w *nodeWatch) follow(ctx context.Context, version string) (string, error) 
 	life, started := wait.Jitter(watchLife, 1), time.Now()
 	ctx, cancel := context.WithTimeout(ctx, life+requestTimeout)
 	defer cancel()
-	events, err := w.client.Source(metav1.NamespaceNone, "").WatchWithContext(ctx, metav1.ListOptions{
+	events, err := w.client.Source(metav1.NamespaceNone, "", "").WatchWithContext(ctx, metav1.ListOptions{
 		ResourceVersion: version, AllowWatchBookmarks: true, TimeoutSeconds: new(int64(life.Seconds())),
 	})
 	if err != nil {

@@ -46,14 +46,11 @@ func (p *pass) release(ctx context.Context) error {
 
 // tidyAfterRelease covers an annotation that was simply removed.
 func (p *pass) tidyAfterRelease(ctx context.Context) error {
-	if _, was := p.memos.Load(kube.KeyOf(p.md)); !was {
+	p.memos.Delete(kube.KeyOf(p.md))
+	if meta.FindStatusCondition(p.md.Status.Conditions, stalledCondition) == nil {
 		return nil
 	}
-	err := p.editStatus(ctx, clearOwnStatus)
-	if err == nil {
-		p.memos.Delete(kube.KeyOf(p.md))
-	}
-	return err
+	return p.EditStatus(ctx, clearOwnStatus)
 }
 
 func clearOwnStatus(d *deployment) { ClearStatus(&d.MachineDeployment) }

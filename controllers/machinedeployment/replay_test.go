@@ -127,8 +127,9 @@ func (r *replay) pass() {
 		r.fatalf("the sets can now have %d Machines", most)
 	}
 	// A lower spec.replicas, and the one cut that ends a standstill, trust the set's choice.
-	trusting := strings.Contains(reasons, "is lower") || r.spiteful && strings.Contains(reasons, "holds up")
-	if kept < min(keptBefore, in.floor()) && !in.paused && !in.onDelete && !trusting {
+	trusting := strings.Contains(reasons, "is lower") || in.paused && len(slices.DeleteFunc(slices.Clone(seen.sets), func(s *machineSet) bool { return replicasOf(s) == 0 })) <= 1 ||
+		r.spiteful && strings.Contains(reasons, "holds up")
+	if kept < min(keptBefore, in.floor()) && !in.onDelete && !trusting {
 		r.fatalf("only %d of %d available Machines are kept, and the floor is %d", kept, keptBefore, in.floor())
 	}
 }

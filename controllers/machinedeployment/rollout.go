@@ -95,7 +95,8 @@ func (p *pass) roll(ctx context.Context, in intent, templatesRead bool) error {
 		holderOf: func(name string) types.UID {
 			// One that came after the sets were read may be this very rollout's.
 			if set := p.sets.Get(kube.Key{Namespace: in.Namespace, Name: name}); set != nil &&
-				(claimantOf(set) != in.Name || slices.ContainsFunc(p.owned, func(owned *machineSet) bool { return owned.UID == set.UID })) {
+				(claimantOf(set) != in.Name || set.DeletionTimestamp != nil && metav1.GetControllerOfNoCopy(set) == nil ||
+					slices.ContainsFunc(p.owned, func(owned *machineSet) bool { return owned.UID == set.UID })) {
 				return set.UID
 			}
 			return ""

@@ -43,6 +43,16 @@ func (all gauges) where(holds func(*gauge) bool) gauges {
 	return slices.DeleteFunc(slices.Clone(all), func(g *gauge) bool { return !holds(g) })
 }
 
+// spare is how many replicas g can lose while the floor holds.
+func (all gauges) spare(g *gauge, b bounds) int {
+	slack := max(0, all.sum((*gauge).assured)-b.floor())
+	if g.assured() <= slack {
+		return g.target
+	}
+	// Machines that are yet to be made go for free. Any other may be an available one.
+	return min(g.target, max(0, g.target-g.living)+slack)
+}
+
 func target(g *gauge) int { return g.target }
 
 // resize moves the targets one step toward the bounds. At most one gauge is
@@ -74,11 +84,7 @@ func drain(b bounds, all gauges, current *gauge, old gauges) {
 	// template that never works would be left with nothing beside it.
 	budget := max(0, old.sum(target)+current.assured()-b.floor())
 	cut := func(g *gauge, wanted int, why string) {
-		// Machines that are yet to be made go for free. Any other may be an available one.
-		if slack := max(0, all.sum((*gauge).assured)-b.floor()); g.assured() > slack {
-			wanted = min(wanted, max(0, g.target-g.living)+slack)
-		}
-		wanted = min(wanted, budget)
+		wanted = min(wanted, all.spare(g, b), budget)
 		g.move(-wanted, why)
 		budget -= wanted
 	}
@@ -131,8 +137,10 @@ func resizePaused(b bounds, all gauges) {
 		}
 	case b.onDelete:
 	case all.sum(target) > b.replicas+b.surge:
-		largest := slices.MaxFunc(occupied, func(a, b *gauge) int { return a.target - b.target })
-		largest.move(-min(largest.target, all.sum(target)-b.replicas-b.surge), why)
+		slices.SortStableFunc(occupied, func(a, b *gauge) int { return b.target - a.target })
+		for _, g := range occupied {
+			g.move(-min(all.spare(g, b), all.sum(target)-b.replicas-b.surge), why)
+		}
 	default:
 		slices.Reverse(occupied) // Of equals, the newest grows.
 		largest := slices.MaxFunc(occupied, func(a, b *gauge) int { return a.target - b.target })

@@ -38,6 +38,7 @@ func TestResize(t *testing.T) {
 		"paused, the largest grows":    {paused(4), "3/3/3/3 *1/1/1/0", "4 1"},
 		"paused, the largest shrinks":  {paused(2), "3/3/3/3 *1/1/1/0", "2 1"},
 		"paused, once the new is full": {paused(3), "1/1/1/1 *3/3/3/3", "0 3"},
+		"paused, the floor holds":      {paused(1), "3/3/3/3 *2/2/2/0", "1 1"},
 		"paused, to zero":              {paused(0), "3/3/3/3 *1/1/1/0", "0 0"},
 	} {
 		var all gauges

@@ -79,6 +79,16 @@ func TestPhases(t *testing.T) {
 	}
 }
 
+func TestAPoolThatListsNothingCountsNothing(t *testing.T) {
+	p := &pool{Spec: clusterv1.MachinePoolSpec{Replicas: new(int32(1)), ProviderIDList: []string{"a"}}}
+	findings{infra: partOf(t, `{"status":{"ready":true,"replicas":1}}`), census: &census{ready: 1, available: 1}}.writeTo(p, now)
+	p.Spec.ProviderIDList = nil
+	findings{infra: partOf(t, `{"status":{"ready":true,"replicas":0}}`)}.writeTo(p, now)
+	if s := p.Status; *s.ReadyReplicas+*s.AvailableReplicas > 0 || s.Phase != "ScalingUp" || s.Conditions[0].Status != metav1.ConditionFalse {
+		t.Errorf("got %+v", s)
+	}
+}
+
 func TestRandomCensusesRetireOnlyFormerMembers(t *testing.T) {
 	retirements := 0
 	for seed := range uint64(3000) {

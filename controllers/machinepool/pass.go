@@ -57,9 +57,9 @@ func (w *Worker) forget(key kube.Key) {
 
 func (p *pass) dispatch(ctx context.Context) (queue.Outcome, error) {
 	key := kube.KeyOf(p.pool)
-	last, wasRunning := p.running.Load(key)
+	last, _ := p.running.Load(key)
 	switch standing := p.config.Mode.StandingOf(p.pool); {
-	case standing == handover.Releasing, standing == handover.Stocks && wasRunning:
+	case standing == handover.Releasing, standing == handover.Stocks && hasOwnStatus(p.pool):
 		return queue.Done(), p.release(ctx)
 	case standing == handover.Stocks, standing == handover.Moving, standing == handover.Paused && p.config.Mode != handover.All,
 		p.cluster == nil && p.pool.DeletionTimestamp == nil:
@@ -88,7 +88,7 @@ func (p *pass) dispatch(ctx context.Context) (queue.Outcome, error) {
 
 func addFinalizer(p *pool) { guard.AddFinalizer(p, clusterv1.MachinePoolFinalizer) }
 
-// release clears the conditions first: a second try would not know that they are tether's.
+// release also covers an annotation that was simply removed.
 func (p *pass) release(ctx context.Context) error {
 	if err := p.EditStatus(ctx, ClearStatus); err != nil {
 		return err
@@ -107,7 +107,6 @@ func (p *pass) run(ctx context.Context) (queue.Outcome, error) {
 	if err := cmp.Or(configErr, infraErr, p.clusterOwner.Own(ctx, &owners, len(p.pool.Spec.ProviderIDList) > 0)); err != nil {
 		return queue.Done(), err
 	}
-	listed := p.pool.Spec.ProviderIDList
 	if err := p.Edit(ctx, func(pool *pool) {
 		addFinalizer(pool)
 		pool.OwnerReferences = owners.OwnerReferences
@@ -116,7 +115,6 @@ func (p *pass) run(ctx context.Context) (queue.Outcome, error) {
 	}); err != nil {
 		return queue.Done(), err
 	}
-	f.listChanged = !slices.Equal(listed, p.pool.Spec.ProviderIDList)
 
 	// No step's failure stops the next.
 	err := cmp.Or(p.own(ctx, f.config), p.own(ctx, f.infra))

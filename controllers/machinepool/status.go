@@ -15,8 +15,12 @@ import (
 	"github.com/tether/tether/internal/status"
 )
 
+// managedCondition marks the others as tether's, since a later stock may set them too.
+const managedCondition = "RunByTether"
+
 // ownConditions are declared by the API, but stock never sets them.
 var ownConditions = []string{
+	managedCondition,
 	clusterv1.AvailableCondition, clusterv1.BootstrapConfigReadyCondition, clusterv1.InfrastructureReadyCondition,
 	clusterv1.MachinesReadyCondition, clusterv1.MachinesUpToDateCondition, clusterv1.ScalingUpCondition, clusterv1.ScalingDownCondition,
 	clusterv1.RemediatingCondition, clusterv1.DeletingCondition,
@@ -24,13 +28,18 @@ var ownConditions = []string{
 
 // ClearStatus removes from a released pool what stock would leave stale.
 func ClearStatus(p *clusterv1.MachinePool) {
-	p.Status.Conditions = slices.DeleteFunc(p.Status.Conditions, func(c metav1.Condition) bool { return slices.Contains(ownConditions, c.Type) })
+	if hasOwnStatus(p) {
+		p.Status.Conditions = slices.DeleteFunc(p.Status.Conditions, func(c metav1.Condition) bool { return slices.Contains(ownConditions, c.Type) })
+	}
+}
+
+func hasOwnStatus(p *pool) bool {
+	return meta.FindStatusCondition(p.Status.Conditions, managedCondition) != nil
 }
 
 // findings are what a pass has learnt, and all that the status is made from.
 type findings struct {
 	config, infra part
-	listChanged   bool
 	// census is nil if the Nodes are not known. disconnected says why, once that is a fault.
 	census       *census
 	disconnected string
@@ -68,7 +77,7 @@ func (f findings) writeTo(p *pool, now time.Time) {
 
 	infra := f.infra.condition(clusterv1.InfrastructureReadyCondition)
 	up, down := status.Scaling(ptr.Deref(s.Replicas, 0), wanted)
-	conditions := []metav1.Condition{infra, f.bootstrapCondition(p), up, down, status.Flag(clusterv1.DeletingCondition, false, "")}
+	conditions := []metav1.Condition{infra, f.bootstrapCondition(p), up, down, status.Flag(clusterv1.DeletingCondition, false, ""), status.Flag(managedCondition, true, "")}
 	status.Set(&s.Conditions, p.Generation, metav1.NewTime(now), append(conditions, f.memberConditions(p, wanted, now)...)...)
 }
 
@@ -89,10 +98,10 @@ func (f findings) writeCounts(p *pool, wanted int32) {
 	default:
 		nodes := s.Deprecated.V1Beta1
 		s.ReadyReplicas, s.AvailableReplicas, s.UpToDateReplicas = new(nodes.ReadyReplicas), new(nodes.AvailableReplicas), &wanted
-		if f.census == nil {
+		if f.census == nil && len(p.Spec.ProviderIDList) > 0 {
 			return
 		}
-		for _, node := range f.census.members {
+		for _, node := range cmp.Or(f.census, &census{}).members {
 			versions[node.Status.NodeInfo.KubeletVersion]++
 		}
 	}

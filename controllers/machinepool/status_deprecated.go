@@ -23,8 +23,9 @@ func (f findings) writeDeprecated(p *pool, lost bool, now time.Time) {
 	s, replicas := p.Status.Deprecated.V1Beta1, ptr.Deref(p.Status.Replicas, 0)
 	if f.census != nil {
 		s.ReadyReplicas, s.AvailableReplicas = f.census.ready, f.census.available
-	} else if f.listChanged {
-		s.ReadyReplicas, s.AvailableReplicas = 0, 0
+	} else {
+		listed := int32(len(p.Spec.ProviderIDList))
+		s.ReadyReplicas, s.AvailableReplicas = min(s.ReadyReplicas, listed), min(s.AvailableReplicas, listed)
 	}
 	s.UnavailableReplicas = max(0, replicas-s.AvailableReplicas)
 

@@ -32,6 +32,7 @@ func (w *world) withProvider() *world {
 	stop, err := provider.Start(w.ctx, w.Config(plane.Admin), w.namespace, workload.client.CoreV1().Nodes())
 	w.must(err)
 	w.Cleanup(stop)
+	w.stopProvider = stop
 	w.census, err = lab.StartCensus(w.ctx, w.Config(plane.Admin), w.namespace)
 	w.must(err)
 	return w
