@@ -30,7 +30,7 @@ demo: bin/demo ## Watch tether deliver add-ons to a local fleet, beside stock Cl
 dev: bin/demo ## Leave the demo's setup running, for kubectl and tether
 	bin/demo -dev $(ARGS)
 
-bench: bin/bench ## Time 1,000 clusters with and without hanging ones (ARGS=-h for flags)
+bench: bin/bench ## Time add-ons and "tether check" on 1,000 clusters (ARGS=-h for flags)
 	bin/bench $(ARGS)
 
 clean: ## Remove bin/ and the programs in .cache/

@@ -17,7 +17,7 @@ type Cache[T Object] struct {
 
 // CacheOptions narrows what a cache holds. Managed fields are always dropped.
 type CacheOptions[T Object] struct {
-	LabelSelector string
+	LabelSelector, FieldSelector string
 	// Trim edits each object on its way in, and may see one twice. If objects
 	// are patched from the cache, it must keep each map and list whole or not at all.
 	Trim func(T)
@@ -54,7 +54,7 @@ func NewCache[T Object](api *API, resource Resource[T], options CacheOptions[T])
 		return c.indexer(namespace).LastStoreSyncResourceVersion()
 	}}
 	for _, namespace := range namespaces {
-		informer := cache.NewSharedIndexInformerWithOptions(client.Source(namespace, options.LabelSelector), resource.Empty, cache.SharedIndexInformerOptions{
+		informer := cache.NewSharedIndexInformerWithOptions(client.Source(namespace, options.LabelSelector, options.FieldSelector), resource.Empty, cache.SharedIndexInformerOptions{
 			ObjectDescription: resource.GroupVersionResource().GroupResource().String(),
 			Indexers:          cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc},
 		})

@@ -82,30 +82,35 @@ func (c *Client[T]) Get(ctx context.Context, key Key) (T, error) {
 }
 
 // List reads a namespace from the server in pages, or all if namespace is empty.
-func (c *Client[T]) List(ctx context.Context, namespace string, opts metav1.ListOptions) ([]T, error) {
+func (c *Client[T]) List(ctx context.Context, namespace string, opts metav1.ListOptions) (items []T, err error) {
+	err = c.Each(ctx, namespace, opts, func(obj T) { items = append(items, obj) })
+	return items, err
+}
+
+// Each is List for a caller that keeps little of what it reads.
+func (c *Client[T]) Each(ctx context.Context, namespace string, opts metav1.ListOptions, visit func(T)) error {
 	pages := pager.New(func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
 		return c.collection(namespace, opts).Timeout(requestTimeout).Do(ctx).Get()
 	})
-	var items []T
-	err := pages.EachListItemWithAlloc(ctx, opts, func(obj runtime.Object) error {
-		items = append(items, obj.(T))
+	pages.PageBufferSize = 1
+	if err := pages.EachListItemWithAlloc(ctx, opts, func(obj runtime.Object) error {
+		visit(obj.(T))
 		return nil
-	})
-	if err != nil {
-		return nil, fmt.Errorf("list %s: %w", c.resource.Plural, err)
+	}); err != nil {
+		return fmt.Errorf("list %s: %w", c.resource.Plural, err)
 	}
-	return items, nil
+	return nil
 }
 
 // Source lists and watches a namespace, or all if namespace is empty, with no time limit.
-func (c *Client[T]) Source(namespace, labelSelector string) *cache.ListWatch {
+func (c *Client[T]) Source(namespace, labelSelector, fieldSelector string) *cache.ListWatch {
 	return &cache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
-			opts.LabelSelector = labelSelector
+			opts.LabelSelector, opts.FieldSelector = labelSelector, fieldSelector
 			return c.collection(namespace, opts).Do(ctx).Get()
 		},
 		WatchFuncWithContext: func(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
-			opts.LabelSelector, opts.Watch = labelSelector, true
+			opts.LabelSelector, opts.FieldSelector, opts.Watch = labelSelector, fieldSelector, true
 			return c.collection(namespace, opts).Watch(ctx)
 		},
 	}

@@ -3,6 +3,7 @@ package kube
 import (
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -73,8 +74,16 @@ type Contract struct {
 }
 
 // Contract picks the most mature served version of the newest contract that d is labelled with.
-func (d *Definition) Contract() (Contract, error) {
-	for _, name := range []string{"v1beta2", "v1beta1"} {
+func (d *Definition) Contract() (Contract, error) { return d.ContractAmong("v1beta2", "v1beta1") }
+
+// HasContract reports whether d is a provider's.
+func (d *Definition) HasContract() bool {
+	return d.Labels[contractLabelPrefix+"v1beta2"]+d.Labels[contractLabelPrefix+"v1beta1"] != ""
+}
+
+// ContractAmong is Contract for the named contracts, in order of preference.
+func (d *Definition) ContractAmong(names ...string) (Contract, error) {
+	for _, name := range names {
 		label := contractLabelPrefix + name
 		if d.Labels[label] == "" {
 			continue
@@ -93,7 +102,7 @@ func (d *Definition) Contract() (Contract, error) {
 // A DefinitionCache holds every CustomResourceDefinition.
 type DefinitionCache struct {
 	*Cache[*Definition]
-	byKind Index[*Definition]
+	byKind, byContract Index[*Definition]
 }
 
 // NewDefinitionCache returns the cache that the workers share.
@@ -101,7 +110,21 @@ func NewDefinitionCache(api *API) *DefinitionCache {
 	c := NewCache(api, Definitions, CacheOptions[*Definition]{Trim: func(d *Definition) {
 		delete(d.Annotations, corev1.LastAppliedConfigAnnotation)
 	}})
-	return &DefinitionCache{c, c.Index("kind", func(d *Definition) []string { return []string{d.GroupKind().String()} })}
+	return &DefinitionCache{
+		Cache:  c,
+		byKind: c.Index("kind", func(d *Definition) []string { return []string{d.GroupKind().String()} }),
+		byContract: c.Index("contract", func(d *Definition) []string {
+			return []string{strconv.FormatBool(d.HasContract() && d.Spec.Scope == "Namespaced")}
+		}),
+	}
+}
+
+// Contracted lists the providers' namespaced kinds, in no order.
+func (c *DefinitionCache) Contracted() (kinds []schema.GroupKind) {
+	for _, d := range c.byContract(metav1.NamespaceNone, "true") {
+		kinds = append(kinds, d.GroupKind())
+	}
+	return kinds
 }
 
 // Find returns the definition of a kind, or nil.

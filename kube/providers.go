@@ -61,7 +61,7 @@ func NewProviders[T Object](api *API, definitions *DefinitionCache, options Prov
 	p := &Providers[T]{api: api, definitions: definitions, options: options, watches: map[schema.GroupKind]*providerWatch[T]{}}
 	definitions.OnChange(func(change Change[*Definition]) {
 		for _, d := range []*Definition{change.Old, change.New} {
-			if d != nil {
+			if d != nil && !change.Initial {
 				p.mu.Lock()
 				_, _ = p.follow(d.GroupKind())
 				p.mu.Unlock()

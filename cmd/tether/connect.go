@@ -1,12 +1,18 @@
 package main
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/tether/tether/kube"
 )
 
 // connectionFlags choose the management cluster as kubectl's do.
@@ -36,4 +42,41 @@ func (f *connectionFlags) load() (config *rest.Config, namespace string, err err
 	}
 	config.UserAgent = userAgent()
 	return config, namespace, nil
+}
+
+// scopeFlags choose a cluster and a namespace as kubectl's do.
+type scopeFlags struct {
+	connection    connectionFlags
+	namespace     string
+	allNamespaces bool
+}
+
+func (f *scopeFlags) addTo(cmd *cobra.Command) {
+	f.connection.addTo(cmd)
+	cmd.Flags().StringVarP(&f.namespace, "namespace", "n", "", "namespace of the objects (default the context's)")
+}
+
+func (f *scopeFlags) addAllNamespacesTo(cmd *cobra.Command) {
+	f.addTo(cmd)
+	cmd.Flags().BoolVarP(&f.allNamespaces, "all-namespaces", "A", false, "look in every namespace")
+}
+
+// connect checks that the server answers, and returns the namespace, which is empty for all.
+func (f *scopeFlags) connect(ctx context.Context, kinds ...schema.GroupVersionKind) (api *kube.API, namespace string, err error) {
+	if f.allNamespaces && f.namespace != "" {
+		return nil, "", errors.New("--all-namespaces does not go with --namespace; leave one out")
+	}
+	config, namespace, err := f.connection.load()
+	if err != nil {
+		return nil, "", err
+	}
+	if namespace = cmp.Or(f.namespace, namespace); f.allNamespaces {
+		namespace = metav1.NamespaceAll
+	} else if err := checkNamespace(namespace); err != nil {
+		return nil, "", err
+	}
+	if api, err = kube.NewAPI(config, namespace); err != nil {
+		return nil, "", err
+	}
+	return api, namespace, checkKinds(ctx, api, kinds)
 }

@@ -6,12 +6,14 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/tether/tether/controllers/machinedeployment"
 	"github.com/tether/tether/controllers/machinepool"
+	"github.com/tether/tether/controllers/ownership"
 	"github.com/tether/tether/controllers/resourceset"
 	"github.com/tether/tether/kube"
 	"github.com/tether/tether/queue"
@@ -25,7 +27,8 @@ type controller struct {
 	kinds []schema.GroupVersionKind
 	needs []permission
 	// build registers the worker's caches, and returns what runs it.
-	build   func(shared, *runOptions) func(context.Context)
+	build func(shared, *runOptions) func(context.Context)
+	// objects is nil for a worker that needs no hand-over.
 	objects portableKind
 }
 
@@ -37,6 +40,7 @@ type shared struct {
 	pool        func() *remote.Pool
 	events      func(component string) *kube.Events
 	metrics     *queue.Metrics
+	registry    prometheus.Registerer
 }
 
 var eventPermissions = []permission{{Resource: "events", Verb: "create"}, {Resource: "events", Verb: "patch"}}
@@ -124,22 +128,57 @@ var controllers = []*controller{{
 		},
 		clearStatus: machinepool.ClearStatus,
 	},
+}, {
+	names: []string{"ownership"},
+	kinds: anyVersion(kube.Clusters.Kind, kube.MachineDeployments.Kind, kube.MachineSets.Kind, kube.MachinePools.Kind, kube.ResourceSets.Kind, kube.Bindings.Kind),
+	needs: slices.Concat(
+		permissions(kube.Clusters, "", "get", "list", "watch"),
+		permissions(kube.ResourceSets, "", "get", "list", "watch"),
+		permissions(kube.Bindings, "", "get", "list", "watch", "patch"),
+		permissions(kube.MachineDeployments, "", "get", "list", "watch", "patch"),
+		permissions(kube.MachineSets, "", "get", "list", "watch", "patch"),
+		permissions(kube.MachinePools, "", "get", "list", "watch", "patch"),
+		permissions(kube.ConfigMaps, "", "get", "list", "watch", "patch"),
+		permissions(kube.Secrets, "", "get", "list", "watch", "patch"),
+		permissions(kube.Definitions, "", "list", "watch"),
+	),
+	build: func(s shared, o *runOptions) func(context.Context) {
+		return ownership.New(ownership.Config{
+			API: s.api, Definitions: s.definitions(), Version: o.apiVersion, Metrics: s.metrics, Registry: s.registry,
+			Concurrency: ownershipConcurrency, SyncPeriod: o.syncPeriod,
+		}).Run
+	},
 }}
 
-func controllerNames() (names []string) {
-	for _, c := range controllers {
+// ownershipConcurrency is low because that work is never urgent.
+const ownershipConcurrency = 5
+
+func anyVersion(kinds ...schema.GroupVersionKind) []schema.GroupVersionKind {
+	for i := range kinds {
+		kinds[i].Version = ""
+	}
+	return kinds
+}
+
+// portableControllers are those whose objects can change hands.
+func portableControllers() []*controller {
+	return slices.DeleteFunc(slices.Clone(controllers), func(c *controller) bool { return c.objects == nil })
+}
+
+func namesOf(among []*controller) (names []string) {
+	for _, c := range among {
 		names = append(names, c.names[0])
 	}
 	return names
 }
 
 // findController takes a name as kubectl would: in any case, and with or without its group.
-func findController(name string) (*controller, error) {
+func findController(name string, among []*controller) (*controller, error) {
 	bare, _, _ := strings.Cut(strings.ToLower(strings.TrimSpace(name)), ".")
-	for _, c := range controllers {
+	for _, c := range among {
 		if slices.Contains(c.names, bare) {
 			return c, nil
 		}
 	}
-	return nil, fmt.Errorf("%q is not a kind that tether runs; use %s", name, strings.Join(controllerNames(), ", "))
+	return nil, fmt.Errorf("%q is not a kind that tether runs; use %s", name, strings.Join(namesOf(among), ", "))
 }

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"io"
 	"maps"
@@ -10,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
@@ -47,7 +45,7 @@ type handoverOptions struct {
 	connection connectionFlags
 	selection  selection
 	dryRun     bool
-	output     string
+	output     *string
 }
 
 // A transfer returns the outcomes that it has, even with an error.
@@ -57,22 +55,13 @@ func (o *handoverOptions) bind(cmd *cobra.Command, act transfer) *cobra.Command 
 	o.connection.addTo(cmd)
 	o.selection.addTo(cmd)
 	addDryRunFlag(cmd, &o.dryRun)
-	cmd.Flags().StringVarP(&o.output, "output", "o", "text", "output format: text or json")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		err := o.run(cmd, args, act)
-		if apierrors.IsForbidden(err) {
-			return fmt.Errorf("%w; grant that permission, or pass another --kubeconfig", err)
-		}
-		return err
-	}
+	o.output = addOutputFlag(cmd, "text", "json")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error { return o.run(cmd, args, act) }
 	return cmd
 }
 
 func (o *handoverOptions) run(cmd *cobra.Command, args []string, act transfer) error {
 	ctx := cmd.Context()
-	if o.output != "text" && o.output != "json" {
-		return fmt.Errorf("--output is %q; use text or json", o.output)
-	}
 	if err := o.selection.parse(args); err != nil {
 		return err
 	}
@@ -84,7 +73,7 @@ func (o *handoverOptions) run(cmd *cobra.Command, args []string, act transfer) e
 	if err != nil {
 		return err
 	}
-	if err := checkKinds(ctx, api, o.selection.kinds); err != nil {
+	if err := checkKinds(ctx, api, kindsOf(o.selection.kinds)); err != nil {
 		return err
 	}
 	selected, err := o.selection.resolve(ctx, api, namespace)
@@ -108,10 +97,8 @@ func (o *handoverOptions) run(cmd *cobra.Command, args []string, act transfer) e
 }
 
 func (o *handoverOptions) print(to io.Writer, outcomes []outcome) error {
-	if o.output == "json" {
-		encoder := json.NewEncoder(to)
-		encoder.SetIndent("", "  ")
-		return encoder.Encode(struct {
+	if *o.output == "json" {
+		return printJSON(to, struct {
 			DryRun bool      `json:"dryRun"`
 			Items  []outcome `json:"items"`
 		}{o.dryRun, append([]outcome{}, outcomes...)})
@@ -123,7 +110,7 @@ func (o *handoverOptions) print(to io.Writer, outcomes []outcome) error {
 			text.WriteString(" (dry run)")
 		}
 		if item.Reason != "" {
-			text.WriteString(": " + item.Reason)
+			text.WriteString(": " + printable(item.Reason))
 		}
 		text.WriteString("\n")
 	}

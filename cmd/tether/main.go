@@ -14,6 +14,7 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/klog/v2"
 )
 
@@ -38,6 +39,9 @@ func main() {
 	if errors.Is(err, errFindings) {
 		os.Exit(exitFindings)
 	} else if err != nil {
+		if apierrors.IsForbidden(err) {
+			err = fmt.Errorf("%w; grant that permission, or pass another --kubeconfig", err)
+		}
 		fmt.Fprintln(os.Stderr, "tether:", strings.Join(strings.Fields(err.Error()), " "))
 		os.Exit(exitError)
 	}
@@ -56,7 +60,7 @@ func newRootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
 	})
-	root.AddCommand(newRunCommand(), newTakeCommand(), newReleaseCommand(), newVersionCommand())
+	root.AddCommand(newRunCommand(), newTakeCommand(), newReleaseCommand(), newCheckCommand(), newRepairCommand(), newTreeCommand(), newVersionCommand())
 	return root
 }
 

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -39,7 +40,7 @@ func permissions[T kube.Object](resource kube.Resource[T], subresource string, v
 
 // preflight finds what informers would otherwise retry for ever.
 func preflight(ctx context.Context, api *kube.API, running []*controller) error {
-	if err := checkKinds(ctx, api, running); err != nil {
+	if err := checkKinds(ctx, api, kindsOf(running)); err != nil {
 		return err
 	}
 	var needs, clusterWide []permission
@@ -62,25 +63,44 @@ func preflight(ctx context.Context, api *kube.API, running []*controller) error 
 	return checkPermissions(ctx, api, "", clusterWide)
 }
 
-func checkKinds(ctx context.Context, api *kube.API, running []*controller) error {
+func kindsOf(running []*controller) (kinds []schema.GroupVersionKind) {
+	for _, c := range running {
+		kinds = append(kinds, c.kinds...)
+	}
+	return kinds
+}
+
+// checkKinds takes a kind that has no version at either of Cluster API's.
+func checkKinds(ctx context.Context, api *kube.API, kinds []schema.GroupVersionKind) error {
 	ctx, cancel := context.WithTimeout(ctx, reachTimeout)
 	defer cancel()
 	discovery := api.Discovery()
-	for _, c := range running {
-		for _, kind := range c.kinds {
-			switch _, err := discovery.Find(ctx, kind); {
-			case err == nil:
-			case meta.IsNoMatchError(err):
-				return fmt.Errorf("%s does not serve %s at %s; install the CRDs of Cluster API v1.14, or choose the management cluster with --kubeconfig or --context",
-					api.Host(), kind.Kind, kind.GroupVersion())
-			case apierrors.IsUnauthorized(err) || apierrors.IsForbidden(err):
-				return fmt.Errorf("%s refused the credentials (%s); renew them, or pass another --kubeconfig", api.Host(), remote.Explain(err))
-			default:
-				return fmt.Errorf("cannot reach the management cluster at %s: %s; check that it is up, and --kubeconfig and --context", api.Host(), remote.Explain(err))
-			}
+	for _, kind := range kinds {
+		switch served, err := servedVersion(ctx, discovery, kind); {
+		case err == nil && (kind.Version == "" || kind.Version == served):
+		case err == nil:
+			return fmt.Errorf("%s serves %s only at %s; upgrade Cluster API to v1.14, or until then run only --controllers=ownership", api.Host(), kind.Kind, served)
+		case meta.IsNoMatchError(err):
+			return fmt.Errorf("%s does not serve %s in %s; install the CRDs of Cluster API v1.14, or choose the management cluster with --kubeconfig or --context",
+				api.Host(), kind.Kind, kind.Group)
+		case apierrors.IsUnauthorized(err) || apierrors.IsForbidden(err):
+			return fmt.Errorf("%s refused the credentials (%s); renew them, or pass another --kubeconfig", api.Host(), remote.Explain(err))
+		default:
+			return fmt.Errorf("cannot reach the management cluster at %s: %s; check that it is up, and --kubeconfig and --context", api.Host(), remote.Explain(err))
 		}
 	}
 	return nil
+}
+
+// servedVersion is the kind's own version or v1beta2, or else v1beta1.
+func servedVersion(ctx context.Context, discovery *kube.Discovery, kind schema.GroupVersionKind) (string, error) {
+	kind.Version = cmp.Or(kind.Version, "v1beta2")
+	_, err := discovery.Find(ctx, kind)
+	if meta.IsNoMatchError(err) {
+		kind.Version = "v1beta1"
+		_, err = discovery.Find(ctx, kind)
+	}
+	return kind.Version, err
 }
 
 func checkPermissions(ctx context.Context, api *kube.API, namespace string, needs []permission) error {

@@ -31,6 +31,9 @@ func (o *runOptions) run(ctx context.Context) error {
 	}
 	stock := &stockWatch{api: api}
 	err = preflight(ctx, api, o.controllers)
+	if err == nil {
+		o.apiVersion, err = servedVersion(ctx, api.Discovery(), kube.Clusters.Kind)
+	}
 	if err == nil && o.mode == handover.All {
 		err = stock.check(ctx)
 	}
@@ -91,6 +94,7 @@ func (o *runOptions) buildWorkers(ctx context.Context, api *kube.API, registry p
 		definitions: sync.OnceValue(func() *kube.DefinitionCache { return kube.NewDefinitionCache(api) }),
 		events:      func(component string) *kube.Events { return kube.NewEvents(ctx, api, component) },
 		metrics:     queue.NewMetrics(registry),
+		registry:    registry,
 	}
 	o.remote.UserAgent, o.remote.Registry, o.remote.QueueMetrics = userAgent(), registry, s.metrics
 	var workers []func(context.Context)

@@ -29,6 +29,8 @@ type runOptions struct {
 	// These are set by complete.
 	mode        handover.Mode
 	controllers []*controller
+	// apiVersion is the newest of Cluster API's that the server has. It is set by run.
+	apiVersion string
 }
 
 func newRunCommand() *cobra.Command {
@@ -51,7 +53,7 @@ the objects that were handed over with 'tether take'.`,
 	o.connection.addTo(cmd)
 	f := cmd.Flags()
 	f.StringVar(&o.manage, "manage", string(handover.OnlyHandedOver), "which objects to manage: handed-over, or all where no stock manager runs these controllers")
-	f.StringSliceVar(&o.controllerNames, "controllers", controllerNames(), "controllers to run")
+	f.StringSliceVar(&o.controllerNames, "controllers", namesOf(controllers), "controllers to run")
 	f.StringSliceVarP(&o.namespaces, "namespace", "n", nil, "namespace to watch; repeatable (default all)")
 	f.DurationVar(&o.syncPeriod, "sync-period", 10*time.Minute, "how often every object is looked at again")
 	f.IntVar(&o.resourceSetConcurrency, "clusterresourceset-concurrency", 20, "sets, and Clusters, to work on at once; time spent waiting on a workload cluster does not count")
@@ -73,7 +75,7 @@ func (o *runOptions) complete() (err error) {
 		return err
 	}
 	for _, name := range o.controllerNames {
-		c, err := findController(name)
+		c, err := findController(name, controllers)
 		if err != nil {
 			return fmt.Errorf("--controllers: %w", err)
 		}

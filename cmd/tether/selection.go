@@ -46,7 +46,7 @@ func (s *selection) parse(args []string) error {
 			kind, _, _ = strings.Cut(args[0], "/")
 			name = arg
 		}
-		c, err := findController(kind)
+		c, err := findController(kind, portableControllers())
 		if err != nil {
 			return fmt.Errorf("%w, and then the names", err)
 		}
@@ -58,7 +58,7 @@ func (s *selection) parse(args []string) error {
 		}
 	}
 	if len(args) == 0 {
-		s.kinds = controllers
+		s.kinds = portableControllers()
 	}
 
 	byName, byFilter := len(s.names) > 0, s.cluster != "" || s.selector != ""

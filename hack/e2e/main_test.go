@@ -27,7 +27,7 @@ type server struct {
 }
 
 var (
-	binary string
+	binary, clusterctl string
 	// withStock has the stock manager and its webhooks, and bare has only their CRDs.
 	withStock, bare server
 	// withRemainder has a manager that leaves out tether's controllers.
@@ -65,6 +65,9 @@ func runTests(ctx context.Context, m *testing.M) error {
 
 func startServers(ctx context.Context, tools *toolchain.Toolchain, dir string) (err error) {
 	if binary, err = tools.TetherWithRaceDetector(ctx); err != nil {
+		return err
+	}
+	if clusterctl, err = tools.Clusterctl(ctx); err != nil {
 		return err
 	}
 	var starting errgroup.Group

@@ -30,7 +30,7 @@ func TestAFailedStartIsOneLineWithCauseAndRemedy(t *testing.T) {
 	down.StartOutage()
 	expired := bytes.Replace(w.Kubeconfig(plane.Tether), []byte(w.Config(plane.Tether).BearerToken), []byte("expired"), 1)
 	for _, test := range []struct{ args, cause, remedy string }{
-		{"--kubeconfig " + workload.KubeconfigFile(plane.Tether), "does not serve Cluster", "install the CRDs"},
+		{"--kubeconfig " + w.writeFile(w.simulate("plain").Kubeconfig()), "does not serve Cluster", "install the CRDs"},
 		{"--kubeconfig " + w.writeFile(down.Kubeconfig()), "cannot reach the management cluster at " + down.URL(), "check that it is up"},
 		{"--kubeconfig " + w.writeFile(expired), "refused the credentials", "renew them"},
 		{"--kubeconfig " + w.KubeconfigFile(plane.Nobody), "secrets (get, list, watch, patch)", "ClusterRole"},

@@ -43,8 +43,9 @@ type world struct {
 	tether    lab.Tether
 	// manager is the "tether run" that was started last.
 	manager *lab.Manager
-	// census is set by withWorkers.
-	census *lab.Census
+	// These are set by withProvider.
+	census       *lab.Census
+	stopProvider func()
 }
 
 func besideStock(t *testing.T) *world {
@@ -63,10 +64,11 @@ func withoutStock(t *testing.T) *world {
 }
 
 func newWorld(t *testing.T, s server) *world {
-	w := &world{
-		T: t, server: s, ctx: t.Context(), tether: lab.NewTether(binary, s.Plane),
-		namespace: fmt.Sprint("test-", namespaces.Add(1)),
-	}
+	return newWorldIn(t, s, fmt.Sprint("test-", namespaces.Add(1)))
+}
+
+func newWorldIn(t *testing.T, s server, namespace string) *world {
+	w := &world{T: t, server: s, ctx: t.Context(), tether: lab.NewTether(binary, s.Plane), namespace: namespace}
 	w.must(s.client.CreateNamespace(w.ctx, w.namespace))
 	var err error
 	w.fleet, err = fleet.New()

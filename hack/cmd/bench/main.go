@@ -1,5 +1,5 @@
-// Command bench measures how much clusters that hang on writes delay the
-// delivery of add-ons to the others. It fails if the target is missed.
+// Command bench measures how much clusters that hang on writes delay the delivery
+// of add-ons to the others, and what "tether check" costs. It fails if a target is missed.
 package main
 
 import (
@@ -29,15 +29,18 @@ func main() {
 		os.Exit(2)
 	}
 	os.Exit(command.Run("bench", func(ctx context.Context, tools *toolchain.Toolchain, dir string) error {
-		return compare(ctx, tools, dir, *clusters, *repetitions)
+		binary, err := tools.Tether(ctx)
+		if err != nil {
+			return err
+		}
+		if err := timeCheck(ctx, tools, filepath.Join(dir, "check"), binary, *clusters); err != nil {
+			return err
+		}
+		return compare(ctx, tools, dir, binary, *clusters, *repetitions)
 	}))
 }
 
-func compare(ctx context.Context, tools *toolchain.Toolchain, dir string, clusters, repetitions int) error {
-	binary, err := tools.Tether(ctx)
-	if err != nil {
-		return err
-	}
+func compare(ctx context.Context, tools *toolchain.Toolchain, dir, binary string, clusters, repetitions int) error {
 	clean := &series{name: "clean"}
 	hanging := &series{name: "hanging", hangs: true}
 	for repetition := 1; repetition <= repetitions; repetition++ {

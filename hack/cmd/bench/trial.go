@@ -26,6 +26,8 @@ const (
 
 var fleetLabels = map[string]string{"fleet": "bench"}
 
+func clusterName(i int) string { return fmt.Sprintf("sim-%05d", i) }
+
 // A trial is one run, on a management cluster and a fleet of its own.
 type trial struct {
 	tools    *toolchain.Toolchain
@@ -125,7 +127,7 @@ func (t *trial) prepare(ctx context.Context, management *plane.Plane, simulated 
 func (t *trial) createClusters(ctx context.Context, simulated *fleet.Fleet) error {
 	var specs []lab.Cluster
 	for i := range t.clusters {
-		cluster, err := simulated.Add(ctx, fmt.Sprintf("sim-%05d", i))
+		cluster, err := simulated.Add(ctx, clusterName(i))
 		if err != nil {
 			return err
 		}

@@ -23,6 +23,7 @@ var scenes = []scene{
 	{"The set goes back to stock", releaseSet},
 	{"A MachineDeployment rolls to a new version", rollOut},
 	{"A MachinePool reaches Running", runPool},
+	{"Lost owner references are found and repaired", breakAndRepair},
 }
 
 func play(ctx context.Context, s *stage) error {

@@ -152,11 +152,15 @@ func (s *stage) workloads() []workload { return append(asWorkloads(s.simulated),
 
 // runTether shows a tether command and its output, and requires it to succeed.
 func (s *stage) runTether(ctx context.Context, args ...string) error {
+	return s.expectExit(ctx, 0, args...)
+}
+
+func (s *stage) expectExit(ctx context.Context, exitCode int, args ...string) error {
 	line := "tether " + strings.Join(args, " ")
 	fmt.Println("  $ " + line)
 	result, err := s.tether.Run(ctx, args...)
 	quote(result.Stdout + result.Stderr)
-	if err == nil && result.ExitCode != 0 {
+	if err == nil && result.ExitCode != exitCode {
 		return fmt.Errorf("%s exited with %d", line, result.ExitCode)
 	}
 	return err

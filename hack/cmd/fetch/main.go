@@ -34,6 +34,9 @@ func fetch(ctx context.Context) error {
 	if _, err := tools.Remainder(ctx); err != nil {
 		return err
 	}
+	if _, err := tools.Clusterctl(ctx); err != nil {
+		return err
+	}
 	_, err = tools.Tether(ctx)
 	return err
 }

@@ -27,7 +27,26 @@ func (p *Plane) InstallClusterAPI(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return p.InstallCRDs(ctx, append(crds, provider.Definitions()...)...)
+	crds = append(crds, provider.Definitions()...)
+	for _, crd := range crds {
+		metav1.SetMetaDataLabel(&crd.ObjectMeta, "clusterctl.cluster.x-k8s.io", "") // As clusterctl init does.
+	}
+	return p.InstallCRDs(ctx, crds...)
+}
+
+// InstallOldClusterAPI installs Cluster API's CRDs with v1beta1 as their only version.
+func (p *Plane) InstallOldClusterAPI(ctx context.Context) error {
+	crds, err := p.stockCRDs(ctx)
+	if err != nil {
+		return err
+	}
+	return p.InstallCRDs(ctx, slices.DeleteFunc(crds, func(crd *apiextensionsv1.CustomResourceDefinition) bool {
+		crd.Spec.Versions = slices.DeleteFunc(crd.Spec.Versions, func(v apiextensionsv1.CustomResourceDefinitionVersion) bool { return v.Name != "v1beta1" })
+		for i := range crd.Spec.Versions {
+			crd.Spec.Versions[i].Storage = true
+		}
+		return len(crd.Spec.Versions) == 0
+	})...)
 }
 
 // InstallCRDs creates CRDs and returns once discovery lists their kinds.

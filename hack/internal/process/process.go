@@ -27,7 +27,7 @@ type Process struct {
 	cmd     *exec.Cmd
 	logPath string
 	exited  chan struct{}
-	// sampledRSS is the peak that Stop saw, in bytes.
+	// sampledRSS is the peak that Stop or AwaitEnd saw, in bytes.
 	sampledRSS atomic.Int64
 }
 
@@ -130,6 +130,17 @@ func (p *Process) Await(ctx context.Context, timeout time.Duration, check func(c
 	return p.withLog(err)
 }
 
+// AwaitEnd is for a program that ends by itself. It follows its peak RSS meanwhile.
+func (p *Process) AwaitEnd(ctx context.Context, timeout time.Duration) error {
+	return poll.Until(ctx, timeout, func(context.Context) error {
+		if p.Exited() {
+			return nil
+		}
+		p.sampledRSS.Store(max(p.sampledRSS.Load(), livePeakRSS(p.PID())))
+		return fmt.Errorf("%s is still running", p.name())
+	})
+}
+
 // LogPath returns the file that holds the process's output.
 func (p *Process) LogPath() string { return p.logPath }
 
@@ -158,7 +169,7 @@ func (p *Process) withLog(err error) error {
 // Usage is what a process cost, as the operating system counted it.
 type Usage struct {
 	CPU time.Duration
-	// PeakRSS is in bytes. On Linux it is known only if Stop ended the process.
+	// PeakRSS is in bytes. On Linux it is known only after Stop or AwaitEnd.
 	PeakRSS int64
 }
 

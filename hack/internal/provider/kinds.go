@@ -35,6 +35,8 @@ var (
 	PoolMachine    = NewKind(infrastructureGroup, "LabPoolMachine", "v1beta2")
 	OldConfig      = NewKind(bootstrapGroup, "OldConfig", "v1beta1")
 	OldMachinePool = NewKind(infrastructureGroup, "OldMachinePool", "v1beta1")
+	// KubeadmControlPlane has only the real one's name, and no controller.
+	KubeadmControlPlane = NewKind(ControlPlane.Kind.Group, "KubeadmControlPlane", "v1beta2")
 )
 
 // NewKind describes a kind at version v1.
@@ -73,7 +75,7 @@ func Definitions() (crds []*apiextensionsv1.CustomResourceDefinition) {
 	for _, kind := range []Kind{Cluster, ControlPlane, Machine, Config, MachinePool} {
 		crds = append(crds, kind.Definition(), kind.Template().Definition())
 	}
-	return append(crds, PoolMachine.Definition(), OldConfig.Definition(), OldMachinePool.Definition())
+	return append(crds, PoolMachine.Definition(), OldConfig.Definition(), OldMachinePool.Definition(), KubeadmControlPlane.Definition())
 }
 
 // An Object is one of any Kind.

@@ -86,9 +86,8 @@ func (p *provider) watch(kind Kind, work job) *queue.Queue[kube.Key] {
 	return q
 }
 
-// provisionCluster is for a ClusterClass's clones. The lab sets the others itself.
 func provisionCluster(_ context.Context, _ Kind, obj *Object) error {
-	if metav1.HasLabel(obj.ObjectMeta, clusterv1.ClusterTopologyOwnedLabel) {
+	if len(obj.OwnerReferences) > 0 {
 		obj.Status.Initialization.Provisioned, obj.Status.Initialization.ControlPlaneInitialized = true, true
 		obj.Status.Version = obj.Spec.Version
 	}
@@ -115,7 +114,7 @@ func (p *provider) runMachine(ctx context.Context, _ Kind, machine *Object) erro
 	if owner == nil {
 		return err
 	}
-	machine.Finalizers = append(machine.Finalizers, finalizer)
+	machine.Finalizers = []string{finalizer}
 	machine.Spec.ProviderID, machine.Status.Initialization.Provisioned = id, true
 	return p.launch(ctx, id, owner.Spec.Version)
 }

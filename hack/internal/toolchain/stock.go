@@ -18,15 +18,24 @@ func (t *Toolchain) stockModule() string { return filepath.Join(t.root, "hack", 
 
 // Etcd returns the path of the etcd server.
 func (t *Toolchain) Etcd(ctx context.Context) (string, error) {
+	return t.buildTool(ctx, "etcd", "go.etcd.io/etcd/server/v3")
+}
+
+// Clusterctl returns the path of stock's clusterctl.
+func (t *Toolchain) Clusterctl(ctx context.Context) (string, error) {
+	return t.buildTool(ctx, "clusterctl", "sigs.k8s.io/cluster-api/cmd/clusterctl")
+}
+
+func (t *Toolchain) buildTool(ctx context.Context, name, pkg string) (string, error) {
 	version, err := t.fingerprint("go.mod")
 	if err != nil {
 		return "", err
 	}
-	dir, err := t.cached(ctx, "etcd", version, "Building etcd (a minute or two the first time)", func(dir string) error {
-		_, err := run(ctx, t.stockModule(), "go", "build", "-o", filepath.Join(dir, "etcd"), "go.etcd.io/etcd/server/v3")
+	dir, err := t.cached(ctx, name, version, "Building "+name+" (a minute or two the first time)", func(dir string) error {
+		_, err := run(ctx, t.stockModule(), "go", "build", "-o", filepath.Join(dir, name), pkg)
 		return err
 	})
-	return filepath.Join(dir, "etcd"), err
+	return filepath.Join(dir, name), err
 }
 
 // Stock returns the path of the stock Cluster API manager.

@@ -1,0 +1,195 @@
+package ownership
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/tether/tether/kube"
+)
+
+const requestsAtOnce = 8
+
+// A Survey is the ownership graph of a namespace, or of all, and what is wrong with it.
+type Survey struct {
+	// Findings are sorted by namespace, kind and name.
+	Findings []Finding
+
+	api   *kube.API
+	graph *graph
+}
+
+// Objects counts what was surveyed.
+func (s *Survey) Objects() int { return len(s.graph.nodes) }
+
+// isSurveyed is true of Cluster API's own kinds and of its providers'.
+func isSurveyed(d *kube.Definition) bool {
+	return strings.HasSuffix("."+d.Spec.Group, "."+clusterKind.Group) || d.HasContract()
+}
+
+// hasLinks is true of the kinds whose spec is needed. Of the others, only metadata is read.
+func hasLinks(kind schema.GroupKind) bool {
+	_, hasController := finalizers[kind]
+	return hasController || kind.Group == controlPlaneGroup && !isTemplate(kind) ||
+		slices.Contains([]schema.GroupKind{bindingKind, classKind, healthCheckKind, addressKind}, kind)
+}
+
+// Take lists a namespace, or all if it is empty, and audits it. It also reports
+// what would break if the dropped versions were no longer served.
+func Take(ctx context.Context, api *kube.API, namespace string, dropped []schema.GroupVersion) (*Survey, error) {
+	definitions, err := kube.NewClient(api, kube.Definitions).List(ctx, metav1.NamespaceAll, metav1.ListOptions{Limit: 20})
+	if err != nil {
+		return nil, err
+	}
+	byKind := map[schema.GroupKind]*kube.Definition{}
+	for _, d := range definitions {
+		byKind[d.GroupKind()] = d
+	}
+	v := versions(func(kind schema.GroupKind) *kube.Definition { return byKind[kind] })
+	if v(clusterKind) == nil {
+		return nil, fmt.Errorf("%s has no CRD for Clusters; choose the management cluster with --kubeconfig or --context", api.Host())
+	}
+	for _, gv := range dropped {
+		if !slices.ContainsFunc(definitions, func(d *kube.Definition) bool { return d.Spec.Group == gv.Group }) {
+			return nil, fmt.Errorf("no CRD is in the group %q; check its spelling in --drop-version", gv.Group)
+		}
+	}
+	nodes, err := listNodes(ctx, api, namespace, v, definitions)
+	if err != nil {
+		return nil, err
+	}
+
+	s := &Survey{api: api, graph: newGraph(v, nodes...)}
+	s.Findings = auditContracts(v, definitions, dropped)
+	for _, n := range s.graph.sorted() {
+		s.Findings = append(s.Findings, s.graph.audit(n, dropped)...)
+	}
+	return s, s.dropLateOwners(ctx)
+}
+
+func listNodes(ctx context.Context, api *kube.API, namespace string, v versions, definitions []*kube.Definition) ([]*node, error) {
+	var mu sync.Mutex
+	var nodes, plainObjects []*node
+	secretTypes := map[id]corev1.SecretType{}
+	lists, ctx := errgroup.WithContext(ctx)
+	lists.SetLimit(requestsAtOnce)
+	eachMetadata := func(kind schema.GroupKind, namespace, fieldSelector string, add func(*node)) {
+		lists.Go(func() error {
+			return kube.NewClient(api, v.metadata(kind)).Each(ctx, namespace, metav1.ListOptions{FieldSelector: fieldSelector}, func(obj *metav1.PartialObjectMetadata) {
+				mu.Lock()
+				defer mu.Unlock()
+				add(nodeOf(kind, &obj.ObjectMeta))
+			})
+		})
+	}
+
+	for _, d := range definitions {
+		kind, current := d.GroupKind(), v.current(d.GroupKind())
+		switch {
+		case !isSurveyed(d) || current.Plural == "":
+		case d.Spec.Scope != "Namespaced":
+			eachMetadata(kind, metav1.NamespaceNone, "", func(n *node) { nodes = append(nodes, n) })
+		case !hasLinks(kind):
+			eachMetadata(kind, namespace, "", func(n *node) { nodes = append(nodes, n) })
+		default:
+			lists.Go(func() error {
+				return kube.NewClient(api, kube.ResourceOf(current.Kind, current.Plural, &node{})).Each(ctx, namespace, metav1.ListOptions{}, func(n *node) {
+					mu.Lock()
+					defer mu.Unlock()
+					nodes = append(nodes, n)
+				})
+			})
+		}
+	}
+	for _, kind := range []schema.GroupKind{configMapKind, secretKind} {
+		eachMetadata(kind, namespace, "", func(n *node) { plainObjects = append(plainObjects, n) })
+	}
+	// Metadata does not show a Secret's type, but the server can select by it.
+	for _, secretType := range []corev1.SecretType{clusterv1.ClusterSecretType, addonsv1.ClusterResourceSetSecretType} {
+		eachMetadata(secretKind, namespace, "type="+string(secretType), func(n *node) { secretTypes[n.id()] = secretType })
+	}
+	if err := lists.Wait(); err != nil {
+		return nil, err
+	}
+	return append(nodes, related(plainObjects, nodes, secretTypes, v)...), nil
+}
+
+// related keeps the ConfigMaps and Secrets that have to do with Cluster API.
+func related(plainObjects, nodes []*node, secretTypes map[id]corev1.SecretType, v versions) []*node {
+	named := newGraph(v, slices.DeleteFunc(slices.Clone(nodes), func(n *node) bool { return n.kind != resourceSetKind })...).namedBy
+	return slices.DeleteFunc(plainObjects, func(n *node) bool {
+		n.secretType = secretTypes[n.id()]
+		return n.secretType == "" && named[n.id()] == nil && !slices.ContainsFunc(n.OwnerReferences, func(ref metav1.OwnerReference) bool {
+			owner, _ := ownerID(n, ref)
+			return v(owner.kind) != nil && isSurveyed(v(owner.kind))
+		})
+	})
+}
+
+// auditContracts finds the providers' kinds that Cluster API reads at a dropped version.
+func auditContracts(v versions, definitions []*kube.Definition, dropped []schema.GroupVersion) (findings []Finding) {
+	for _, d := range definitions {
+		if current := v.current(d.GroupKind()); current.Name != "" && slices.Contains(dropped, current.Kind.GroupVersion()) {
+			findings = append(findings, Finding{
+				Group: kube.Definitions.Kind.Group, Kind: kube.Definitions.Kind.Kind, Name: d.Name, Fault: droppedVersion,
+				Detail: "its contract label leads to " + current.Kind.Version, Harm: "Cluster API could no longer read this kind",
+			})
+		}
+	}
+	return findings
+}
+
+// dropLateOwners forgives an owner that was made after its kind had been listed.
+func (s *Survey) dropLateOwners(ctx context.Context) error {
+	exists := map[id]*bool{}
+	reads, ctx := errgroup.WithContext(ctx)
+	reads.SetLimit(requestsAtOnce)
+	for _, f := range s.Findings {
+		if f.Fault != ownerGone || exists[f.absent] != nil {
+			continue
+		}
+		found := new(bool)
+		exists[f.absent] = found
+		reads.Go(func() error {
+			live, err := kube.NewClient(s.api, s.graph.versions.metadata(f.absent.kind)).Get(ctx, kube.Key{Namespace: f.absent.namespace, Name: f.absent.name})
+			*found = live != nil
+			return err
+		})
+	}
+	err := reads.Wait()
+	s.Findings = slices.DeleteFunc(s.Findings, func(f Finding) bool { return f.Fault == ownerGone && *exists[f.absent] })
+	return err
+}
+
+// Repair mends the given findings, which must be repairable and in the survey's
+// order. It calls done with each object's findings and the result, one call at a time.
+func (s *Survey) Repair(ctx context.Context, findings []Finding, done func([]Finding, error)) {
+	var mu sync.Mutex
+	var writes errgroup.Group
+	writes.SetLimit(requestsAtOnce)
+	for len(findings) > 0 && ctx.Err() == nil {
+		count := slices.IndexFunc(findings, func(f Finding) bool { return f.child != findings[0].child })
+		if count < 0 {
+			count = len(findings)
+		}
+		batch := findings[:count]
+		findings = findings[count:]
+		writes.Go(func() error {
+			err := mend(ctx, s.api, s.graph.versions, batch)
+			mu.Lock()
+			defer mu.Unlock()
+			done(batch, err)
+			return nil
+		})
+	}
+	_ = writes.Wait() // Errors have gone to done.
+}

@@ -1,0 +1,96 @@
+package ownership
+
+import (
+	"maps"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/tether/tether/kube"
+	"github.com/tether/tether/queue"
+)
+
+// headStart lets a new object's own controller set its references, so that the two do not race for it.
+const headStart = 2 * time.Second
+
+func linkKey(to id) string { return to.kind.String() + "/" + to.name }
+
+// watch maps every event to the keys that it concerns.
+func (w *Worker) watch() {
+	for kind, cache := range w.core {
+		if kind != clusterKind {
+			cache.byLink = cache.Index("link", func(n *node) (keys []string) {
+				for _, l := range n.links {
+					keys = append(keys, linkKey(l.to))
+				}
+				return keys
+			})
+		}
+		if kind.Group == clusterKind.Group && kind != clusterKind {
+			cache.byCluster = cache.Index("cluster", func(n *node) []string { return []string{n.clusterName} })
+		}
+		cache.OnChange(w.coreChanged)
+	}
+	for kind, cache := range w.sources {
+		cache.OnChange(func(change kube.Change[*metadata]) { w.targetChanged(kind, change) })
+	}
+
+	kindChanged := func(schema.GroupKind) { w.wake(w.roots(clusterKind)...) }
+	w.named = kube.NewProviders(w.config.API, w.config.Definitions, kube.ProviderOptions[*metadata]{
+		Empty: &metadata{}, CacheOptions: kube.CacheOptions[*metadata]{Trim: trim}, OnChange: w.targetChanged, OnKindChange: kindChanged,
+	})
+	w.labelled = kube.NewProviders(w.config.API, w.config.Definitions, kube.ProviderOptions[*metadata]{
+		Empty: &metadata{}, OnKindChange: kindChanged,
+		CacheOptions: kube.CacheOptions[*metadata]{Trim: trim, LabelSelector: clusterv1.ClusterTopologyMachinePoolNameLabel},
+		IndexBy:      func(obj *metadata) []string { return []string{obj.Labels[clusterv1.ClusterNameLabel]} },
+		OnChange: func(_ schema.GroupKind, change kube.Change[*metadata]) {
+			if obj := change.New; obj != nil {
+				w.wake(id{clusterKind, obj.Namespace, obj.Labels[clusterv1.ClusterNameLabel]})
+			}
+		},
+	})
+}
+
+func (w *Worker) wake(roots ...id) {
+	for _, root := range roots {
+		w.queue.AddAfter(root, queue.Bulk, headStart)
+	}
+}
+
+// rootOf is the key whose pass tends n.
+func rootOf(n *node) id {
+	if n.kind.Group == clusterKind.Group {
+		return clusterID(n)
+	}
+	return n.id()
+}
+
+func (w *Worker) coreChanged(change kube.Change[*node]) {
+	old, n := change.Old, change.New
+	if n == nil || old != nil && old.UID == n.UID && old.Generation == n.Generation && maps.Equal(old.Labels, n.Labels) &&
+		maps.Equal(old.Annotations, n.Annotations) && equality.Semantic.DeepEqual(old.OwnerReferences, n.OwnerReferences) {
+		return
+	}
+	w.wake(rootOf(n))
+	if n.kind == clusterKind && !change.Initial {
+		w.wake(id{bindingKind, n.Namespace, n.Name})
+	}
+	if n.kind == resourceSetKind && !change.Initial {
+		for _, binding := range w.core[bindingKind].byLink(n.Namespace, linkKey(n.id())) {
+			w.wake(binding.id())
+		}
+	}
+}
+
+func (w *Worker) targetChanged(kind schema.GroupKind, change kube.Change[*metadata]) {
+	if change.Initial || change.New == nil {
+		return
+	}
+	for _, parentKind := range []schema.GroupKind{deploymentKind, setKind, poolKind, resourceSetKind} {
+		for _, parent := range w.core[parentKind].byLink(change.Key.Namespace, linkKey(id{kind: kind, name: change.Key.Name})) {
+			w.wake(rootOf(parent))
+		}
+	}
+}
