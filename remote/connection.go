@@ -38,6 +38,8 @@ type Connection struct {
 	// life ends when the connection is retired.
 	life   context.Context
 	retire context.CancelFunc
+	// crowded reports whether too many connections are open to keep an idle one.
+	crowded func() bool
 
 	mu        sync.Mutex
 	users     int
@@ -119,7 +121,9 @@ func (c *Connection) hold() bool {
 func (c *Connection) Release() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.users--
+	if c.users--; c.users == 0 && c.crowded() {
+		c.retire()
+	}
 	if c.Retired() {
 		c.closeIfUnused()
 	} else {

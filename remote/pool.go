@@ -2,7 +2,7 @@
 //
 // Asking for a connection never waits. Dialling happens in the background,
 // only for clusters that someone asks about, and a connection that goes unused
-// for 30 seconds is closed.
+// for 30 seconds is closed: at once, while more than 100 are open.
 package remote
 
 import (
@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -20,6 +21,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/transport"
 	"k8s.io/klog/v2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
@@ -30,6 +32,8 @@ import (
 const (
 	firstRedial = 250 * time.Millisecond
 	maxRedial   = 25 * time.Second
+	// maxKeptOpen bounds the memory of idle connections after a fleet-wide delivery.
+	maxKeptOpen = 100
 )
 
 // ErrBusy means that another caller held the cluster's entry at that instant.
@@ -62,18 +66,20 @@ type Config struct {
 	// AllowInsecure accepts kubeconfigs that do not verify the server's certificate.
 	AllowInsecure bool
 	UserAgent     string
-	// Registry and QueueMetrics may be nil.
+	// Wrap, which is put around each transport, Registry and QueueMetrics may be nil.
+	Wrap         transport.WrapperFunc
 	Registry     prometheus.Registerer
 	QueueMetrics *queue.Metrics
 }
 
 // A Pool keeps at most one connection per Cluster.
 type Pool struct {
-	config      Config
-	secret      func(kube.Key) *corev1.Secret
-	dials       *queue.Queue[kube.Key]
-	subscribers []func(kube.Key, queue.Priority)
-	open        prometheus.Gauge
+	config                 Config
+	secret                 func(kube.Key) *corev1.Secret
+	dials                  *queue.Queue[kube.Key]
+	subscribers            []func(kube.Key, queue.Priority)
+	open                   atomic.Int64
+	contended, failedDials prometheus.Counter
 
 	mu      sync.Mutex
 	entries map[kube.Key]*entry
@@ -117,9 +123,15 @@ func newPool(config Config, secret func(kube.Key) *corev1.Secret) *Pool {
 	p.dials = queue.New(queue.Config{
 		Name: "dial", Concurrency: config.Concurrency, Window: config.Concurrency, Metrics: config.QueueMetrics,
 	}, p.dial)
-	p.open = promauto.With(config.Registry).NewGauge(prometheus.GaugeOpts{
-		Name: "tether_workload_connections",
-		Help: "Open connections to workload clusters.",
+	metrics := promauto.With(config.Registry)
+	metrics.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "tether_workload_connections", Help: "Open connections to workload clusters.",
+	}, func() float64 { return float64(p.open.Load()) })
+	p.failedDials = metrics.NewCounter(prometheus.CounterOpts{
+		Name: "tether_workload_dial_failures_total", Help: "Attempts to connect to a workload cluster that failed.",
+	})
+	p.contended = metrics.NewCounter(prometheus.CounterOpts{
+		Name: "tether_workload_lock_contention_total", Help: "Requests for a connection that found its lock held.",
 	})
 	return p
 }
@@ -145,6 +157,7 @@ func (p *Pool) Acquire(ctx context.Context, cluster *clusterv1.Cluster) (*Connec
 	p.mu.Unlock()
 
 	if !e.TryLock() {
+		p.contended.Inc()
 		return nil, ErrBusy
 	}
 	defer e.Unlock()
@@ -198,10 +211,12 @@ func (p *Pool) dial(ctx context.Context, key kube.Key) (queue.Outcome, error) {
 	}
 	priority := queue.PriorityOf(ctx)
 	if err == nil {
-		p.open.Inc()
-		connection.closeWhenIdle(idleTimeout, p.open.Dec)
+		p.open.Add(1)
+		connection.crowded = func() bool { return p.open.Load() > maxKeptOpen }
+		connection.closeWhenIdle(idleTimeout, func() { p.open.Add(-1) })
 		priority = max(priority, queue.Resumed)
 	} else {
+		p.failedDials.Inc()
 		klog.FromContext(ctx).V(2).Info("Cannot connect", "cause", err)
 	}
 	e.finishDial(epoch, connection, err)
@@ -237,7 +252,7 @@ func (p *Pool) clientConfig(cluster kube.Key) (*rest.Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	config.UserAgent = p.config.UserAgent
+	config.UserAgent, config.WrapTransport = p.config.UserAgent, p.config.Wrap
 	// A server's warnings can quote the object that it was sent.
 	config.WarningHandler = rest.NoWarnings{}
 	config.QPS, config.Burst = p.config.QPS, max(p.config.Burst, 1)

@@ -60,7 +60,7 @@ var controllers = []*controller{{
 	build: func(s shared, o *runOptions) func(context.Context) {
 		return resourceset.New(resourceset.Config{
 			API: s.api, Clusters: s.clusters(), Pool: s.pool(), Events: s.events(kube.FieldManager), Metrics: s.metrics,
-			Mode: o.mode, Concurrency: o.resourceSetConcurrency, SyncPeriod: o.syncPeriod,
+			Mode: o.mode, Concurrency: o.resourceSetConcurrency, SyncPeriod: o.syncPeriod, Registry: s.registry, TakesOver: o.election.enabled,
 		}).Run
 	},
 	objects: portable[*addonsv1.ClusterResourceSet]{

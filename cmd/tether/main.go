@@ -5,11 +5,9 @@ package main
 import (
 	"context"
 	"errors"
-	"flag"
 	"fmt"
 	"os"
 	"os/signal"
-	"strconv"
 	"strings"
 	"syscall"
 
@@ -21,10 +19,6 @@ import (
 const (
 	exitFindings = 1
 	exitError    = 2
-
-	// maxVerbosity is the last level at which client-go does not log the bodies
-	// of requests and replies, and so of Secrets.
-	maxVerbosity = 7
 )
 
 // errFindings ends a command whose output has already said what is wrong.
@@ -34,7 +28,8 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // A second signal ends the process at once.
 
-	err := newRootCommand().ExecuteContext(ctx)
+	var logging loggingFlags
+	err := newRootCommand(&logging).ExecuteContext(ctx)
 	klog.Flush()
 	if errors.Is(err, errFindings) {
 		os.Exit(exitFindings)
@@ -42,35 +37,25 @@ func main() {
 		if apierrors.IsForbidden(err) {
 			err = fmt.Errorf("%w; grant that permission, or pass another --kubeconfig", err)
 		}
-		fmt.Fprintln(os.Stderr, "tether:", strings.Join(strings.Fields(err.Error()), " "))
+		logging.fatal(strings.Join(strings.Fields(err.Error()), " "))
 		os.Exit(exitError)
 	}
 }
 
-func newRootCommand() *cobra.Command {
-	var verbosity int
+func newRootCommand(logging *loggingFlags) *cobra.Command {
 	root := &cobra.Command{
 		Use:               "tether",
 		Short:             "Run Cluster API's add-on and worker controllers for large fleets",
 		SilenceErrors:     true,
 		SilenceUsage:      true,
-		PersistentPreRunE: func(*cobra.Command, []string) error { return setVerbosity(verbosity) },
+		PersistentPreRunE: func(*cobra.Command, []string) error { return logging.apply() },
 	}
-	root.PersistentFlags().IntVarP(&verbosity, "v", "v", 0, fmt.Sprintf("log verbosity, from 0 to %d", maxVerbosity))
+	logging.addTo(root.PersistentFlags())
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
 	})
 	root.AddCommand(newRunCommand(), newTakeCommand(), newReleaseCommand(), newCheckCommand(), newRepairCommand(), newTreeCommand(), newVersionCommand())
 	return root
-}
-
-func setVerbosity(level int) error {
-	if level < 0 || level > maxVerbosity {
-		return fmt.Errorf("-v is %d; use 0 to %d, since higher levels would log Secrets", level, maxVerbosity)
-	}
-	var flags flag.FlagSet
-	klog.InitFlags(&flags)
-	return flags.Set("v", strconv.Itoa(level))
 }
 
 func noArguments(cmd *cobra.Command, args []string) error {

@@ -38,7 +38,6 @@ func permissions[T kube.Object](resource kube.Resource[T], subresource string, v
 	return needs
 }
 
-// preflight finds what informers would otherwise retry for ever.
 func preflight(ctx context.Context, api *kube.API, running []*controller) error {
 	if err := checkKinds(ctx, api, kindsOf(running)); err != nil {
 		return err

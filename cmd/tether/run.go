@@ -2,14 +2,14 @@ package main
 
 import (
 	"context"
-	"net/http"
 	"sync"
 	"sync/atomic"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"github.com/prometheus/client_golang/prometheus/promauto"
 	"golang.org/x/sync/errgroup"
+	"k8s.io/client-go/transport"
 	"k8s.io/klog/v2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
@@ -19,72 +19,131 @@ import (
 	"github.com/tether/tether/remote"
 )
 
+// A manager is the parts of "tether run".
+type manager struct {
+	// api is the workers'. direct is for what a standby may write too.
+	api, direct *kube.API
+	registry    *prometheus.Registry
+	// election is nil without --leader-elect, and stock without --manage=all.
+	election *election
+	stock    *stockWatch
+	servers  []*server
+	ready    atomic.Bool
+}
+
 func (o *runOptions) run(ctx context.Context) error {
-	config, _, err := o.connection.load()
-	if err != nil {
-		return err
-	}
-	config.QPS, config.Burst = o.qps, o.burst
-	api, err := kube.NewAPI(config, o.namespaces...)
-	if err != nil {
-		return err
-	}
-	stock := &stockWatch{api: api}
-	err = preflight(ctx, api, o.controllers)
+	m, err := o.connect()
 	if err == nil {
-		o.apiVersion, err = servedVersion(ctx, api.Discovery(), kube.Clusters.Kind)
-	}
-	if err == nil && o.mode == handover.All {
-		err = stock.check(ctx)
+		err = o.check(ctx, m)
 	}
 	if err != nil {
 		return unlessStopping(ctx, err)
 	}
-
-	registry := prometheus.NewRegistry()
-	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	var ready atomic.Bool
-	diagnostics := http.NewServeMux()
-	diagnostics.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
-	servers, err := listen(ctx,
-		&server{what: "health probes", flag: "health-addr", address: o.healthAddress, handler: healthHandler(&ready)},
-		&server{what: "diagnostics", flag: "diagnostics-address", address: o.diagnosticsAddress, handler: diagnostics})
+	diagnostics, err := o.diagnosticsServer(m.direct, m.registry)
+	if err != nil {
+		return err
+	}
+	m.servers, err = listen(ctx, diagnostics, &server{what: "health probes", flag: "health-addr", address: o.healthAddress, handler: healthHandler(&m.ready)})
 	if err != nil {
 		return err
 	}
 
-	// Caches, Events and probes outlive the workers, whose last passes need them.
+	// Caches, Events, probes and the Lease outlive the workers, whose last passes need them.
 	supportCtx, stopSupport := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopSupport()
-	workers := o.buildWorkers(supportCtx, api, registry)
+	workers := o.buildWorkers(supportCtx, m.api, m.registry)
 
-	logger := klog.FromContext(ctx)
-	logger.Info("Starting", "version", version(), "server", api.Host(), "manage", o.mode, "namespaces", o.namespaces)
+	klog.FromContext(ctx).Info("Starting", "version", version(), "server", m.api.Host(), "manage", o.mode, "namespaces", o.namespaces)
 	parts, partsCtx := errgroup.WithContext(ctx)
-	for _, server := range servers {
+	for _, server := range m.servers {
 		parts.Go(func() error { return server.serve(supportCtx) })
 	}
-	parts.Go(func() error { api.Run(supportCtx); return nil })
-	if o.mode == handover.All {
-		parts.Go(func() error { return stock.run(partsCtx) })
+	parts.Go(func() error { m.api.Run(supportCtx); return nil })
+	if m.stock != nil {
+		parts.Go(func() error { return m.stock.run(partsCtx) })
 	}
 	parts.Go(func() error {
 		defer stopSupport()
-		if err := api.WaitForCaches(partsCtx); err != nil {
+		if err := m.api.WaitForCaches(partsCtx); err != nil {
 			return unlessStopping(partsCtx, err)
 		}
-		ready.Store(true)
-		logger.Info("Ready")
-		var running errgroup.Group
-		for _, work := range workers {
-			running.Go(func() error { work(partsCtx); return nil })
+		m.ready.Store(true)
+		context.AfterFunc(partsCtx, func() { m.ready.Store(false) })
+		klog.FromContext(ctx).Info("Ready")
+		if m.election != nil {
+			parts.Go(func() error { return m.election.run(supportCtx) })
 		}
-		<-partsCtx.Done()
-		ready.Store(false)
-		logger.Info("Stopping once the work in flight has ended")
-		return running.Wait()
+		m.work(partsCtx, workers)
+		return nil
 	})
 	return parts.Wait()
+}
+
+func (o *runOptions) connect() (*manager, error) {
+	config, namespace, err := o.connection.load()
+	if err != nil {
+		return nil, err
+	}
+	m := &manager{registry: prometheus.NewRegistry()}
+	m.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	requests := newRequestMetrics(m.registry)
+	config.Wrap(requests.measure("management"))
+	o.remote.Wrap = requests.measure("workload")
+	if m.direct, err = kube.NewAPI(config, o.namespaces...); err != nil {
+		return nil, err
+	}
+	if o.mode == handover.All {
+		m.stock = &stockWatch{api: m.direct}
+	}
+	if o.election.enabled {
+		if m.election, err = o.newElection(config, namespace); err != nil {
+			return nil, err
+		}
+		config.Wrap(m.election.fence)
+		o.remote.Wrap = transport.Wrappers(o.remote.Wrap, m.election.fence)
+	}
+	promauto.With(m.registry).NewGaugeFunc(prometheus.GaugeOpts{Name: "tether_leader", Help: "1 while this replica may write, else 0."}, func() float64 {
+		if m.election == nil || m.election.isLeading() {
+			return 1
+		}
+		return 0
+	})
+	config.QPS, config.Burst = o.qps, o.burst
+	m.api, err = kube.NewAPI(config, o.namespaces...)
+	return m, err
+}
+
+// check finds what would otherwise be retried for ever.
+func (o *runOptions) check(ctx context.Context, m *manager) error {
+	err := preflight(ctx, m.direct, o.controllers)
+	if err == nil {
+		o.apiVersion, err = servedVersion(ctx, m.direct.Discovery(), kube.Clusters.Kind)
+	}
+	if err == nil && m.election != nil {
+		err = m.election.checkPermissions(ctx, m.direct)
+	}
+	if err == nil && m.stock != nil {
+		err = m.stock.check(ctx)
+	}
+	return err
+}
+
+// work runs the workers from when this replica leads, until ctx ends.
+func (m *manager) work(ctx context.Context, workers []func(context.Context)) {
+	if m.election != nil {
+		select {
+		case <-m.election.won:
+		case <-ctx.Done():
+			return
+		}
+	}
+	var running sync.WaitGroup
+	for _, work := range workers {
+		running.Go(func() { work(ctx) })
+	}
+	<-ctx.Done()
+	klog.FromContext(ctx).Info("Stopping once the work in flight has ended")
+	running.Wait()
 }
 
 func (o *runOptions) buildWorkers(ctx context.Context, api *kube.API, registry prometheus.Registerer) []func(context.Context) {

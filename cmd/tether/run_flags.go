@@ -25,6 +25,8 @@ type runOptions struct {
 	burst                             int
 	remote                            remote.Config
 	healthAddress, diagnosticsAddress string
+	insecureDiagnostics               bool
+	election                          electionFlags
 
 	// These are set by complete.
 	mode        handover.Mode
@@ -66,7 +68,9 @@ the objects that were handed over with 'tether take'.`,
 	f.IntVar(&o.burst, "kube-api-burst", 200, "burst of requests to the management cluster, if --kube-api-qps is set")
 	f.BoolVar(&o.remote.AllowInsecure, "allow-insecure-kubeconfigs", false, "accept workload kubeconfigs that do not verify the server's certificate")
 	f.StringVar(&o.healthAddress, "health-addr", ":9440", "address of /healthz and /readyz; port 0 picks a free one, and 0 alone turns it off")
-	f.StringVar(&o.diagnosticsAddress, "diagnostics-address", "127.0.0.1:8443", "address of /metrics, over plain HTTP; port 0 picks a free one, and 0 alone turns it off")
+	f.StringVar(&o.diagnosticsAddress, "diagnostics-address", ":8443", "address of /metrics and /debug/pprof, over HTTPS with token review; port 0 picks a free one, and 0 alone turns it off")
+	f.BoolVar(&o.insecureDiagnostics, "insecure-diagnostics", false, "serve /metrics to anyone over plain HTTP, and no pprof")
+	o.election.addTo(f)
 	return cmd
 }
 

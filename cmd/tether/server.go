@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -18,7 +19,9 @@ const disabledAddress = "0"
 type server struct {
 	what, flag, address string
 	handler             http.Handler
-	listener            net.Listener
+	// tls is nil for plain HTTP.
+	tls      *tls.Config
+	listener net.Listener
 }
 
 // listen binds the servers that are on, so that a taken port ends the start.
@@ -30,6 +33,9 @@ func listen(ctx context.Context, servers ...*server) (listening []*server, err e
 		if s.listener, err = new(net.ListenConfig).Listen(ctx, "tcp", s.address); err != nil {
 			return nil, fmt.Errorf("cannot serve %s: %w; set --%s to a free HOST:PORT, where port 0 picks one", s.what, err, s.flag)
 		}
+		if s.tls != nil {
+			s.listener = tls.NewListener(s.listener, s.tls)
+		}
 		listening = append(listening, s)
 	}
 	return listening, nil
@@ -37,7 +43,7 @@ func listen(ctx context.Context, servers ...*server) (listening []*server, err e
 
 func (s *server) serve(ctx context.Context) error {
 	klog.FromContext(ctx).Info("Serving "+s.what, "address", s.listener.Addr().String())
-	httpServer := &http.Server{Handler: s.handler, ReadHeaderTimeout: 10 * time.Second}
+	httpServer := &http.Server{Handler: s.handler, ReadHeaderTimeout: 10 * time.Second, ErrorLog: klog.NewStandardLogger("INFO")}
 	context.AfterFunc(ctx, func() { _ = httpServer.Close() })
 	if err := httpServer.Serve(s.listener); !errors.Is(err, http.ErrServerClosed) {
 		return fmt.Errorf("serving %s: %w", s.what, err)
@@ -51,7 +57,7 @@ func healthHandler(ready *atomic.Bool) http.Handler {
 	mux.HandleFunc("GET /healthz", ok)
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, r *http.Request) {
 		if !ready.Load() {
-			http.Error(w, "the controllers are not running", http.StatusServiceUnavailable)
+			http.Error(w, "the caches are not filled, or tether is stopping", http.StatusServiceUnavailable)
 			return
 		}
 		ok(w, r)

@@ -95,7 +95,8 @@ func nodeOf(kind schema.GroupKind, metadata *metav1.ObjectMeta) *node {
 	n := &node{kind: kind, ObjectMeta: *metadata, clusterName: metadata.Labels[clusterv1.ClusterNameLabel]}
 	n.ManagedFields, n.Annotations = nil, nil
 	for key, value := range metadata.Annotations {
-		if key == clusterv1.PausedAnnotation || strings.HasPrefix(key, "clusterctl.") || strings.HasPrefix(key, "tether/keep") {
+		// An informer needs the first of these to know that its list has ended.
+		if key == metav1.InitialEventsAnnotationKey || key == clusterv1.PausedAnnotation || strings.HasPrefix(key, "clusterctl.") || strings.HasPrefix(key, "tether/keep") {
 			metav1.SetMetaDataAnnotation(&n.ObjectMeta, key, value)
 		}
 	}

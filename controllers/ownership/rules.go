@@ -171,7 +171,7 @@ func isTopologyPoolPart(n *node) bool {
 }
 
 func mayBePoolPart(kind schema.GroupKind) bool {
-	return kind.Group != "" && kind.Group != clusterKind.Group && !isTemplate(kind) && !strings.HasSuffix(kind.Kind, "Machine")
+	return !slices.Contains([]string{"", clusterKind.Group, controlPlaneGroup, ipamGroup, resourceSetKind.Group}, kind.Group) && !isTemplate(kind) && !strings.HasSuffix(kind.Kind, "Machine")
 }
 
 func isTemplate(kind schema.GroupKind) bool {

@@ -3,6 +3,7 @@ package resourceset
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -41,6 +42,15 @@ func (c *catalog) get(set kube.Key) *edition {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.editions[set.Namespace][set.Name]
+}
+
+func (c *catalog) all() (editions []*edition) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, inNamespace := range c.editions {
+		editions = slices.AppendSeq(editions, maps.Values(inNamespace))
+	}
+	return editions
 }
 
 // await returns when a set has an edition, or ctx ends.

@@ -68,7 +68,7 @@ func (w *Worker) syncCluster(ctx context.Context, key kube.Key) (queue.Outcome, 
 // removeIfEnded deletes the binding of a deleted Cluster. A Cluster that is
 // merely absent keeps its binding, since a restore may be under way.
 func (p *pass) removeIfEnded(ctx context.Context, binding *addonsv1.ClusterResourceSetBinding) (ended bool, err error) {
-	uid, seenToGo := p.deleted.Load(p.key)
+	gone, seenToGo := p.deleted.Load(p.key)
 	ended = p.cluster == nil && seenToGo || p.cluster != nil && isOver(p.cluster)
 	if ended && binding != nil && p.config.Mode.StandingOf(binding) != handover.Stocks {
 		if err := p.bindings.Delete(ctx, binding, metav1.DeletePropagationBackground); err != nil {
@@ -76,8 +76,8 @@ func (p *pass) removeIfEnded(ctx context.Context, binding *addonsv1.ClusterResou
 		}
 	}
 	// The UID is the pass's own Cluster's if that went just now.
-	if seenToGo && (p.cluster == nil || p.cluster.UID != uid) {
-		p.deleted.CompareAndDelete(p.key, uid)
+	if seenToGo && (p.cluster == nil || p.cluster.UID != gone.(departure).uid) {
+		p.deleted.CompareAndDelete(p.key, gone)
 	}
 	return ended && (binding == nil || p.config.Mode.StandingOf(binding) != handover.Stocks), nil
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -17,6 +18,9 @@ import (
 	"github.com/tether/tether/kube"
 	"github.com/tether/tether/queue"
 )
+
+// fanOutDelay lets sets that are applied together share one pass over each cluster.
+const fanOutDelay = 100 * time.Millisecond
 
 func (w *Worker) syncSet(ctx context.Context, key kube.Key) (queue.Outcome, error) {
 	set, err := w.sets.Latest(ctx, key)
@@ -88,13 +92,13 @@ func (w *Worker) publish(ctx context.Context, e *edition) {
 	w.catalog.publish(e)
 	matching := w.config.Clusters.InNamespace(e.set.Namespace)
 	matching = slices.DeleteFunc(matching, func(cluster *clusterv1.Cluster) bool { return !e.matches(cluster) })
-	priority := queue.Bulk
+	priority, delay := queue.Bulk, fanOutDelay
 	if len(matching) == 1 {
-		priority = queue.PriorityOf(ctx) // A set of one Cluster's own is part of that Cluster joining.
+		priority, delay = queue.PriorityOf(ctx), 0 // A set of one Cluster's own is part of that Cluster joining.
 	}
 	for _, cluster := range matching {
 		e.ledger.enter(cluster.Name, report{state: unchecked})
-		w.clusterQueue.Add(kube.KeyOf(cluster), priority)
+		w.clusterQueue.AddAfter(kube.KeyOf(cluster), priority, delay)
 	}
 	w.enqueueBindings(kube.KeyOf(e.set))
 	klog.FromContext(ctx).V(1).Info("Serving a new edition", "sources", len(e.sources), "clusters", len(matching))

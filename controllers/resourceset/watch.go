@@ -6,6 +6,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
@@ -16,6 +17,15 @@ import (
 
 // deletionPace spaces out a deleting set's looks at its remaining bindings.
 const deletionPace = 100 * time.Millisecond
+
+// recentlyGone outlasts any write of a binding that was under way when its Cluster went.
+const recentlyGone = time.Minute
+
+// A departure is the deletion of a Cluster, as it was seen.
+type departure struct {
+	uid types.UID
+	at  time.Time
+}
 
 // watch maps every event to the keys that it concerns.
 func (w *Worker) watch() {
@@ -93,6 +103,10 @@ func (w *Worker) sourceChanged(namespace string, ref addonsv1.ResourceRef, now *
 }
 
 func (w *Worker) bindingChanged(change kube.Change[*addonsv1.ClusterResourceSetBinding]) {
+	// A standby remembers deletions for long. A binding that is restored since then is not that Cluster's.
+	if gone, ok := w.deleted.Load(change.Key); ok && change.Old == nil && time.Since(gone.(departure).at) > recentlyGone {
+		w.deleted.CompareAndDelete(change.Key, gone)
+	}
 	w.clusterQueue.Add(change.Key, queue.Bulk)
 	for _, name := range entryNames(change.Old) {
 		key := kube.Key{Namespace: change.Key.Namespace, Name: name}
@@ -110,7 +124,7 @@ func (w *Worker) clusterChanged(change kube.Change[*clusterv1.Cluster]) {
 	// A Cluster that is only missing from a new list may be on its way back from
 	// a backup, and one that goes while paused is being moved.
 	if cluster == nil && old != nil && !handover.ClusterIsHeld(old) && (!change.Inferred || old.DeletionTimestamp != nil) {
-		w.deleted.Store(change.Key, old.UID)
+		w.deleted.Store(change.Key, departure{uid: old.UID, at: time.Now()})
 	}
 	w.clusterQueue.Add(change.Key, priorityOf(change))
 }

@@ -11,6 +11,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/klog/v2"
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
@@ -34,8 +37,11 @@ type Config struct {
 	Concurrency int
 	// SyncPeriod is how often everything is looked at again. It must be positive.
 	SyncPeriod time.Duration
-	// Metrics may be nil.
-	Metrics *queue.Metrics
+	// TakesOver is set if another replica may have been writing until Run is called.
+	TakesOver bool
+	// Metrics and Registry may be nil.
+	Metrics  *queue.Metrics
+	Registry prometheus.Registerer
 }
 
 // A Worker runs the sets that are tether's, and their bindings.
@@ -51,7 +57,7 @@ type Worker struct {
 
 	setQueue, clusterQueue *queue.Queue[kube.Key]
 
-	// deleted has the UID of each Cluster that was seen to go, until its binding has too.
+	// deleted has the departure of each Cluster that was seen to go, until its binding has too.
 	deleted sync.Map
 	// unfinished has each Cluster's shipment, so that a retry sends only what is left.
 	unfinished sync.Map
@@ -68,6 +74,7 @@ func New(config Config) *Worker {
 	w.setQueue = w.newQueue("clusterresourceset", w.syncSet)
 	w.clusterQueue = w.newQueue("clusterresourcesetbinding", w.syncCluster)
 	w.catalog = newCatalog(func(set kube.Key, after time.Duration) { w.setQueue.AddAfter(set, queue.Bulk, after) })
+	registerMetrics(config.Registry, w.catalog)
 	w.watch()
 	return w
 }
@@ -86,6 +93,9 @@ func (w *Worker) newQueue(name string, sync queue.Sync[kube.Key]) *queue.Queue[k
 // Run works until ctx ends, and returns when the passes in flight have
 // finished. Call it once the API's caches are filled.
 func (w *Worker) Run(ctx context.Context) {
+	if w.config.TakesOver {
+		w.catchUp(ctx)
+	}
 	var running sync.WaitGroup
 	defer running.Wait()
 	running.Go(func() { w.setQueue.Run(ctx) })
@@ -93,6 +103,19 @@ func (w *Worker) Run(ctx context.Context) {
 	go w.setQueue.Resync(ctx, w.config.SyncPeriod, w.sets.Keys)
 	go w.clusterQueue.Resync(ctx, w.config.SyncPeriod, func() []kube.Key { return append(w.config.Clusters.Keys(), w.bindings.Keys()...) })
 	w.clusterQueue.Run(ctx)
+}
+
+// catchUp reads the last leader's records, which the cache may lack. A source would be applied again otherwise.
+func (w *Worker) catchUp(ctx context.Context) {
+	for _, namespace := range w.config.API.Namespaces() {
+		_ = wait.PollUntilContextCancel(ctx, time.Second, true, func(ctx context.Context) (bool, error) {
+			err := w.bindings.Refresh(ctx, namespace, nil)
+			if err != nil {
+				klog.FromContext(ctx).Error(err, "Cannot read the bindings, and will try again")
+			}
+			return err == nil, nil
+		})
+	}
 }
 
 // awaitEditions lets one write of each binding cover all of its sets.

@@ -71,7 +71,7 @@ func (w *world) withStocksFleet() *world {
 func TestRepairRestoresExactlyWhatStockMade(t *testing.T) {
 	w := besideStock(t).withStocksFleet()
 	before := w.ownerGraph()
-	w.must(mentions(w.command(0, "tree", realName, "-n", w.namespace).Stdout, "Cluster/real\n├─ LabCluster/", "│     ├─ LabConfig/", "ClusterResourceSet/set\n├─ ClusterResourceSetBinding/real\n└─ ConfigMap/addon"))
+	w.must(mentions(w.command(0, "tree", realName, "-n", w.namespace).Stdout, "Cluster/real\n├─ LabCluster/", "│        ├─ LabConfig/", "ClusterResourceSet/set\n├─ ClusterResourceSetBinding/real\n└─ ConfigMap/addon"))
 	w.must(mentions(w.findings("--drop-version", "infrastructure.cluster.x-k8s.io/v1"), "ClusterClass/class DroppedVersion false", "CustomResourceDefinition/labmachines."))
 
 	w.editAllOwners(func([]metav1.OwnerReference) []metav1.OwnerReference { return nil })

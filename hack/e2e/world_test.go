@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -145,15 +143,10 @@ func (w *world) command(exitCode int, args ...string) lab.Result {
 }
 
 // metric adds up the series that start with prefix.
-func (w *world) metric(prefix string) (sum float64) {
+func (w *world) metric(prefix string) float64 {
 	w.Helper()
-	metrics, err := w.manager.Metrics(w.ctx)
+	sum, err := w.manager.Metric(w.ctx, prefix)
 	w.must(err)
-	for _, match := range regexp.MustCompile(`(?m)^`+regexp.QuoteMeta(prefix)+`\S* (\S+)$`).FindAllStringSubmatch(metrics, -1) {
-		value, err := strconv.ParseFloat(match[1], 64)
-		w.must(err)
-		sum += value
-	}
 	return sum
 }
 
@@ -161,14 +154,7 @@ func (w *world) metric(prefix string) (sum float64) {
 // knows that tether has had its chance to do what it must not.
 func (w *world) awaitSyncs(queue string, count int) {
 	w.Helper()
-	series := fmt.Sprintf("tether_sync_duration_seconds_count{queue=%q", queue)
-	target := w.metric(series) + float64(count)
-	w.eventually(func() error {
-		if missing := target - w.metric(series); missing > 0 {
-			return fmt.Errorf("the queue %s is %g syncs short", queue, missing)
-		}
-		return nil
-	})
+	w.must(w.manager.AwaitSyncs(w.ctx, patience, queue, count))
 }
 
 // writesSince lists tether's writes in the world's namespace on a server, after

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -11,58 +12,36 @@ import (
 	"github.com/tether/tether/hack/internal/lab"
 	"github.com/tether/tether/hack/internal/plane"
 	"github.com/tether/tether/hack/internal/process"
-	"github.com/tether/tether/hack/internal/toolchain"
 )
 
-const (
-	checkSeconds, checkMiB = 15, 200
-	// brokenEvery leaves the set of one Cluster in so many without its owner.
-	brokenEvery = 10
-)
+// brokenEvery leaves the set of one Cluster in so many without its owner.
+const brokenEvery = 10
 
-// timeCheck measures "tether check" on a fleet with known faults.
-func timeCheck(ctx context.Context, tools *toolchain.Toolchain, dir, binary string, clusters int) error {
-	fmt.Printf("\ntether check on %d Clusters with %d objects\n", clusters, clusters*objectsPerCluster)
-	management, err := plane.Start(ctx, tools, dir)
-	if err != nil {
-		return err
-	}
-	defer management.Stop()
-	if err := management.InstallClusterAPI(ctx); err != nil {
-		return err
-	}
-	client, err := lab.NewClient(management.Config(plane.Admin))
-	if err != nil {
-		return err
-	}
-	if err := client.CreateNamespace(ctx, namespace); err != nil {
-		return err
-	}
+// check measures "tether check" on a fleet with known faults.
+func (b *bench) check(ctx context.Context) error {
+	return b.trials(ctx, fmt.Sprint("tether check on ", b.sizes.Addons*objectsPerCluster, " objects"), b.sizes.Addons, (*rig).timeCheck, tether)
+}
+
+func (r *rig) timeCheck(ctx context.Context) error {
 	progress("Creating the objects")
-	if err := lab.InBulk(ctx, clusters, func(ctx context.Context, i int) error {
-		return createOwnedCluster(ctx, client, clusterName(i), i%brokenEvery == 0)
+	if err := lab.InBulk(ctx, r.size, func(ctx context.Context, i int) error {
+		return createOwnedCluster(ctx, r.client, clusterName(i), i%brokenEvery == 0)
 	}); err != nil {
 		return err
 	}
-
-	start := time.Now()
-	check, err := process.Start(filepath.Join(dir, "check.json"), binary, "check", "-A", "-o", "json", "--kubeconfig", management.KubeconfigFile(plane.Tether))
+	watch, err := r.stopwatch()
+	if err != nil {
+		return err
+	}
+	check, err := process.Start(filepath.Join(r.plane.Dir(), "check.json"), r.binary, "check", "-A", "-o", "json", "--kubeconfig", r.plane.KubeconfigFile(plane.Tether))
 	if err != nil {
 		return err
 	}
 	defer check.Kill()
-	if err := check.AwaitEnd(ctx, deliveryTimeout); err != nil {
+	if watch.ended, err = check.AwaitEnd(ctx, workTimeout); err != nil {
 		return err
 	}
-	seconds, mib := time.Since(start).Seconds(), float64(check.Usage().PeakRSS)/(1<<20)
-	if err := verifyFindings(check, clusters); err != nil {
-		return err
-	}
-	fmt.Printf("\nIt took %.1f s and %.0f MiB. The targets are %d s and %d MiB.\n", seconds, mib, checkSeconds, checkMiB)
-	if seconds >= checkSeconds || mib >= checkMiB {
-		return fmt.Errorf("%.1f s and %.0f MiB miss the target", seconds, mib)
-	}
-	return nil
+	return errors.Join(watch.record(audit, time.Now()), verifyFindings(check, r.size))
 }
 
 func verifyFindings(check *process.Process, clusters int) error {

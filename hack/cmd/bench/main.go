@@ -1,59 +1,118 @@
-// Command bench measures how much clusters that hang on writes delay the delivery
-// of add-ons to the others, and what "tether check" costs. It fails if a target is missed.
+// Command bench measures tether beside stock's own reconcilers and beside the
+// bare requests, each on a fresh management cluster and fleet. It fails if a
+// run is wrong, or if a target is missed at the size for which it is set.
 package main
 
 import (
 	"context"
-	"flag"
+	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
 
 	"github.com/tether/tether/hack/internal/command"
 	"github.com/tether/tether/hack/internal/toolchain"
 )
 
-const (
-	// hangEvery makes 10% of the clusters hang, spread evenly by name.
-	hangEvery = 10
-	// targetRatio is the most that the healthy clusters' time may be, over a clean run's.
-	targetRatio = 1.3
+// sizes are the numbers of clusters that the scenarios use.
+type sizes struct {
+	Addons  int   `json:"addons"`
+	Workers int   `json:"workers"`
+	Beside  int   `json:"beside"`
+	Growth  []int `json:"growth"`
+	// Clutter counts unrelated Secrets and ConfigMaps.
+	Clutter int `json:"clutter"`
+}
+
+var (
+	quickSizes = sizes{Addons: 100, Workers: 20, Beside: 20, Growth: []int{30, 300}, Clutter: 1000}
+	fullSizes  = sizes{Addons: 1000, Workers: 200, Beside: 200, Growth: []int{100, 1000, 10_000}, Clutter: 20_000}
 )
 
-func main() {
-	clusters := flag.Int("clusters", 1000, "simulated clusters")
-	repetitions := flag.Int("repetitions", 1, "runs of each kind; the report gives their median")
-	flag.Parse()
-	if *clusters < hangEvery || *repetitions < 1 || flag.NArg() > 0 {
-		fmt.Fprintf(os.Stderr, "bench: use -clusters %d or more, -repetitions 1 or more, and no other arguments\n", hangEvery)
-		os.Exit(2)
-	}
-	os.Exit(command.Run("bench", func(ctx context.Context, tools *toolchain.Toolchain, dir string) error {
-		binary, err := tools.Tether(ctx)
-		if err != nil {
-			return err
-		}
-		if err := timeCheck(ctx, tools, filepath.Join(dir, "check"), binary, *clusters); err != nil {
-			return err
-		}
-		return compare(ctx, tools, dir, binary, *clusters, *repetitions)
-	}))
+// A bench is one run of the command.
+type bench struct {
+	tools       *toolchain.Toolchain
+	dir, binary string
+	sizes       sizes
+	// only and contenders are the names to run.
+	only, contenders []string
+	out              string
+	profile          bool
+	rigs             int
+	report           report
 }
 
-func compare(ctx context.Context, tools *toolchain.Toolchain, dir, binary string, clusters, repetitions int) error {
-	clean := &series{name: "clean"}
-	hanging := &series{name: "hanging", hangs: true}
-	for repetition := 1; repetition <= repetitions; repetition++ {
-		// The two take turns, so that a change in the machine's load falls on both.
-		for _, s := range []*series{clean, hanging} {
-			fmt.Printf("\nRun %d of %d, %s\n", repetition, repetitions, s.name)
-			t := trial{tools: tools, binary: binary, clusters: clusters, hangs: s.hangs}
-			m, err := t.run(ctx, filepath.Join(dir, fmt.Sprint(s.name, "-", repetition)))
-			if err != nil {
-				return fmt.Errorf("%s run %d: %w", s.name, repetition, err)
-			}
-			s.measurements = append(s.measurements, m)
+var scenarios = map[string]func(*bench, context.Context) error{
+	"addons": (*bench).addons, "hang": (*bench).hang, "workers": (*bench).workers, "beside": (*bench).beside,
+	"growth": (*bench).growth, "check": (*bench).check, "binary": (*bench).binarySize,
+}
+
+func main() {
+	b := &bench{sizes: quickSizes}
+	if err := b.parseFlags(os.Args[1:]); errors.Is(err, pflag.ErrHelp) {
+		return
+	} else if err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(2)
+	}
+	os.Exit(command.Run("bench", b.run))
+}
+
+func (b *bench) parseFlags(args []string) error {
+	f := pflag.NewFlagSet("bench", pflag.ContinueOnError)
+	f.BoolFunc("full", "use the sizes for which the targets are set; later flags change them", func(string) error { b.sizes = fullSizes; return nil })
+	f.IntVar(&b.sizes.Addons, "clusters", b.sizes.Addons, "clusters for addons, hang and check")
+	f.IntVar(&b.sizes.Workers, "worker-clusters", b.sizes.Workers, "clusters for workers")
+	f.IntVar(&b.sizes.Beside, "beside-clusters", b.sizes.Beside, "clusters for beside")
+	f.IntSliceVar(&b.sizes.Growth, "growth", b.sizes.Growth, "clusters for growth")
+	f.IntVar(&b.sizes.Clutter, "clutter", b.sizes.Clutter, "unrelated Secrets and ConfigMaps for growth")
+	f.StringSliceVar(&b.only, "only", slices.Sorted(maps.Keys(scenarios)), "scenarios to run")
+	f.StringSliceVar(&b.contenders, "contenders", contenderNames(), "contenders to run")
+	f.StringVar(&b.out, "out", filepath.Join("bin", "bench-results"), "folder for bench.json, bench.svg and profiles")
+	f.BoolVar(&b.profile, "profile", false, "keep CPU and heap profiles of tether's first delivery and its workers")
+	if err := f.Parse(args); err != nil {
+		return err
+	}
+	if f.NArg() > 0 || slices.Min(append([]int{b.sizes.Addons, b.sizes.Workers, b.sizes.Beside}, b.sizes.Growth...)) < hangEvery {
+		return fmt.Errorf("use %d clusters or more, and no arguments but flags", hangEvery)
+	}
+	slices.Sort(b.sizes.Growth)
+	return errors.Join(checkNames("--only", b.only, slices.Sorted(maps.Keys(scenarios))), checkNames("--contenders", b.contenders, contenderNames()))
+}
+
+func checkNames(flag string, given, known []string) error {
+	for _, name := range given {
+		if !slices.Contains(known, name) {
+			return fmt.Errorf("%s has %q; use %s", flag, name, strings.Join(known, ", "))
 		}
 	}
-	return report(os.Stdout, clusters, clean, hanging)
+	return nil
 }
+
+func (b *bench) run(ctx context.Context, tools *toolchain.Toolchain, dir string) (err error) {
+	b.tools, b.dir, b.report = tools, dir, newReport(b.sizes)
+	if b.binary, err = tools.Tether(ctx); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(b.out, 0o755); err != nil {
+		return err
+	}
+	started := time.Now()
+	for _, name := range b.only {
+		// What was measured is kept, whatever becomes of the rest.
+		if err := errors.Join(scenarios[name](b, ctx), b.report.save(b.out)); err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	missed := b.report.print(os.Stdout)
+	fmt.Printf("\nThat took %s. The figures and the chart are in %s.\n", time.Since(started).Round(time.Second), b.out)
+	return missed
+}
+
+func progress(format string, args ...any) { fmt.Printf("  "+format+"\n", args...) }

@@ -38,8 +38,7 @@ func play(ctx context.Context, s *stage) error {
 	if err := s.manager.Stop(); err != nil {
 		return err
 	}
-	usage := s.manager.Usage()
-	saw("tether exited cleanly on SIGTERM, having used %.1f s of CPU and at most %d MiB", usage.CPU.Seconds(), usage.PeakRSS>>20)
+	saw("tether exited cleanly on SIGTERM")
 	fmt.Println("\nEverything was as expected. To try it by hand, run: make dev")
 	return nil
 }

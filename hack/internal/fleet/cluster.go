@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"slices"
@@ -8,6 +9,8 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/tether/tether/hack/internal/certs"
@@ -148,6 +151,18 @@ func (c *Cluster) Object(resource, namespace, name string) (Object, bool) {
 // Objects returns the stored objects of a resource, by namespace and name.
 func (c *Cluster) Objects(resource string) []Object { return c.store.snapshot(resource).objects }
 
+// Put stores an object as the cluster's own user might, unseen by the request
+// log. It must have its apiVersion and kind.
+func (c *Cluster) Put(resource string, object metav1.Object) error {
+	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(object)
+	if err == nil {
+		_, _, err = c.store.write(Key{resource, object.GetNamespace(), object.GetName()}, func(json.RawMessage) (*unstructured.Unstructured, error) {
+			return &unstructured.Unstructured{Object: fields}, nil
+		})
+	}
+	return err
+}
+
 // Delete removes an object as the cluster's own user might, unseen by the
 // request log. It reports whether the object existed.
 func (c *Cluster) Delete(resource, namespace, name string) bool {
@@ -159,6 +174,13 @@ func (c *Cluster) Requests() []Request {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return slices.Clone(c.requests)
+}
+
+// RequestCount is the length of Requests.
+func (c *Cluster) RequestCount() int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return len(c.requests)
 }
 
 // Writes counts the write requests so far, whatever came of them.

@@ -34,6 +34,8 @@ type Cluster struct {
 	Stage               Stage
 	// Kubeconfig goes in the Cluster's Secret. If it is nil, no Secret is written.
 	Kubeconfig []byte
+	// NoProviders saves making the provider objects, where stock does not run.
+	NoProviders bool
 }
 
 // CreateCluster creates a Cluster that stays at its stage until AdvanceCluster,
@@ -50,8 +52,10 @@ func (c *Client) CreateCluster(ctx context.Context, spec Cluster) (*clusterv1.Cl
 		}
 	}
 	// Stock takes 30 seconds to look again for a provider object that was missing.
-	if err := c.applyProviders(ctx, spec.Namespace, spec.Name, spec.Stage); err != nil {
-		return nil, err
+	if !spec.NoProviders {
+		if err := c.applyProviders(ctx, spec.Namespace, spec.Name, spec.Stage); err != nil {
+			return nil, err
+		}
 	}
 	cluster := &clusterv1.Cluster{
 		ObjectMeta: metav1.ObjectMeta{Name: spec.Name, Labels: spec.Labels, Annotations: spec.Annotations},

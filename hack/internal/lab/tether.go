@@ -2,6 +2,7 @@ package lab
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -9,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
+	"strconv"
 	"strings"
 	"time"
 
@@ -19,9 +21,12 @@ import (
 const readyTimeout = 2 * time.Minute
 
 var (
-	healthLine      = regexp.MustCompile(`"Serving health probes".* address="([^"]+)"`)
-	diagnosticsLine = regexp.MustCompile(`"Serving diagnostics".* address="([^"]+)"`)
+	healthLine      = regexp.MustCompile(`"Serving health probes".*address"?[=:]"([^"]+)"`)
+	diagnosticsLine = regexp.MustCompile(`"Serving diagnostics".*address"?[=:]"([^"]+)"`)
 )
+
+// SelfSigned is a client for the diagnostics server, whose certificate is made at each start.
+var SelfSigned = &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}}
 
 // Tether is the tether binary, pointed at a management cluster.
 type Tether struct {
@@ -29,11 +34,13 @@ type Tether struct {
 	Kubeconfig string
 	// LogDir gets one log file for each Start.
 	LogDir string
+	// DiagnosticsToken may read metrics and profiles.
+	DiagnosticsToken string
 }
 
 // NewTether points a binary at a plane, as the user plane.Tether.
 func NewTether(binary string, management *plane.Plane) Tether {
-	return Tether{Binary: binary, Kubeconfig: management.KubeconfigFile(plane.Tether), LogDir: management.Dir()}
+	return Tether{Binary: binary, Kubeconfig: management.KubeconfigFile(plane.Tether), LogDir: management.Dir(), DiagnosticsToken: management.Config(plane.Admin).BearerToken}
 }
 
 // Manager is a running "tether run".
@@ -41,6 +48,7 @@ type Manager struct {
 	*process.Process
 	// HealthURL and DiagnosticsURL have no path.
 	HealthURL, DiagnosticsURL string
+	token                     string
 }
 
 // Start runs "tether run" with extra arguments, and returns once it is ready.
@@ -60,7 +68,7 @@ func (t Tether) Start(ctx context.Context, args ...string) (*Manager, error) {
 		return nil, err
 	}
 
-	m := &Manager{Process: child}
+	m := &Manager{Process: child, token: t.DiagnosticsToken}
 	if err = child.Await(ctx, readyTimeout, m.findAddresses); err == nil {
 		err = child.AwaitOK(ctx, readyTimeout, m.HealthURL+"/readyz")
 	}
@@ -80,17 +88,21 @@ func (m *Manager) findAddresses(context.Context) error {
 	if health == nil || diagnostics == nil {
 		return errors.New("it has not logged both of its addresses")
 	}
-	m.HealthURL, m.DiagnosticsURL = "http://"+health[1], "http://"+diagnostics[1]
+	m.HealthURL, m.DiagnosticsURL = "http://"+health[1], "https://"+diagnostics[1]
 	return nil
 }
 
 // Metrics returns the manager's metrics in Prometheus's text format.
-func (m *Manager) Metrics(ctx context.Context) (string, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, m.DiagnosticsURL+"/metrics", http.NoBody)
+func (m *Manager) Metrics(ctx context.Context) (string, error) { return m.Diagnostic(ctx, "/metrics") }
+
+// Diagnostic returns the page at a path of the diagnostics server.
+func (m *Manager) Diagnostic(ctx context.Context, path string) (string, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, m.DiagnosticsURL+path, http.NoBody)
 	if err != nil {
 		return "", err
 	}
-	response, err := http.DefaultClient.Do(request)
+	request.Header.Set("Authorization", "Bearer "+m.token)
+	response, err := SelfSigned.Do(request)
 	if err != nil {
 		return "", err
 	}
@@ -98,8 +110,39 @@ func (m *Manager) Metrics(ctx context.Context) (string, error) {
 	if response.StatusCode != http.StatusOK {
 		return "", fmt.Errorf("GET %s: %s", request.URL, response.Status)
 	}
-	metrics, err := io.ReadAll(response.Body)
-	return string(metrics), err
+	page, err := io.ReadAll(response.Body)
+	return string(page), err
+}
+
+// Metric adds up the series that start with prefix.
+func (m *Manager) Metric(ctx context.Context, prefix string) (sum float64, err error) {
+	metrics, err := m.Metrics(ctx)
+	for line := range strings.Lines(metrics) {
+		if strings.HasPrefix(line, prefix) {
+			value, err := strconv.ParseFloat(strings.TrimSpace(line[strings.LastIndex(line, " "):]), 64)
+			if err != nil {
+				return 0, err
+			}
+			sum += value
+		}
+	}
+	return sum, err
+}
+
+// AwaitSyncs returns when a queue has ended so many more syncs.
+func (m *Manager) AwaitSyncs(ctx context.Context, timeout time.Duration, queue string, count int) error {
+	series := fmt.Sprintf("tether_sync_duration_seconds_count{queue=%q", queue)
+	before, err := m.Metric(ctx, series)
+	if err != nil {
+		return err
+	}
+	return m.Await(ctx, timeout, func(ctx context.Context) error {
+		now, err := m.Metric(ctx, series)
+		if missing := before + float64(count) - now; err == nil && missing > 0 {
+			return fmt.Errorf("the queue %s is %g syncs short", queue, missing)
+		}
+		return err
+	})
 }
 
 // Result is how a command ended.

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 )
@@ -35,9 +36,9 @@ type Request struct {
 	Code                  int
 }
 
-// IsWrite reports whether the request tried to change something.
+// IsWrite reports whether the request tried to change something. A review is sent as a create, but stores nothing.
 func (r Request) IsWrite() bool {
-	return slices.Contains([]string{"create", "update", "patch", "delete", "deletecollection"}, r.Verb)
+	return !strings.HasSuffix(r.Resource, "reviews") && slices.Contains([]string{"create", "update", "patch", "delete", "deletecollection"}, r.Verb)
 }
 
 func (r Request) String() string {

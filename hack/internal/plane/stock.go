@@ -44,6 +44,24 @@ func (p *Plane) StartRemainder(ctx context.Context) (*StockManager, error) {
 	return p.startManager(ctx, program, []string{"--webhook-host=127.0.0.1"})
 }
 
+// StartPeer runs stock's counterparts of tether's controllers, with no webhooks.
+func (p *Plane) StartPeer(ctx context.Context, args ...string) (*process.Process, error) {
+	program, err := p.tools.Peer(ctx)
+	if err != nil {
+		return nil, err
+	}
+	ports, err := freePorts(ctx, 1)
+	if err != nil {
+		return nil, err
+	}
+	health := loopback(ports[0])
+	child, err := p.run("peer", program, append([]string{"--kubeconfig=" + p.KubeconfigFile(Stock), "--health-addr=" + health}, args...)...)
+	if err != nil {
+		return nil, err
+	}
+	return child, child.AwaitOK(ctx, startTimeout, "http://"+health+"/readyz")
+}
+
 func (p *Plane) startManager(ctx context.Context, program string, args []string) (*StockManager, error) {
 	ports, err := freePorts(ctx, 2)
 	if err != nil {

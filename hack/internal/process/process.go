@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
-	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -27,8 +26,6 @@ type Process struct {
 	cmd     *exec.Cmd
 	logPath string
 	exited  chan struct{}
-	// sampledRSS is the peak that Stop or AwaitEnd saw, in bytes.
-	sampledRSS atomic.Int64
 }
 
 // Start runs a program with its standard output and error in a new file at logPath.
@@ -93,10 +90,7 @@ func (p *Process) Wait(ctx context.Context) (int, error) {
 func (p *Process) Stop() error { return p.stop(stopGrace) }
 
 func (p *Process) stop(grace time.Duration) error {
-	if !p.Exited() {
-		p.sampledRSS.Store(livePeakRSS(p.PID()))
-		_ = p.Signal(syscall.SIGTERM) // It fails only if the process has just ended.
-	}
+	_ = p.Signal(syscall.SIGTERM) // It fails only if the process has ended.
 	select {
 	case <-p.exited:
 	case <-time.After(grace):
@@ -130,17 +124,6 @@ func (p *Process) Await(ctx context.Context, timeout time.Duration, check func(c
 	return p.withLog(err)
 }
 
-// AwaitEnd is for a program that ends by itself. It follows its peak RSS meanwhile.
-func (p *Process) AwaitEnd(ctx context.Context, timeout time.Duration) error {
-	return poll.Until(ctx, timeout, func(context.Context) error {
-		if p.Exited() {
-			return nil
-		}
-		p.sampledRSS.Store(max(p.sampledRSS.Load(), livePeakRSS(p.PID())))
-		return fmt.Errorf("%s is still running", p.name())
-	})
-}
-
 // LogPath returns the file that holds the process's output.
 func (p *Process) LogPath() string { return p.logPath }
 
@@ -164,21 +147,4 @@ func (p *Process) name() string { return filepath.Base(p.cmd.Path) }
 
 func (p *Process) withLog(err error) error {
 	return fmt.Errorf("%s: %w\n%s ends with:\n%s", p.name(), err, p.logPath, p.Tail())
-}
-
-// Usage is what a process cost, as the operating system counted it.
-type Usage struct {
-	CPU time.Duration
-	// PeakRSS is in bytes. On Linux it is known only after Stop or AwaitEnd.
-	PeakRSS int64
-}
-
-// Usage waits for the process to end and returns what it cost.
-func (p *Process) Usage() Usage {
-	<-p.exited
-	state := p.cmd.ProcessState
-	return Usage{
-		CPU:     state.UserTime() + state.SystemTime(),
-		PeakRSS: max(p.sampledRSS.Load(), finalPeakRSS(state)),
-	}
 }

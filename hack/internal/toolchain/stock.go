@@ -60,6 +60,11 @@ func (t *Toolchain) Remainder(ctx context.Context) (string, error) {
 	return t.buildOnStock(ctx, "remainder", "Building the manager that leaves out tether's controllers")
 }
 
+// Peer returns the path of a manager with only stock's counterparts of tether's controllers.
+func (t *Toolchain) Peer(ctx context.Context) (string, error) {
+	return t.buildOnStock(ctx, "peer", "Building the benchmark's peer")
+}
+
 // buildOnStock builds a program of the stock module, under the name of stock's binary.
 func (t *Toolchain) buildOnStock(ctx context.Context, name, activity string) (string, error) {
 	version, err := t.fingerprint("go.mod", "internal/base/base.go", name+"/main.go")
@@ -71,6 +76,22 @@ func (t *Toolchain) buildOnStock(ctx context.Context, name, activity string) (st
 		return err
 	})
 	return filepath.Join(dir, stockBinary), err
+}
+
+// Stripped builds "tether", "peer" or "stock" in dir as a release would be, without symbols.
+func (t *Toolchain) Stripped(ctx context.Context, name, dir string) (string, error) {
+	path := filepath.Join(dir, name)
+	module, pkg := t.stockModule(), "./"+name
+	switch name {
+	case "tether":
+		module, pkg = t.root, "./cmd/tether"
+	case "stock":
+		pkg = "sigs.k8s.io/cluster-api/core"
+	}
+	return path, t.step("Building "+name, func() error {
+		_, err := run(ctx, module, "go", "build", "-ldflags=-s -w", "-o", path, pkg)
+		return err
+	})
 }
 
 // writeStockOverlay makes the compiler see stock's main.go beside loopback.go.

@@ -1,0 +1,179 @@
+package main
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/tether/tether/hack/internal/fleet"
+	"github.com/tether/tether/hack/internal/plane"
+	"github.com/tether/tether/hack/internal/provider"
+	"github.com/tether/tether/kube"
+	"github.com/tether/tether/ownerref"
+)
+
+// The floor sends what no controller could leave out. It watches nothing, knows
+// every answer beforehand and reads no reply that it can do without.
+
+// floorWidth is enough clusters at once to hide their latency.
+const floorWidth = 256
+
+func eachCluster(clusters []*fleet.Cluster, send func(*fleet.Cluster) error) error {
+	var group errgroup.Group
+	group.SetLimit(floorWidth)
+	for _, cluster := range clusters {
+		group.Go(func() error { return send(cluster) })
+	}
+	return group.Wait()
+}
+
+func dial(cluster *fleet.Cluster) (rest.Interface, error) {
+	config, err := clientcmd.RESTConfigFromKubeConfig(cluster.Kubeconfig())
+	if err != nil {
+		return nil, err
+	}
+	config.QPS = -1
+	client, err := rest.HTTPClientFor(config)
+	if err != nil {
+		return nil, err
+	}
+	return kube.NewRawClient(config, client)
+}
+
+func (r *rig) floorClient() (rest.Interface, error) {
+	config := r.plane.Config(plane.Stock)
+	client, err := rest.HTTPClientFor(config)
+	if err != nil {
+		return nil, err
+	}
+	return kube.NewRawClient(config, client)
+}
+
+// write sends obj as a new object, or as a merge patch.
+func write[T kube.Object](ctx context.Context, client rest.Interface, method string, resource kube.Resource[T], obj T, subresource ...string) error {
+	obj.GetObjectKind().SetGroupVersionKind(resource.Kind)
+	body, err := json.Marshal(obj)
+	if err != nil {
+		return err
+	}
+	request := client.Post().SetHeader("Content-Type", "application/json")
+	if method == http.MethodPatch {
+		request = client.Patch(types.MergePatchType).Name(obj.GetName()).SubResource(subresource...)
+	}
+	endpoint := kube.Endpoint{Resource: resource.GroupVersionResource(), Namespaced: !resource.ClusterScoped}
+	return endpoint.Address(request, namespace).Body(body).Do(ctx).Error()
+}
+
+type addonFloor struct {
+	*shipping
+	// connections has the clusters that have had their first delivery.
+	connections sync.Map
+}
+
+// send is, for a new cluster, a binding, the wait for the Service, the objects and the record of them.
+func (f *addonFloor) send(ctx context.Context, clusters []*fleet.Cluster, due []addon) error {
+	management, err := f.floorClient()
+	if err != nil {
+		return err
+	}
+	return eachCluster(clusters, func(cluster *fleet.Cluster) error {
+		known, _ := f.connections.Load(cluster)
+		workload, connected := known.(rest.Interface)
+		if !connected {
+			var err error
+			if workload, err = dial(cluster); err != nil {
+				return err
+			}
+			f.connections.Store(cluster, workload)
+			if err := errors.Join(
+				write(ctx, management, http.MethodPost, kube.Bindings, f.binding(cluster, false)),
+				workload.Get().AbsPath("/api/v1/namespaces/default/services/kubernetes").Do(ctx).Error(),
+			); err != nil {
+				return err
+			}
+		}
+		for _, a := range due {
+			for i, document := range a.documents {
+				if err := workload.Patch(types.ApplyYAMLPatchType).AbsPath("/api/v1/namespaces/default/configmaps", a.objects[i].Name).Body(document).Do(ctx).Error(); err != nil {
+					return err
+				}
+			}
+		}
+		return write(ctx, management, http.MethodPatch, kube.Bindings, f.binding(cluster, true))
+	})
+}
+
+func (f *addonFloor) binding(cluster *fleet.Cluster, applied bool) *addonsv1.ClusterResourceSetBinding {
+	binding := &addonsv1.ClusterResourceSetBinding{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: cluster.Name()}}
+	binding.Spec.ClusterName = cluster.Name()
+	for i, set := range f.sets {
+		entry := addonsv1.ResourceSetBinding{ClusterResourceSetName: set.Name}
+		if applied {
+			entry.Resources = []addonsv1.ResourceBinding{{
+				ResourceRef: set.Spec.Resources[0], Applied: &applied, LastAppliedTime: metav1.Now(),
+				Hash: fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(f.addons[i].manifest))),
+			}}
+		}
+		binding.Spec.Bindings = append(binding.Spec.Bindings, entry)
+		_, _ = ownerref.SetOwner(binding, ownerref.Of(set, kube.ResourceSets.Kind)) // They share a namespace.
+	}
+	return binding
+}
+
+// workersFloor is nine management writes, and a list and a patch of each Node.
+func workersFloor(ctx context.Context, management rest.Interface, c *crew) error {
+	name, md, pool := c.cluster.Name(), c.md.DeepCopy(), c.pool.DeepCopy()
+	md.ResourceVersion, md.ManagedFields, pool.ResourceVersion, pool.ManagedFields = "", nil, "", nil
+	ofCluster := []metav1.OwnerReference{{APIVersion: clusterv1.GroupVersion.String(), Kind: "Cluster", Name: name, UID: c.uid}}
+	md.OwnerReferences, md.Finalizers = ofCluster, []string{clusterv1.MachineDeploymentFinalizer}
+	md.Annotations, md.Status.ObservedGeneration = map[string]string{clusterv1.RevisionAnnotation: "1"}, md.Generation
+	pool.OwnerReferences, pool.Finalizers, pool.Spec.ProviderIDList = ofCluster, []string{clusterv1.MachinePoolFinalizer}, providerIDs(name)
+	pool.Status = clusterv1.MachinePoolStatus{
+		Phase: string(clusterv1.MachinePoolPhaseRunning), Replicas: pool.Spec.Replicas, ReadyReplicas: pool.Spec.Replicas, ObservedGeneration: pool.Generation + 1,
+	}
+	own := func(kind provider.Kind, owners ...metav1.OwnerReference) error {
+		return write(ctx, management, http.MethodPatch, kind.Metadata(), &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Name: name, OwnerReferences: owners}})
+	}
+	workload, err := dial(c.cluster)
+	if err != nil {
+		return err
+	}
+
+	var writes errgroup.Group
+	writes.Go(func() error {
+		return errors.Join(
+			write(ctx, management, http.MethodPatch, kube.MachineDeployments, md),
+			own(provider.Machine.Template(), ofCluster...), own(provider.Config.Template(), ofCluster...),
+			write(ctx, management, http.MethodPost, kube.MachineSets, &clusterv1.MachineSet{
+				ObjectMeta: metav1.ObjectMeta{Name: name, OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(md, kube.MachineDeployments.Kind)}},
+				Spec:       clusterv1.MachineSetSpec{ClusterName: name, Replicas: md.Spec.Replicas, Selector: md.Spec.Selector, Template: md.Spec.Template},
+			}),
+			write(ctx, management, http.MethodPatch, kube.MachineDeployments, md, "status"))
+	})
+	ofPool := *metav1.NewControllerRef(pool, kube.MachinePools.Kind)
+	err = errors.Join(write(ctx, management, http.MethodPatch, kube.MachinePools, pool), own(provider.MachinePool, ofPool), own(provider.Config, ofPool),
+		workload.Get().AbsPath("/api/v1/nodes").Do(ctx).Error())
+	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}},"spec":{"taints":null}}`, clusterv1.OwnerNameAnnotation, name)
+	for _, id := range pool.Spec.ProviderIDList {
+		node := provider.NewNode(id).Name
+		pool.Status.NodeRefs = append(pool.Status.NodeRefs, corev1.ObjectReference{Kind: "Node", Name: node})
+		writes.Go(func() error {
+			return workload.Patch(types.MergePatchType).AbsPath("/api/v1/nodes", node).Body(patch).Do(ctx).Error()
+		})
+	}
+	pool.Generation = 0
+	return errors.Join(err, writes.Wait(), write(ctx, management, http.MethodPatch, kube.MachinePools, pool, "status"))
+}

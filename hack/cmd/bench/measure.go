@@ -1,0 +1,167 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/tether/tether/hack/internal/fleet"
+	"github.com/tether/tether/hack/internal/plane"
+	"github.com/tether/tether/hack/internal/poll"
+	"github.com/tether/tether/hack/internal/process"
+)
+
+const (
+	workTimeout   = 20 * time.Minute
+	progressEvery = 10 * time.Second
+	// quietAfter outlasts the pauses that any contender makes within one piece of work.
+	quietAfter = 3 * time.Second
+)
+
+// A stopwatch measures one piece of work.
+type stopwatch struct {
+	*rig
+	started time.Time
+	// logged and served count the management and workload requests before the start.
+	logged, served int
+	// ended is the usage of a process that is gone.
+	ended process.Usage
+}
+
+func (r *rig) stopwatch() (*stopwatch, error) {
+	requests, err := r.plane.Requests()
+	return &stopwatch{rig: r, logged: len(requests), served: r.workloadRequests(), started: time.Now()}, err
+}
+
+func (r *rig) workloadRequests() (count int) {
+	for _, cluster := range r.clusters {
+		count += cluster.RequestCount()
+	}
+	return count
+}
+
+// record enters work that ended at the given time, with the requests since the
+// start, and with the CPU and memory of the processes' whole lives.
+func (s *stopwatch) record(what work, ended time.Time) error {
+	requests, err := s.plane.Requests()
+	if err != nil {
+		return err
+	}
+	result := result{
+		Work: what, Contender: s.contender.name, Clusters: s.size,
+		Seconds: ended.Sub(s.started).Seconds(), WorkloadRequests: s.workloadRequests() - s.served, RequestsByKind: map[string]int{},
+		CPUSeconds: s.ended.CPU.Seconds(), PeakMiB: float64(s.ended.PeakRSS) / mebibyte,
+	}
+	for _, request := range requests[s.logged:] {
+		if request.User == plane.Admin {
+			continue
+		}
+		result.Requests++
+		result.RequestsByKind[request.Verb+" "+filepath.Join(request.Resource, request.Subresource)]++
+		if request.IsWrite() {
+			result.Writes++
+		}
+	}
+	for _, child := range s.processes {
+		usage, err := child.Usage()
+		if err != nil {
+			return err
+		}
+		result.CPUSeconds += usage.CPU.Seconds()
+		result.PeakMiB += float64(usage.PeakRSS) / mebibyte
+	}
+	s.report.Results = append(s.report.Results, result)
+	progress("%s: %.2f s, %d management requests, %.1f s of CPU so far, %.0f MiB", what, result.Seconds, result.Requests, result.CPUSeconds, result.PeakMiB)
+	return nil
+}
+
+// await fails at once if a contender's process ends.
+func (r *rig) await(ctx context.Context, timeout time.Duration, check func(context.Context) error) error {
+	reported := time.Now()
+	return poll.Until(ctx, timeout, func(ctx context.Context) error {
+		for _, child := range r.processes {
+			if child.Exited() {
+				return poll.Abort(fmt.Errorf("%s ends with:\n%s", child.LogPath(), child.Tail()))
+			}
+		}
+		err := check(ctx)
+		if err != nil && time.Since(reported) > progressEvery {
+			progress("… %.120v", err)
+			reported = time.Now()
+		}
+		return err
+	})
+}
+
+var errClustersLeft = errors.New("clusters are left")
+
+// awaitClusters returns the latest time that done gives. That is a cluster's
+// own timestamp, so the pace of polling adds nothing to it.
+func (r *rig) awaitClusters(ctx context.Context, timeout time.Duration, state string, clusters []*fleet.Cluster, done func(*fleet.Cluster) (time.Time, bool)) (last time.Time, err error) {
+	pending := slices.Clone(clusters)
+	err = r.await(ctx, timeout, func(context.Context) error {
+		pending = slices.DeleteFunc(pending, func(cluster *fleet.Cluster) bool {
+			at, is := done(cluster)
+			if is {
+				last = later(last, at)
+			}
+			return is
+		})
+		if len(pending) > 0 {
+			return fmt.Errorf("%d of %d %s, %d %w", len(clusters)-len(pending), len(clusters), state, len(pending), errClustersLeft)
+		}
+		return nil
+	})
+	return last, err
+}
+
+func later(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
+}
+
+// awaitQuiet keeps the tail of one piece of work from counting toward the next.
+func (r *rig) awaitQuiet(ctx context.Context) error {
+	since := time.Now()
+	return r.await(ctx, workTimeout, func(context.Context) error {
+		requests, err := r.plane.Requests()
+		if err != nil {
+			return poll.Abort(err)
+		}
+		for _, request := range slices.Backward(requests) {
+			if request.User != plane.Admin && request.Verb != "watch" && request.Resource != "leases" {
+				since = later(since, request.Time)
+				break
+			}
+		}
+		if time.Since(since) < quietAfter {
+			return errors.New("management requests are still coming")
+		}
+		return nil
+	})
+}
+
+// profiled keeps tether's profiles of the next few seconds, if they are asked for.
+func (r *rig) profiled(ctx context.Context, name string, seconds int) (finish func() error) {
+	if !r.profile || r.manager == nil {
+		return func() error { return nil }
+	}
+	keep := func(kind, path string) error {
+		profile, err := r.manager.Diagnostic(ctx, "/debug/pprof/"+path)
+		if err != nil {
+			return err
+		}
+		return os.WriteFile(filepath.Join(r.out, fmt.Sprintf("%s-%d-%s.pprof", name, r.size, kind)), []byte(profile), 0o644)
+	}
+	result := make(chan error, 1)
+	go func() {
+		result <- errors.Join(keep("cpu", fmt.Sprint("profile?seconds=", seconds)), keep("heap", "heap"))
+	}()
+	return func() error { return <-result }
+}

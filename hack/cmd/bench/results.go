@@ -1,0 +1,105 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"slices"
+	"text/tabwriter"
+)
+
+const mebibyte = 1 << 20
+
+// A work is something that is measured.
+type work string
+
+const (
+	delivery             work = "first delivery"
+	edit                 work = "one source edited"
+	join                 work = "one cluster joins"
+	joinDuringEdit       work = "one joins during an edit"
+	joinDuringResync     work = "one joins during resyncs"
+	restart              work = "restart"
+	resync               work = "resync"
+	hang                 work = "a tenth hang"
+	hangUnfinished       work = "a tenth hang: unfinished"
+	workers              work = "workers"
+	besideAddons         work = "beside: add-ons"
+	besideWorkers        work = "beside: workers"
+	growth               work = "growth: first delivery"
+	growthJoin           work = "growth: one joins"
+	growthJoinDuringEdit work = "growth: one joins during an edit"
+	cluttered            work = "growth: with unrelated objects"
+	audit                work = "tether check"
+	binarySize           work = "stripped binary"
+)
+
+// A result is what one piece of work cost one contender.
+type result struct {
+	Work      work    `json:"work"`
+	Contender string  `json:"contender"`
+	Clusters  int     `json:"clusters,omitempty"`
+	Seconds   float64 `json:"seconds"`
+	// Requests and Writes went to the management cluster.
+	Requests         int            `json:"requests"`
+	Writes           int            `json:"writes"`
+	RequestsByKind   map[string]int `json:"requestsByKind,omitempty"`
+	WorkloadRequests int            `json:"workloadRequests"`
+	// CPUSeconds and PeakMiB count from the start of the processes, and add them up.
+	CPUSeconds float64 `json:"cpuSeconds"`
+	PeakMiB    float64 `json:"peakMiB"`
+	FileMiB    float64 `json:"fileMiB,omitempty"`
+}
+
+type report struct {
+	Machine  string    `json:"machine"`
+	Sizes    sizes     `json:"sizes"`
+	Results  []result  `json:"results"`
+	Verdicts []verdict `json:"verdicts"`
+}
+
+func newReport(sizes sizes) report {
+	info, _ := os.ReadFile("/proc/cpuinfo") // The model is only a courtesy.
+	machine := fmt.Sprintf("%s/%s, %d cores", runtime.GOOS, runtime.GOARCH, runtime.NumCPU())
+	if model := regexp.MustCompile(`model name\s*: (.*)`).FindSubmatch(info); model != nil {
+		machine += ", " + string(model[1])
+	}
+	return report{Machine: machine, Sizes: sizes}
+}
+
+func (r *report) all(what work, c contender) []result {
+	return slices.DeleteFunc(slices.Clone(r.Results), func(found result) bool { return found.Work != what || found.Contender != c.name })
+}
+
+func (r *report) save(dir string) error {
+	r.Verdicts = r.judge()
+	text, err := json.MarshalIndent(r, "", " ")
+	return errors.Join(err,
+		os.WriteFile(filepath.Join(dir, "bench.json"), append(text, '\n'), 0o644),
+		os.WriteFile(filepath.Join(dir, "bench.svg"), []byte(r.chart()), 0o644))
+}
+
+// print returns an error if a target is missed.
+func (r *report) print(to io.Writer) (missed error) {
+	fmt.Fprintf(to, "\n%s\n\n", r.Machine)
+	table := tabwriter.NewWriter(to, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "WORK\tCONTENDER\tCLUSTERS\tSECONDS\tREQUESTS\tWRITES\tTO WORKLOADS\tCPU SO FAR\tPEAK MIB")
+	for _, m := range r.Results {
+		if m.Work != binarySize {
+			fmt.Fprintf(table, "%s\t%s\t%d\t%.2f\t%d\t%d\t%d\t%.1f\t%.0f\n", m.Work, m.Contender, m.Clusters, m.Seconds, m.Requests, m.Writes, m.WorkloadRequests, m.CPUSeconds, m.PeakMiB)
+		}
+	}
+	fmt.Fprintln(table, "\nTARGET\tMEASURED\tLIMIT\tVERDICT")
+	for _, v := range r.Verdicts {
+		fmt.Fprintf(table, "%s\t%.3g\t%g\t%s\n", v.Target, v.Measured, v.AtMost, v.Outcome)
+		if v.Outcome == isMissed {
+			missed = errors.Join(missed, fmt.Errorf("missed: %s", v.Target))
+		}
+	}
+	return errors.Join(table.Flush(), missed)
+}
