@@ -26,7 +26,7 @@ const (
 	maxBusyDelay   = 250 * time.Millisecond
 	// drainTimeout fits in a Pod's default grace period of 30 seconds.
 	drainTimeout  = 20 * time.Second
-	defaultWindow = 256
+	defaultWindow = 100
 )
 
 // Sync brings one key to its desired state. An error retries it with backoff.
@@ -39,7 +39,7 @@ type Config struct {
 	// Concurrency bounds the syncs that run outside Wait. The default is 1.
 	Concurrency int
 	// Window bounds the recently started syncs, those in Wait included, and so
-	// the memory of a burst. The default is 256, or Concurrency if larger.
+	// the memory of a burst. The default is 100, or Concurrency if larger.
 	Window int
 	// Metrics may be nil.
 	Metrics *Metrics

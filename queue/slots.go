@@ -7,8 +7,9 @@ import (
 )
 
 // patience is how long a sync counts against the window. However many syncs
-// hang, a whole window of new ones can start this often.
-const patience = 500 * time.Millisecond
+// hang, a whole window of new ones can start this often. Were it shorter, a
+// process that is short of CPU would take its own syncs for hanging ones.
+const patience = time.Second
 
 // slots is a semaphore that serves its waiters in order.
 type slots chan struct{}

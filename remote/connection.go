@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"net/http"
 	"sync"
 	"time"
 
@@ -17,7 +16,10 @@ import (
 	"github.com/tether/tether/kube"
 )
 
-const idleTimeout = 30 * time.Second
+const (
+	idleTimeout   = 30 * time.Second
+	claimPatience = time.Second
+)
 
 // ErrStarting means that a cluster answers but has no kubernetes Service yet.
 // Until it has, an add-on's Service could take that Service's address.
@@ -33,11 +35,15 @@ type Connection struct {
 	Identity types.UID
 
 	// api has no time limit of its own, and so can watch.
-	api       *kube.API
-	transport *http.Transport
+	api *kube.API
+	// hangUp closes the sockets.
+	hangUp context.CancelFunc
 	// life ends when the connection is retired.
 	life   context.Context
 	retire context.CancelFunc
+	// unclaimed ends when the connection gets its first user.
+	unclaimed context.Context
+	claim     context.CancelFunc
 	// crowded reports whether too many connections are open to keep an idle one.
 	crowded func() bool
 
@@ -49,8 +55,14 @@ type Connection struct {
 }
 
 // connect opens a connection once the cluster is ready to be written to.
-func connect(ctx context.Context, config *rest.Config) (*Connection, error) {
-	httpClient, transport, err := newHTTPClient(config)
+func connect(ctx context.Context, config *rest.Config) (_ *Connection, err error) {
+	open, hangUp := context.WithCancel(context.Background())
+	defer func() {
+		if err != nil {
+			hangUp()
+		}
+	}()
+	httpClient, err := newHTTPClient(open, config)
 	if err != nil {
 		return nil, err
 	}
@@ -60,12 +72,12 @@ func connect(ctx context.Context, config *rest.Config) (*Connection, error) {
 	}
 	identity, err := greet(ctx, client)
 	if err != nil {
-		transport.CloseIdleConnections()
 		return nil, err
 	}
 	streaming := *httpClient
 	streaming.Timeout = 0
-	c := &Connection{Client: client, Discovery: kube.NewDiscovery(client), Identity: identity, api: kube.NewAPIOver(config, &streaming), transport: transport}
+	c := &Connection{Client: client, Discovery: kube.NewDiscovery(client), Identity: identity, api: kube.NewAPIOver(config, &streaming), hangUp: hangUp}
+	c.unclaimed, c.claim = context.WithTimeout(open, claimPatience)
 	c.life, c.retire = context.WithCancel(context.Background())
 	return c, nil
 }
@@ -114,6 +126,7 @@ func (c *Connection) hold() bool {
 		return false
 	}
 	c.users++
+	c.claim()
 	return true
 }
 
@@ -148,7 +161,7 @@ func (c *Connection) closeIfUnused() {
 		return
 	}
 	c.idle.Stop()
-	c.transport.CloseIdleConnections()
+	c.hangUp()
 	c.onClose()
 	c.onClose = nil
 }

@@ -221,6 +221,10 @@ func (p *Pool) dial(ctx context.Context, key kube.Key) (queue.Outcome, error) {
 	}
 	e.finishDial(epoch, connection, err)
 	p.wake(key, priority)
+	if err == nil {
+		// Dials that ran ahead of their users would open the whole fleet at once.
+		queue.Wait(ctx, func(context.Context) { <-connection.unclaimed.Done() })
+	}
 	return queue.Done(), nil
 }
 

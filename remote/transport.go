@@ -22,35 +22,56 @@ const (
 	maxReplyBytes = 8 << 20
 )
 
-// newHTTPClient builds a transport of its own, and returns it for closing:
+// dialUntil closes its sockets when open ends. CloseIdleConnections would miss
+// one whose last HTTP/2 stream has been read, but not yet forgotten.
+func dialUntil(open context.Context) func(ctx context.Context, network, address string) (net.Conn, error) {
+	return func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := (&net.Dialer{Timeout: requestTimeout}).DialContext(ctx, network, address)
+		if err != nil {
+			return nil, err
+		}
+		return &socket{Conn: conn, forget: context.AfterFunc(open, func() { _ = conn.Close() })}, nil
+	}
+}
+
+type socket struct {
+	net.Conn
+	forget func() bool
+}
+
+func (s *socket) Close() error {
+	s.forget()
+	return s.Conn.Close()
+}
+
+// newHTTPClient builds a transport of its own, which lasts until open ends:
 // client-go keeps the ones it builds in a process-wide cache.
-func newHTTPClient(config *rest.Config) (*http.Client, *http.Transport, error) {
+func newHTTPClient(open context.Context, config *rest.Config) (*http.Client, error) {
 	tlsConfig, err := rest.TLSConfigFor(config)
 	if err != nil {
-		return nil, nil, refuse("its certificates, key and TLS settings do not load or do not agree")
+		return nil, refuse("its certificates, key and TLS settings do not load or do not agree")
 	}
 	transport := &http.Transport{
 		Proxy:               http.ProxyFromEnvironment,
-		DialContext:         (&net.Dialer{Timeout: requestTimeout}).DialContext,
+		DialContext:         dialUntil(open),
 		TLSClientConfig:     tlsConfig,
 		TLSHandshakeTimeout: requestTimeout,
 		ForceAttemptHTTP2:   true,
 		HTTP2:               &http.HTTP2Config{SendPingTimeout: idleTimeout, PingTimeout: requestTimeout},
-		IdleConnTimeout:     2 * idleTimeout,
 	}
 	if config.Proxy != nil {
 		transport.Proxy = config.Proxy
 	}
 	authenticated, err := rest.HTTPWrappersForConfig(config, boundedReplies{transport})
 	if err != nil {
-		return nil, nil, refuse("it has both a token and a password")
+		return nil, refuse("it has both a token and a password")
 	}
 	return &http.Client{
 		Transport: authenticated,
 		Timeout:   requestTimeout,
 		// The credentials would follow a redirect to any host.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-	}, transport, nil
+	}, nil
 }
 
 type boundedReplies struct{ next http.RoundTripper }

@@ -41,6 +41,8 @@ func (f *connectionFlags) load() (config *rest.Config, namespace string, err err
 		return nil, "", fmt.Errorf("cannot load the kubeconfig: %w; check --kubeconfig, --context and $KUBECONFIG", err)
 	}
 	config.UserAgent = userAgent()
+	// The server warns about the name of each of Cluster API's finalizers.
+	config.WarningHandler = rest.NoWarnings{}
 	return config, namespace, nil
 }
 

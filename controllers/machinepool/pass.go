@@ -18,6 +18,8 @@ import (
 	"github.com/tether/tether/queue"
 )
 
+const firstStatusPatience = 15 * time.Second
+
 // A pass is one sync of one MachinePool.
 type pass struct {
 	*Worker
@@ -122,6 +124,10 @@ func (p *pass) run(ctx context.Context) (queue.Outcome, error) {
 	err = cmp.Or(err, p.keepMachines(ctx, &f, view), p.keepNodes(ctx, &f, view))
 	if guard.Raced(err) {
 		return queue.Done(), err
+	}
+	// A new pool's first status waits for a dial that is under way, and so takes one write.
+	if age := p.now.Sub(p.pool.CreationTimestamp.Time).Abs(); err == nil && view == nil && f.disconnected == "" && age < firstStatusPatience {
+		return queue.After(firstStatusPatience - age), nil
 	}
 	f.converged = err == nil && f.config.reason == "" && f.infra.reason == ""
 	return outcome, cmp.Or(err, p.report(ctx, f))

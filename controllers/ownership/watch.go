@@ -15,6 +15,14 @@ import (
 // headStart lets a new object's own controller set its references, so that the two do not race for it.
 const headStart = 2 * time.Second
 
+// longHeadStart is for a controller that has a whole fleet of new objects before it.
+const longHeadStart = 15 * time.Second
+
+// awaitsController is true of a new object that has no finalizer yet.
+func awaitsController(n *node) bool {
+	return finalizers[n.kind] != "" && n.kind != setKind && len(n.Finalizers) == 0 && time.Since(n.CreationTimestamp.Time).Abs() < longHeadStart
+}
+
 func linkKey(to id) string { return to.kind.String() + "/" + to.name }
 
 // watch maps every event to the keys that it concerns.

@@ -116,6 +116,9 @@ func (w *Worker) sync(ctx context.Context, key id) (queue.Outcome, error) {
 		return queue.Done(), nil
 	}
 	children, others := w.gather(ctx, root)
+	if slices.ContainsFunc(children, awaitsController) {
+		return queue.After(headStart), nil
+	}
 	g := newGraph(w.versions, slices.Concat([]*node{root}, children, others)...)
 	var firstErr error
 	for _, child := range children {

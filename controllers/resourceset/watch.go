@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
@@ -77,7 +78,18 @@ func (w *Worker) setChanged(change kube.Change[*addonsv1.ClusterResourceSet]) {
 			}
 		}
 	}
-	w.setQueue.Add(change.Key, priorityOf(change))
+	if old != nil && set != nil && onlyReported(old, set) {
+		w.setQueue.AddAfter(change.Key, queue.Bulk, statusPace) // Or each write of the status would cause the next.
+	} else {
+		w.setQueue.Add(change.Key, priorityOf(change))
+	}
+}
+
+func onlyReported(old, set *addonsv1.ClusterResourceSet) bool {
+	before := old.ObjectMeta
+	before.ResourceVersion = set.ResourceVersion
+	return equality.Semantic.DeepEqual(before, set.ObjectMeta) &&
+		meta.IsStatusConditionTrue(old.Status.Conditions, clusterv1.PausedCondition) == meta.IsStatusConditionTrue(set.Status.Conditions, clusterv1.PausedCondition)
 }
 
 func (w *Worker) enqueueBindings(set kube.Key) {

@@ -38,6 +38,7 @@ func (p *Plane) Config(user User) *rest.Config {
 		BearerToken:     p.tokens[user],
 		TLSClientConfig: rest.TLSClientConfig{CAData: p.serving.CA},
 		QPS:             -1,
+		WarningHandler:  rest.NoWarnings{},
 	}
 }
 
