@@ -90,6 +90,28 @@ func (d *Discovery) Find(ctx context.Context, kind schema.GroupVersionKind) (End
 	return endpoint, nil
 }
 
+// Locate is Find at whichever version serves a kind, the preferred one first.
+func (d *Discovery) Locate(ctx context.Context, kind schema.GroupKind) (Endpoint, error) {
+	if kind.Group == "" {
+		return d.Find(ctx, kind.WithVersion("v1"))
+	}
+	var group metav1.APIGroup
+	result := d.client.Get().AbsPath("/apis", kind.Group).Do(ctx)
+	if body, _ := result.Raw(); result.Error() == nil {
+		if err := json.Unmarshal(body, &group); err != nil {
+			return Endpoint{}, fmt.Errorf("reading the versions of %s: %w", kind.Group, err)
+		}
+	} else if !apierrors.IsNotFound(result.Error()) {
+		return Endpoint{}, result.Error()
+	}
+	for _, version := range group.Versions {
+		if endpoint, err := d.Find(ctx, kind.WithVersion(version.Version)); !meta.IsNoMatchError(err) {
+			return endpoint, err
+		}
+	}
+	return Endpoint{}, &meta.NoKindMatchError{GroupKind: kind}
+}
+
 // Forget makes the next Find in a group version ask the server.
 func (d *Discovery) Forget(gv schema.GroupVersion) {
 	d.mu.Lock()

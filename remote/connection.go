@@ -152,6 +152,13 @@ func (c *Connection) Retire() {
 	c.closeIfUnused()
 }
 
+// Verify retires the connection unless the same cluster still answers on it.
+func (c *Connection) Verify(ctx context.Context) {
+	if identity, err := greet(ctx, c.Client); err != nil || identity != c.Identity {
+		c.Retire()
+	}
+}
+
 // Retired reports whether the connection has been replaced, as it is when the
 // kubeconfig changes. A user should then send no more, and acquire a new one.
 func (c *Connection) Retired() bool { return c.life.Err() != nil }

@@ -9,7 +9,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -20,7 +19,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/client-go/rest"
 	"k8s.io/client-go/transport"
 	"k8s.io/klog/v2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
@@ -205,7 +203,7 @@ func (p *Pool) dial(ctx context.Context, key kube.Key) (queue.Outcome, error) {
 	}
 
 	var connection *Connection
-	config, err := p.clientConfig(key)
+	config, err := p.config.clientConfig(key, p.secret(kubeconfigOf(key)))
 	if err == nil {
 		queue.Wait(ctx, func(ctx context.Context) { connection, err = connect(ctx, config) })
 	}
@@ -241,29 +239,6 @@ func (e *entry) finishDial(epoch int, connection *Connection, err error) {
 	default:
 		e.connection, e.dialling, e.failures, e.lastErr = connection, false, 0, nil
 	}
-}
-
-func (p *Pool) clientConfig(cluster kube.Key) (*rest.Config, error) {
-	name := cluster.Name + kubeconfigSuffix
-	secret := p.secret(kube.Key{Namespace: cluster.Namespace, Name: name})
-	if secret == nil {
-		return nil, fmt.Errorf("there is no Secret %s with the label %s", name, clusterv1.ClusterNameLabel)
-	}
-	if len(kubeconfigIn(secret)) == 0 {
-		return nil, refuse(fmt.Sprintf("Secret %s has nothing under the key %q", name, kubeconfigDataKey))
-	}
-	config, err := parseKubeconfig(kubeconfigIn(secret), p.config.AllowInsecure)
-	if err != nil {
-		return nil, err
-	}
-	config.UserAgent, config.WrapTransport = p.config.UserAgent, p.config.Wrap
-	// A server's warnings can quote the object that it was sent.
-	config.WarningHandler = rest.NoWarnings{}
-	config.QPS, config.Burst = p.config.QPS, max(p.config.Burst, 1)
-	if config.QPS <= 0 {
-		config.QPS = -1
-	}
-	return config, nil
 }
 
 func (p *Pool) secretChanged(change kube.Change[*corev1.Secret]) {

@@ -9,7 +9,6 @@ import (
 	"text/tabwriter"
 
 	"github.com/spf13/cobra"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/tether/tether/controllers/ownership"
@@ -80,10 +79,7 @@ func parseVersions(texts []string) (versions []schema.GroupVersion, err error) {
 }
 
 func summarize(survey *ownership.Survey, namespace string) string {
-	where := "all namespaces"
-	if namespace != metav1.NamespaceAll {
-		where = "namespace " + namespace + " (-A looks in all)"
-	}
+	where := describeScope(namespace)
 	if len(survey.Findings) == 0 {
 		return fmt.Sprintf("No findings on %d objects in %s.", survey.Objects(), where)
 	}

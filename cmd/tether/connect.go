@@ -82,3 +82,10 @@ func (f *scopeFlags) connect(ctx context.Context, kinds ...schema.GroupVersionKi
 	}
 	return api, namespace, checkKinds(ctx, api, kinds)
 }
+
+func describeScope(namespace string) string {
+	if namespace == metav1.NamespaceAll {
+		return "all namespaces"
+	}
+	return "namespace " + namespace + " (-A looks in all)"
+}

@@ -54,7 +54,8 @@ func newRootCommand(logging *loggingFlags) *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
 	})
-	root.AddCommand(newRunCommand(), newTakeCommand(), newReleaseCommand(), newCheckCommand(), newRepairCommand(), newTreeCommand(), newVersionCommand())
+	root.AddCommand(newRunCommand(), newTakeCommand(), newReleaseCommand(), newStatusCommand(), newDiffCommand(),
+		newCheckCommand(), newRepairCommand(), newTreeCommand(), newVersionCommand())
 	return root
 }
 

@@ -12,6 +12,7 @@ import (
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
+	"github.com/tether/tether/internal/handover"
 	"github.com/tether/tether/kube"
 )
 
@@ -96,7 +97,7 @@ func nodeOf(kind schema.GroupKind, metadata *metav1.ObjectMeta) *node {
 	n.ManagedFields, n.Annotations = nil, nil
 	for key, value := range metadata.Annotations {
 		// An informer needs the first of these to know that its list has ended.
-		if key == metav1.InitialEventsAnnotationKey || key == clusterv1.PausedAnnotation || strings.HasPrefix(key, "clusterctl.") || strings.HasPrefix(key, "tether/keep") {
+		if key == metav1.InitialEventsAnnotationKey || key == clusterv1.PausedAnnotation || strings.HasPrefix(key, "clusterctl.") || key == handover.KeepSourcesAnnotation {
 			metav1.SetMetaDataAnnotation(&n.ObjectMeta, key, value)
 		}
 	}

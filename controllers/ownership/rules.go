@@ -243,7 +243,11 @@ func setsOfSource(g *graph, child *node) ([]id, string) {
 	if child.kind == secretKind && child.secretType != addonsv1.ClusterResourceSetSecretType {
 		return nil, ""
 	}
-	return idsOf(slices.DeleteFunc(g.naming(child, resourceSetKind), func(set *node) bool {
+	sets := g.naming(child, resourceSetKind)
+	if slices.ContainsFunc(sets, func(set *node) bool { return handover.KeepsSources(set) }) {
+		return nil, ""
+	}
+	return idsOf(slices.DeleteFunc(sets, func(set *node) bool {
 		return !handover.IsHandedOver(set) && !slices.ContainsFunc(g.ofKind[id{kind: clusterKind, namespace: set.Namespace}], func(cluster *node) bool {
 			return cluster.DeletionTimestamp == nil && set.selects(cluster)
 		})

@@ -50,15 +50,19 @@ func keepBooks(key kube.Key, before *addonsv1.ClusterResourceSetBinding, matchin
 		return nil
 	}
 
-	concerned := false
+	concerned, gone := false, notes{}
 	binding.Spec.Bindings = slices.DeleteFunc(binding.Spec.Bindings, func(entry addonsv1.ResourceSetBinding) bool {
 		m := members(entry.ClusterResourceSetName)
 		if m.role == deletingSet {
 			ownerref.RemoveOwner(binding, asOwner(m.set))
+			gone[entry.ClusterResourceSetName] = note{}
 			concerned = true
 		}
 		return m.role == deletingSet
 	})
+	if concerned {
+		amendNotes(binding, gone)
+	}
 	for _, e := range matching {
 		if entryOf(binding, e.set.Name) == nil && len(binding.Spec.Bindings) < maxEntries {
 			binding.Spec.Bindings = append(binding.Spec.Bindings, addonsv1.ResourceSetBinding{ClusterResourceSetName: e.set.Name})
@@ -89,7 +93,12 @@ func keepBooks(key kube.Key, before *addonsv1.ClusterResourceSetBinding, matchin
 // them while there is room, so that a source that returns is not applied again.
 func trimRecords(records []addonsv1.ResourceBinding, set *addonsv1.ClusterResourceSet) []addonsv1.ResourceBinding {
 	room := maxEntries - len(set.Spec.Resources)
-	if set.Spec.Strategy == string(addonsv1.ClusterResourceSetStrategyReconcile) {
+	// With no record left, a rollout would take the cluster for a new one, and not hold it back.
+	lastTrace := metav1.HasAnnotation(set.ObjectMeta, rolloutAnnotation) &&
+		!slices.ContainsFunc(records, func(record addonsv1.ResourceBinding) bool {
+			return slices.Contains(set.Spec.Resources, record.ResourceRef)
+		})
+	if reconciles(set) && !lastTrace {
 		room = 0
 	}
 	return slices.DeleteFunc(records, func(record addonsv1.ResourceBinding) bool {

@@ -149,3 +149,12 @@ func (c *catalog) reportOverlap(e *edition, cluster, overlap string) {
 		c.wakeSet(kube.KeyOf(e.set), statusPace)
 	}
 }
+
+func (c *catalog) reportTrial(e *edition, cluster string, t trial) {
+	switch changed := e.ledger.enterTrial(cluster, t); {
+	case changed && t.result == trialFailed:
+		c.wakeSet(kube.KeyOf(e.set), 0)
+	case changed:
+		c.wakeSet(kube.KeyOf(e.set), statusPace/4)
+	}
+}

@@ -41,7 +41,7 @@ func (w *Worker) syncCluster(ctx context.Context, key kube.Key) (queue.Outcome, 
 		return p.bindingFailed(err)
 	}
 	if why := whyHeld(p.cluster, binding); why != "" {
-		p.reportShortfall(binding, report{state: waiting, why: fault{text: why}})
+		p.standPaused(binding, why)
 		return queue.Done(), nil
 	}
 	if ended, err := p.removeIfEnded(ctx, binding); ended {
@@ -142,6 +142,12 @@ func (p *pass) member(name string) member {
 		m.role = restingSet // Stock may not have let go of it yet.
 	}
 	return m
+}
+
+func (w *Worker) directory(namespace string) directory {
+	return func(name string) *addonsv1.ClusterResourceSet {
+		return w.sets.Get(kube.Key{Namespace: namespace, Name: name})
+	}
 }
 
 func (w *Worker) memberOf(set *addonsv1.ClusterResourceSet) member {

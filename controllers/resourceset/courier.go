@@ -11,7 +11,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/klog/v2"
 
+	"github.com/tether/tether/internal/manifest"
 	"github.com/tether/tether/remote"
 )
 
@@ -25,11 +27,49 @@ type courier struct {
 	matching   []*edition
 	// mayWrite is asked before each object.
 	mayWrite func() bool
+	// selecting is asked before anything is pruned.
+	selecting func(context.Context) ([]*edition, error)
 
 	// defined has the kinds whose CRDs were sent in this attempt.
 	defined sets.Set[schema.GroupKind]
 	// broken is the error that ended the attempt early.
 	broken error
+}
+
+// run leaves the result in each errand.
+func (c *courier) run(ctx context.Context, all errands) {
+	inventories := map[*errand]*inventory{}
+	for _, e := range all {
+		if e.sends() && e.prune && c.broken == nil && c.mayWrite() {
+			inv, err := readInventory(ctx, c.connection.Client, e.set.Name)
+			if err == nil {
+				err = inv.widen(ctx, scopeOf(e.edition))
+			}
+			if c.noteIfBroken(err); err == nil {
+				inventories[e] = inv
+			} else {
+				e.inventoryErr = err
+			}
+		}
+	}
+	if c.broken == nil {
+		c.deliver(ctx, all.parcels(func(e *errand) bool { return e.sends() && (!e.prune || inventories[e] != nil) }))
+	}
+	for _, e := range all {
+		if c.broken == nil && inventories[e] != nil && e.prunes() && len(e.parcels.unsent()) == 0 {
+			e.inventoryErr = c.prune(ctx, inventories[e], e.edition)
+			c.noteIfBroken(e.inventoryErr)
+		}
+		if c.broken == nil && e.inspects {
+			e.inspection = c.inspect(ctx, e.edition)
+		}
+	}
+}
+
+func (c *courier) noteIfBroken(err error) {
+	if remote.Broken(err) {
+		c.broken = err
+	}
 }
 
 // deliver leaves the result in each item. A failed object stops no other.
@@ -79,13 +119,12 @@ func (c *courier) send(ctx context.Context, it *item, unavailable map[schema.Gro
 	if err := unavailable[it.Kind]; err != nil {
 		return err
 	}
-	endpoint, err := c.connection.Discovery.Find(ctx, it.Kind)
+	target, err := c.target(ctx, it.Object)
 	if err != nil {
 		unavailable[it.Kind] = err
 		return err
 	}
 
-	target := target{client: c.connection.Client, endpoint: endpoint, object: it.Object}
 	if it.parcel.edition.reconciles() {
 		target.object, target.shared = combine(it.Object, c.matching)
 	}
@@ -96,7 +135,10 @@ func (c *courier) send(ctx context.Context, it *item, unavailable map[schema.Gro
 	switch {
 	case err != nil:
 	case it.parcel.edition.reconciles():
-		err = target.apply(ctx)
+		if err = target.apply(ctx); it.parcel.edition.recreate && target.replaceable(ctx, err) {
+			klog.FromContext(ctx).Info("Recreating", "set", it.parcel.edition.set.Name, "object", it.String())
+			err = target.replace(ctx)
+		}
 	default:
 		err = target.create(ctx)
 	}
@@ -105,6 +147,11 @@ func (c *courier) send(ctx context.Context, it *item, unavailable map[schema.Gro
 		return &meta.NoKindMatchError{GroupKind: it.Kind.GroupKind()}
 	}
 	return err
+}
+
+func (c *courier) target(ctx context.Context, object *manifest.Object) (target, error) {
+	endpoint, err := c.connection.Discovery.Find(ctx, object.Kind)
+	return target{client: c.connection.Client, endpoint: endpoint, object: object}, err
 }
 
 // isUnknownPath tells a kind that is not served from a missing Namespace or

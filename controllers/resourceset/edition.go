@@ -1,8 +1,14 @@
 package resourceset
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"iter"
 	"slices"
+	"sync"
 	"sync/atomic"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -18,17 +24,24 @@ type edition struct {
 	set      *addonsv1.ClusterResourceSet
 	selector labels.Selector
 	sources  []*source
-	objects  map[objectID][]*manifest.Object
+	behaviours
+	// revision names the content of the sources.
+	revision string
+	objects  func() map[objectID][]*manifest.Object
 	// faults are those of the set and its sources, whatever the cluster.
 	faults []fault
+	born   time.Time
 
 	ledger ledger
+	// rollout is nil if edits go to the whole fleet at once.
+	rollout atomic.Pointer[rollout]
 	// retired tells the passes in flight to send no more of this edition.
 	retired atomic.Bool
 }
 
 func newEdition(set *addonsv1.ClusterResourceSet, sources []*source) *edition {
-	e := &edition{set: set, selector: labels.Nothing(), sources: sources, objects: indexObjects(sources)}
+	e := &edition{set: set, selector: labels.Nothing(), sources: sources, behaviours: behavioursOf(set), revision: revisionOf(sources), born: time.Now()}
+	e.objects = sync.OnceValue(e.indexObjects)
 	switch selector, err := metav1.LabelSelectorAsSelector(&set.Spec.ClusterSelector); {
 	case err != nil:
 		e.faults = append(e.faults, faultf(badSelector, "clusterSelector is not valid: %s", excerpt(err.Error())))
@@ -43,14 +56,37 @@ func newEdition(set *addonsv1.ClusterResourceSet, sources []*source) *edition {
 	return e
 }
 
+func revisionOf(sources []*source) string {
+	sum := sha256.New()
+	for _, source := range sources {
+		fmt.Fprintf(sum, "%s/%s/%s\n", source.ref.Kind, source.ref.Name, source.hash)
+	}
+	return hex.EncodeToString(sum.Sum(nil)[:8])
+}
+
+// allObjects yields the manifests in the order of the sources.
+func (e *edition) allObjects() iter.Seq[*manifest.Object] {
+	return func(yield func(*manifest.Object) bool) {
+		for _, source := range e.sources {
+			for i := range source.bundle.Objects {
+				if !yield(&source.bundle.Objects[i]) {
+					return
+				}
+			}
+		}
+	}
+}
+
 func (e *edition) matches(cluster *clusterv1.Cluster) bool {
 	return cluster != nil && cluster.DeletionTimestamp == nil && e.selector.Matches(labels.Set(cluster.Labels))
 }
 
 // reconciles is false for an empty strategy too, which only a webhook defaults.
-func (e *edition) reconciles() bool {
-	return e.set.Spec.Strategy == string(addonsv1.ClusterResourceSetStrategyReconcile)
+func reconciles(set *addonsv1.ClusterResourceSet) bool {
+	return set.Spec.Strategy == string(addonsv1.ClusterResourceSetStrategyReconcile)
 }
+
+func (e *edition) reconciles() bool { return reconciles(e.set) }
 
 // deliverable returns the sources that may be applied.
 func (e *edition) deliverable() []*source {
@@ -65,6 +101,7 @@ func (e *edition) deliverable() []*source {
 
 func (e *edition) sameAs(other *edition) bool {
 	return other != nil && e.set.UID == other.set.UID && e.set.Generation == other.set.Generation &&
+		e.equal(&other.behaviours) && e.set.Annotations[rolloutAnnotation] == other.set.Annotations[rolloutAnnotation] &&
 		slices.EqualFunc(e.sources, other.sources, func(a, b *source) bool { return a.hash == b.hash && a.fault == b.fault })
 }
 

@@ -30,6 +30,11 @@ func (w *Worker) finalize(ctx context.Context, set *addonsv1.ClusterResourceSet)
 	if !slices.Contains(set.Finalizers, addonsv1.ClusterResourceSetFinalizer) {
 		return queue.Done(), nil
 	}
+	if keepsSources(set) {
+		if err := w.spareSources(ctx, set); err != nil {
+			return queue.Done(), err
+		}
+	}
 	remaining := w.bindingsBySet(set.Namespace, set.Name)
 	if len(remaining) == 0 {
 		// The cache may lack an entry whose write lost its reply. Left behind, it

@@ -109,7 +109,9 @@ func scopes(ctx context.Context, discovery *kube.Discovery, sources []*source) f
 
 // ClearStatus removes from a released set what stock would leave stale.
 func ClearStatus(set *addonsv1.ClusterResourceSet) {
-	meta.RemoveStatusCondition(&set.Status.Conditions, overlappingCondition)
+	for _, own := range []string{overlappingCondition, rollingOutCondition, annotationsCondition, pruningHeldCondition} {
+		meta.RemoveStatusCondition(&set.Status.Conditions, own)
+	}
 }
 
 // ReleaseBindings takes the hand-over annotation off the bindings in a

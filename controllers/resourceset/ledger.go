@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 )
 
 // A state is how one cluster stands with one edition.
@@ -25,6 +26,8 @@ const (
 type report struct {
 	state state
 	why   fault
+	// source is the first that failed, if one did.
+	source string
 }
 
 // A ledger has a report for each matching cluster. It is only a summary of the
@@ -36,6 +39,49 @@ type ledger struct {
 	others  map[string]report
 	// overlaps describes, for each cluster that has one, an object that another set ships too.
 	overlaps map[string]string
+	trials   map[string]trial
+	resyncs  map[string]time.Time
+}
+
+func (l *ledger) lastResync(cluster string) time.Time {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.resyncs[cluster]
+}
+
+func (l *ledger) enterResync(cluster string, now time.Time) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.resyncs == nil {
+		l.resyncs = map[string]time.Time{}
+	}
+	l.resyncs[cluster] = now
+}
+
+func (l *ledger) trialOf(cluster string) trial {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.trials[cluster]
+}
+
+// enterTrial reports whether the ledger changed. A failure stays until the rollout has seen it.
+func (l *ledger) enterTrial(cluster string, next trial) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if last := l.trials[cluster]; last == next || last.result == trialFailed {
+		return false
+	}
+	if l.trials == nil {
+		l.trials = map[string]trial{}
+	}
+	l.trials[cluster] = next
+	return true
+}
+
+func (l *ledger) clearTrials() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.trials = nil
 }
 
 // enterOverlap reports whether the ledger changed. An empty overlap is none.
@@ -75,6 +121,8 @@ func (l *ledger) enter(cluster string, next report) (changed, complete bool) {
 	delete(l.others, cluster)
 	if next.state == unmatched {
 		delete(l.overlaps, cluster)
+		delete(l.trials, cluster)
+		delete(l.resyncs, cluster)
 	}
 	if next.state == applied {
 		l.applied[cluster] = struct{}{}

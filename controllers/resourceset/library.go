@@ -45,7 +45,7 @@ func newLibrary(api *kube.API) library {
 	return l
 }
 
-// An ownerEdit may change the owner references in metadata, and says if it did.
+// An ownerEdit may replace the owner references and labels in metadata, and says if it did.
 type ownerEdit func(source *source, metadata *metav1.ObjectMeta) (changed bool, err error)
 
 // load returns a source, and has edit look over its owners if it exists. It
@@ -74,7 +74,7 @@ func (l library) load(ctx context.Context, namespace string, ref addonsv1.Resour
 		return source, err
 	}
 	// The patch is guarded, so the new version has the body that was parsed.
-	if slot.metadata, err = shelf.client.setOwners(ctx, slot.metadata, edited.OwnerReferences); err != nil {
+	if slot.metadata, err = shelf.client.patch(ctx, slot.metadata, &edited); err != nil {
 		slot.source = nil
 	}
 	return source, err

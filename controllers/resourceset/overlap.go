@@ -26,13 +26,13 @@ func idOf(object *manifest.Object) objectID {
 }
 
 // indexObjects lists each object's manifests, in the order of the sources.
-func indexObjects(sources []*source) map[objectID][]*manifest.Object {
+func (e *edition) indexObjects() map[objectID][]*manifest.Object {
 	index := map[objectID][]*manifest.Object{}
-	for _, source := range sources {
-		for i := range source.bundle.Objects {
-			object := &source.bundle.Objects[i]
-			index[idOf(object)] = append(index[idOf(object)], object)
+	for object := range e.allObjects() {
+		if e.prune {
+			object = asMember(object, e.set.Name)
 		}
+		index[idOf(object)] = append(index[idOf(object)], object)
 	}
 	return index
 }
@@ -47,7 +47,7 @@ func combine(object *manifest.Object, matching []*edition) (combined *manifest.O
 		return cmp.Or(b.set.CreationTimestamp.Compare(a.set.CreationTimestamp.Time), cmp.Compare(b.set.Name, a.set.Name))
 	})
 	for _, e := range youngestFirst {
-		for _, layer := range e.objects[idOf(object)] {
+		for _, layer := range e.objects()[idOf(object)] {
 			switch {
 			case !e.reconciles():
 				created = true
@@ -72,11 +72,9 @@ func overlapOf(e *edition, matching []*edition) string {
 		if other == e {
 			continue
 		}
-		for _, source := range e.sources {
-			for i := range source.bundle.Objects {
-				if object := &source.bundle.Objects[i]; other.objects[idOf(object)] != nil {
-					return fmt.Sprintf("%s also comes from the set %s", excerpt(object.String()), other.set.Name)
-				}
+		for object := range e.allObjects() {
+			if other.objects()[idOf(object)] != nil {
+				return fmt.Sprintf("%s also comes from the set %s", excerpt(object.String()), other.set.Name)
 			}
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
 
 	"github.com/tether/tether/internal/handover"
@@ -17,6 +18,8 @@ import (
 
 // stockFieldManager is the name that API servers derive from stock's binary.
 const stockFieldManager = "manager"
+
+const moveLabel = "clusterctl.cluster.x-k8s.io/move"
 
 func asOwner(set *addonsv1.ClusterResourceSet) ownerref.Owner {
 	return ownerref.Of(set, kube.ResourceSets.Kind)
@@ -49,11 +52,14 @@ func (w *Worker) loadSources(ctx context.Context, set *addonsv1.ClusterResourceS
 		}
 	}
 
-	for i, ref := range set.Spec.Resources {
-		if slices.Index(set.Spec.Resources, ref) == i {
-			source, err := w.library.load(ctx, set.Namespace, ref, confirm(adopt))
-			sources, firstErr = append(sources, source), cmp.Or(firstErr, err)
+	for _, ref := range distinctSources(set) {
+		decide := adopt
+		// One set's reference would take the source from another that keeps it.
+		if keepsSources(set) || slices.ContainsFunc(w.setsBySource(set.Namespace, describe(ref)), keepsSources) {
+			decide = keep
 		}
+		source, err := w.library.load(ctx, set.Namespace, ref, confirm(decide))
+		sources, firstErr = append(sources, source), cmp.Or(firstErr, err)
 	}
 	for _, ref := range w.library.ownedBy(kube.KeyOf(set)) {
 		if !slices.Contains(set.Spec.Resources, ref) {
@@ -72,6 +78,33 @@ func adopt(source *source, metadata *metav1.ObjectMeta, set ownerref.Owner) bool
 	}
 	changed, _ := ownerref.SetOwner(metadata, set) // They share a namespace.
 	return changed
+}
+
+// keep has a source outlive its set. The label has clusterctl move it all the same.
+func keep(source *source, metadata *metav1.ObjectMeta, set ownerref.Owner) bool {
+	if source.fault.cause == wrongSecretType {
+		return false
+	}
+	_, labelled := metadata.Labels[moveLabel]
+	if !labelled {
+		metadata.Labels = labels.Merge(metadata.Labels, labels.Set{moveLabel: ""})
+	}
+	return ownerref.RemoveOwner(metadata, set) || !labelled
+}
+
+func keepsSources(set *addonsv1.ClusterResourceSet) bool { return handover.KeepsSources(set) }
+
+// spareSources is for a set that was annotated and deleted before tether saw either.
+func (w *Worker) spareSources(ctx context.Context, set *addonsv1.ClusterResourceSet) error {
+	for _, ref := range set.Spec.Resources {
+		_, err := w.library.load(ctx, set.Namespace, ref, func(source *source, metadata *metav1.ObjectMeta) (bool, error) {
+			return !handover.IsMoving(metadata) && keep(source, metadata, asOwner(set)), nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // disown frees a source that its set has dropped. A reference that a person or

@@ -47,6 +47,7 @@ func identify(binding *addonsv1.ClusterResourceSetBinding, now identity, members
 				binding.Spec.Bindings[i].Resources = nil
 			}
 		}
+		delete(binding.Annotations, notesAnnotation)
 	}
 	metav1.SetMetaDataAnnotation(&binding.ObjectMeta, clusterUIDAnnotation, string(now.cluster))
 	metav1.SetMetaDataAnnotation(&binding.ObjectMeta, workloadUIDAnnotation, string(now.workload))
@@ -62,6 +63,11 @@ func recordOf(binding *addonsv1.ClusterResourceSetBinding, set string, ref addon
 		}
 	}
 	return nil
+}
+
+func hasRecords(binding *addonsv1.ClusterResourceSetBinding, set string) bool {
+	entry := entryOf(binding, set)
+	return entry != nil && len(entry.Resources) > 0
 }
 
 // isDue reports whether a source with this record, which may be nil, is to be applied.

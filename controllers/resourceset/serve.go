@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -35,10 +36,10 @@ func (p *pass) serve(ctx context.Context, binding *addonsv1.ClusterResourceSetBi
 	for _, e := range p.matching {
 		p.catalog.reportOverlap(e, p.key.Name, overlapOf(e, p.matching))
 	}
-	lacking := p.reportShortfall(binding, report{})
-	if len(lacking) == 0 && identityOf(binding).cluster == p.cluster.UID {
-		p.unfinished.Delete(p.key)
-		return queue.Done(), nil
+	all := p.plan(binding, p.leftovers().shipment)
+	if !slices.ContainsFunc(all, (*errand).needsConnection) && identityOf(binding).cluster == p.cluster.UID {
+		p.keep(p.leftovers().workload, all)
+		return p.stand(ctx, all, report{}, queue.Done())
 	}
 
 	var connection *remote.Connection
@@ -46,38 +47,54 @@ func (p *pass) serve(ctx context.Context, binding *addonsv1.ClusterResourceSetBi
 	if ptr.Deref(p.cluster.Status.Initialization.InfrastructureProvisioned, false) {
 		connection, err = p.config.Pool.Acquire(ctx, p.cluster)
 	}
-	for _, e := range lacking {
-		p.report(e, connectionReport(p.cluster, err))
-	}
 	if errors.Is(err, remote.ErrBusy) {
 		return queue.Busy(), nil
 	} else if err != nil {
-		return queue.Parked(), nil // The pool or the Cluster's status wakes the pass.
+		// The pool or the Cluster's status wakes the pass.
+		return p.stand(ctx, all, connectionReport(p.cluster, err), queue.Parked())
 	}
 	defer connection.Release()
+	for _, e := range all {
+		if e.owed && e.hold == "" {
+			p.report(e.edition, report{state: delivering})
+		}
+	}
 	return p.ship(ctx, binding, connection)
 }
 
-// reportShortfall reports the editions that the cluster has as applied, and
-// returns the others. It gives those the report short, unless that is zero.
-func (p *pass) reportShortfall(binding *addonsv1.ClusterResourceSetBinding, short report) (lacking []*edition) {
-	if len(p.matching) == 0 {
-		return nil
-	}
-	due := pack(binding, p.matching, p.leftovers().shipment)
+func (p *pass) plan(binding *addonsv1.ClusterResourceSetBinding, unfinished shipment) errands {
+	all := plan(p.key.Name, binding, p.matching, unfinished, p.directory(p.key.Namespace), time.Now())
 	// After a move, a restore or a rebuild, only the cluster can say which it was.
-	recorded := identityOf(binding).cluster
-	inDoubt := recorded != "" && recorded != p.cluster.UID
-	for _, e := range p.matching {
-		if !inDoubt && len(due.of(e)) == 0 {
-			p.report(e, report{state: applied})
-			continue
-		}
-		if lacking = append(lacking, e); short.state != unmatched {
-			p.report(e, short)
+	if recorded := identityOf(binding).cluster; len(all) > 0 && recorded != "" && recorded != p.cluster.UID {
+		for _, e := range all {
+			e.owed = true
 		}
 	}
-	return lacking
+	return all
+}
+
+// stand ends a pass that sends nothing.
+func (p *pass) stand(ctx context.Context, all errands, short report, outcome queue.Outcome) (queue.Outcome, error) {
+	for _, e := range all {
+		e.stand(short)
+	}
+	if notes, changed := all.notes(metav1.Now()); changed {
+		if _, err := p.writeBinding(ctx, func(binding *addonsv1.ClusterResourceSetBinding) { amendNotes(binding, notes) }); err != nil {
+			return p.bindingFailed(err)
+		}
+	}
+	p.conclude(all, short.state == waiting || short.state == failed)
+	return outcome, nil
+}
+
+// standPaused ends a pass that may write nothing at all.
+func (p *pass) standPaused(binding *addonsv1.ClusterResourceSetBinding, why string) {
+	all := p.plan(binding, p.leftovers().shipment)
+	for _, e := range all {
+		e.hold, e.paused, e.inspects = why, true, false
+		e.stand(report{})
+	}
+	p.conclude(all, true)
 }
 
 var errNotProvisioned = errors.New("its infrastructure is not provisioned yet")
@@ -106,6 +123,16 @@ func (p *pass) leftovers() leftovers {
 	return last
 }
 
+// keep remembers the errands' parcels for the next pass.
+func (p *pass) keep(workload types.UID, all errands) (kept shipment) {
+	if kept = all.parcels(func(*errand) bool { return true }); len(kept) == 0 {
+		p.unfinished.Delete(p.key)
+	} else {
+		p.unfinished.Store(p.key, leftovers{workload: workload, shipment: kept})
+	}
+	return kept
+}
+
 // ship sends what is due, and then records it.
 func (p *pass) ship(ctx context.Context, binding *addonsv1.ClusterResourceSetBinding, connection *remote.Connection) (queue.Outcome, error) {
 	who := identity{cluster: p.cluster.UID, workload: connection.Identity}
@@ -115,60 +142,86 @@ func (p *pass) ship(ctx context.Context, binding *addonsv1.ClusterResourceSetBin
 	if last.workload != who.workload {
 		last.shipment = nil
 	}
-	due := pack(binding, p.matching, last.shipment)
-	// Stored first, so that what is sent is not sent again if the record fails.
-	p.unfinished.Store(p.key, leftovers{workload: who.workload, shipment: due})
+	all := p.plan(binding, last.shipment)
+	// A cluster that went away before an edit must not count against it.
+	if slices.ContainsFunc(all, (*errand).startsTrial) {
+		if queue.Wait(ctx, connection.Verify); connection.Retired() {
+			return queue.Busy(), nil
+		}
+	}
+	for _, e := range all {
+		e.load(p.key.Name, time.Now())
+	}
+	// Kept first, so that what is sent is not sent again if the record fails.
+	p.keep(who.workload, all)
 
-	courier := courier{connection: connection, matching: p.matching, mayWrite: p.clusterStands}
-	queue.Wait(ctx, func(ctx context.Context) { courier.deliver(ctx, due) })
+	courier := courier{connection: connection, matching: p.matching, mayWrite: p.clusterStands, selecting: p.selecting}
+	queue.Wait(ctx, func(ctx context.Context) { courier.run(ctx, all) })
 	if courier.broken != nil {
 		connection.Retire()
 	}
 
+	now, receipts := metav1.Now(), all.parcels((*errand).sends).receipts()
+	for _, e := range all {
+		e.finish(courier.broken, now)
+	}
+	notes, _ := all.notes(now)
 	_, err := p.writeBinding(ctx, func(binding *addonsv1.ClusterResourceSetBinding) {
 		identify(binding, who, p.member)
-		record(binding, due.receipts(), metav1.Now())
+		record(binding, receipts, now)
+		amendNotes(binding, notes)
 	})
 	if err != nil {
 		return p.bindingFailed(err)
 	}
-	left := slices.DeleteFunc(slices.Clone(due), (*parcel).complete)
-	klog.FromContext(ctx).V(2).Info("Recorded a delivery", "applied", len(due)-len(left), "left", len(left))
-	return p.conclude(leftovers{workload: who.workload, shipment: left}, courier.broken)
+	left := p.keep(who.workload, all)
+	klog.FromContext(ctx).V(2).Info("Recorded a delivery", "sources", len(receipts), "left", len(left))
+	p.conclude(all, false)
+	return retryOf(all, courier.broken)
 }
 
-// conclude reports on each edition, and decides when to try again.
-func (p *pass) conclude(left leftovers, broken error) (queue.Outcome, error) {
-	for _, e := range p.matching {
-		p.report(e, shipmentReport(left.shipment.of(e), broken))
+// conclude enters the errands' reports, and sets the timers that they need.
+func (p *pass) conclude(all errands, outOfReach bool) {
+	now := time.Now()
+	for _, e := range all {
+		p.report(e.edition, e.report)
+		if e.rollout != nil && e.released {
+			p.catalog.reportTrial(e.edition, p.key.Name, e.judgeTrial(outOfReach, now))
+		}
+		if justSent := e.rollout != nil && e.owed && e.report.state == applied; justSent || e.inspects && e.inspection.result == trialPending {
+			p.clusterQueue.AddAfter(p.key, queue.Bulk, e.untilInspection(now))
+		}
+		if e.resync > 0 {
+			p.clusterQueue.AddAfter(p.key, queue.Bulk, e.untilResync(p.key.Name, now))
+		}
 	}
-	if len(left.shipment) == 0 {
-		p.unfinished.Delete(p.key)
-		return queue.Done(), nil
-	}
-	p.unfinished.Store(p.key, left)
+}
 
-	unsent := left.shipment.unsent()
+// retryOf decides when to try again what is left of some errands.
+func retryOf(all errands, broken error) (queue.Outcome, error) {
+	var failures []string
+	for _, e := range all {
+		if e.sends() && e.report.state == failed {
+			failures = append(failures, e.report.why.text)
+		}
+	}
+	left := all.parcels((*errand).sends)
+	unsent := all.parcels(func(e *errand) bool {
+		return e.sends() && (e.inventoryErr == nil || errors.Is(e.inventoryErr, errNotYet))
+	}).unsent()
 	unserved := slices.IndexFunc(unsent, func(it *item) bool { return meta.IsNoMatchError(it.err) })
 	switch {
+	case broken != nil && len(failures) == 0:
+		return queue.Done(), errors.New(remote.Explain(broken))
 	case broken == nil && slices.ContainsFunc(unsent, func(it *item) bool { return it.err == nil }):
 		return queue.Busy(), nil // The attempt was interrupted.
 	case broken == nil && unserved >= 0:
 		return queue.After(min(max(unservedRetry, time.Since(unsent[unserved].failingSince)/20), time.Minute)), nil
+	case len(failures) > 0:
+		// A new error: the cluster's own may quote a Secret.
+		return queue.Done(), errors.New(strings.Join(failures, "; "))
+	case len(left) > 0:
+		return queue.After(pruneGrace / 3), nil
 	}
-	// A new error: the cluster's own may quote a Secret.
-	return queue.Done(), errors.New(left.shipment.failures())
-}
-
-// shipmentReport says how a cluster stands with an edition, given what is left of it.
-func shipmentReport(left shipment, broken error) report {
-	switch failures := left.failures(); {
-	case len(left) == 0:
-		return report{state: applied}
-	case failures != "":
-		return report{state: failed, why: fault{cause: applyFailed, text: failures}}
-	case broken != nil:
-		return report{state: waiting, why: fault{text: "another set's object is in the way: " + explain(broken, true)}}
-	}
-	return report{state: delivering}
+	return queue.Done(), nil
 }

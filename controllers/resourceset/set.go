@@ -65,16 +65,22 @@ func (w *Worker) run(ctx context.Context, set *addonsv1.ClusterResourceSet) (que
 	}
 
 	sources, loadErr := w.loadSources(ctx, set)
-	if next := newEdition(set, sources); !next.sameAs(current) {
+	next := newEdition(set, sources)
+	if next.sameAs(current) {
+		next = current
+	}
+	if set, err = w.steer(ctx, set, next); err != nil {
+		return queue.Done(), err
+	}
+	if next != current {
 		w.publish(ctx, next)
 		if current != nil && next.reconciles() {
 			for _, source := range next.editedSince(current) {
 				w.event(set, corev1.EventTypeNormal, "SourceChanged", describe(source.ref)+" changed and is being applied")
 			}
 		}
-		current = next
 	}
-	return queue.Done(), cmp.Or(w.updateStatus(ctx, set, current), loadErr)
+	return queue.Done(), cmp.Or(w.updateStatus(ctx, set, next), loadErr)
 }
 
 func (w *Worker) addFinalizer(ctx context.Context, set *addonsv1.ClusterResourceSet) (*addonsv1.ClusterResourceSet, error) {
@@ -112,16 +118,29 @@ func (w *Worker) updateStatus(ctx context.Context, set *addonsv1.ClusterResource
 	}
 	before := meta.FindStatusCondition(set.Status.Conditions, appliedCondition)
 	if e != nil {
-		fleet := e.ledger.tally()
-		if verdict := judge(e.faults, fleet); !verdict.premature(before, fleet) {
+		fleet, faults := e.ledger.tally(), e.faults
+		if r := e.rollout.Load(); r != nil && r.halted() {
+			faults = append([]fault{{cause: applyFailed, text: r.Halt.String()}}, faults...)
+		}
+		if verdict := judge(faults, fleet); !verdict.premature(before, fleet) {
 			verdict.writeTo(updated, metav1.Now())
 		}
 		writeOverlap(updated, fleet)
+		writeCondition(updated, rollingOutCondition, w.describeRollout(e))
+		writeCondition(updated, annotationsCondition, describeAnnotations(set, w.directory(set.Namespace)))
+		writeCondition(updated, pruningHeldCondition, describePruning(e))
 	}
 	if _, err := w.sets.PatchStatus(ctx, set, updated); err != nil {
 		return err
 	}
 
+	for _, warning := range []string{annotationsCondition, pruningHeldCondition} {
+		if after := meta.FindStatusCondition(updated.Status.Conditions, warning); after != nil {
+			if before := meta.FindStatusCondition(set.Status.Conditions, warning); before == nil || before.Message != after.Message {
+				w.event(set, corev1.EventTypeWarning, warning, after.Message)
+			}
+		}
+	}
 	if after := meta.FindStatusCondition(updated.Status.Conditions, appliedCondition); after != nil && worthAnEvent(before, after) {
 		eventType, message := corev1.EventTypeNormal, after.Message
 		switch after.Status {

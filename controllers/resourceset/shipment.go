@@ -2,11 +2,13 @@ package resourceset
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
 
@@ -24,6 +26,8 @@ type parcel struct {
 	items   []item
 	// touched is set once the cluster may have been changed, or has refused.
 	touched bool
+	// repeat is set if the source is recorded as applied, and is sent all the same.
+	repeat bool
 	// stalls counts the attempts at its items that got no answer.
 	stalls int
 }
@@ -62,11 +66,13 @@ func pack(binding *addonsv1.ClusterResourceSetBinding, editions []*edition, unfi
 		for _, source := range e.deliverable() {
 			last := unfinished.find(e, source)
 			// An edit may have been sent in part, left unrecorded, and then reverted.
-			unrecorded := last != nil && last.touched && e.reconciles()
-			if !unrecorded && !isDue(recordOf(binding, e.set.Name, source.ref), source.hash, e.reconciles()) {
+			unrecorded := last != nil && last.touched && !last.repeat && e.reconciles()
+			owed := unrecorded || isDue(recordOf(binding, e.set.Name, source.ref), source.hash, e.reconciles())
+			resumable := last != nil && last.source.hash == source.hash && last.edition.prune == e.prune && last.repeat != owed
+			if !owed && (!resumable || e.resync == 0 && !e.prune) {
 				continue
 			}
-			if last == nil || last.source.hash != source.hash {
+			if !resumable {
 				last = newParcel(source, e.reconciles() && recordedByStock(binding, e.set.Name, source.ref))
 				last.touched = unrecorded
 			}
@@ -83,6 +89,28 @@ func newParcel(source *source, inherited bool) *parcel {
 		p.items[i] = item{Object: &source.bundle.Objects[i], parcel: p, inherited: inherited}
 	}
 	return p
+}
+
+// withRepeats returns a parcel for every source of an edition, given those that there are.
+func (s shipment) withRepeats(e *edition) (all shipment) {
+	for _, source := range e.deliverable() {
+		p := s.find(e, source)
+		if p == nil {
+			p = newParcel(source, false)
+			p.edition, p.repeat = e, true
+		}
+		all = append(all, p)
+	}
+	return all
+}
+
+// rewind has every object sent again.
+func (s shipment) rewind() {
+	for _, p := range s {
+		for i := range p.items {
+			p.items[i].sent = false
+		}
+	}
 }
 
 func (s shipment) find(e *edition, source *source) *parcel {
@@ -109,16 +137,17 @@ func (s shipment) unsent() (items []*item) {
 			}
 		}
 	}
-	tier := func(it *item) int {
-		if it.Foundation() {
-			return 0
-		}
-		return 1
-	}
 	slices.SortStableFunc(items, func(a, b *item) int {
-		return cmp.Or(cmp.Compare(a.parcel.stalls, b.parcel.stalls), cmp.Compare(a.stalls, b.stalls), cmp.Compare(tier(a), tier(b)))
+		return cmp.Or(cmp.Compare(a.parcel.stalls, b.parcel.stalls), cmp.Compare(a.stalls, b.stalls), cmp.Compare(tierOf(a.Object), tierOf(b.Object)))
 	})
 	return items
+}
+
+func tierOf(object *manifest.Object) int {
+	if object.Foundation() {
+		return 0
+	}
+	return 1
 }
 
 func (p *parcel) complete() bool {
@@ -127,7 +156,7 @@ func (p *parcel) complete() bool {
 
 func (s shipment) receipts() (receipts []receipt) {
 	for _, p := range s {
-		if p.touched || p.complete() {
+		if !p.repeat && (p.touched || p.complete()) {
 			receipts = append(receipts, receipt{
 				set: p.edition.set.Name, ref: p.source.ref, hash: p.source.hash, applied: p.complete(),
 				signed: p.edition.reconciles() && !slices.ContainsFunc(p.items, func(it item) bool { return it.inherited }),
@@ -149,4 +178,22 @@ func (s shipment) failures() string {
 		}
 	}
 	return strings.Join(lines, "; ")
+}
+
+func (s shipment) firstFailedSource() string {
+	for _, p := range s {
+		if slices.ContainsFunc(p.items, func(it item) bool { return it.err != nil }) {
+			return describe(p.source.ref)
+		}
+	}
+	return ""
+}
+
+// refusedForGood tells a bad object from a cluster's passing trouble.
+func (s shipment) refusedForGood() bool {
+	const patience = 15 * time.Second
+	return slices.ContainsFunc(s.unsent(), func(it *item) bool {
+		return apierrors.IsInvalid(it.err) || apierrors.IsBadRequest(it.err) || apierrors.IsForbidden(it.err) ||
+			it.err != nil && !errors.Is(it.err, errStillDeleting) && it.lastTried.Sub(it.failingSince) >= patience
+	})
 }

@@ -30,6 +30,15 @@ type source struct {
 
 func describe(ref addonsv1.ResourceRef) string { return ref.Kind + " " + ref.Name }
 
+func distinctSources(set *addonsv1.ClusterResourceSet) (refs []addonsv1.ResourceRef) {
+	for _, ref := range set.Spec.Resources {
+		if !slices.Contains(refs, ref) {
+			refs = append(refs, ref)
+		}
+	}
+	return refs
+}
+
 func faultySource(ref addonsv1.ResourceRef, cause cause, problem string) *source {
 	return &source{ref: ref, fault: faultf(cause, "%s: %s", describe(ref), problem)}
 }
@@ -71,8 +80,8 @@ func readValues(ref addonsv1.ResourceRef, values map[string][]byte) *source {
 type sourceClient interface {
 	// fetch returns nil metadata if there is no such object.
 	fetch(ctx context.Context, key kube.Key) (*source, *metav1.ObjectMeta, error)
-	// setOwners fails with a conflict unless the server still holds before.
-	setOwners(ctx context.Context, before *metav1.ObjectMeta, owners []metav1.OwnerReference) (*metav1.ObjectMeta, error)
+	// patch sets owners and labels. It fails with a conflict unless the server still holds before.
+	patch(ctx context.Context, before, after *metav1.ObjectMeta) (*metav1.ObjectMeta, error)
 }
 
 func newSourceClients(api *kube.API) map[string]sourceClient {
@@ -101,15 +110,17 @@ func (c typedSourceClient[T]) fetch(ctx context.Context, key kube.Key) (*source,
 	return c.read(obj), metadataOf(obj), nil
 }
 
-func (c typedSourceClient[T]) setOwners(ctx context.Context, metadata *metav1.ObjectMeta, owners []metav1.OwnerReference) (*metav1.ObjectMeta, error) {
-	before := kube.Copy(c.resource.Empty)
-	before.SetNamespace(metadata.Namespace)
-	before.SetName(metadata.Name)
-	before.SetResourceVersion(metadata.ResourceVersion)
-	before.SetOwnerReferences(metadata.OwnerReferences)
-	after := kube.Copy(before)
-	after.SetOwnerReferences(owners)
-	patched, err := c.client.Patch(ctx, before, after)
+func (c typedSourceClient[T]) patch(ctx context.Context, before, after *metav1.ObjectMeta) (*metav1.ObjectMeta, error) {
+	typed := func(metadata *metav1.ObjectMeta) T {
+		obj := kube.Copy(c.resource.Empty)
+		obj.SetNamespace(metadata.Namespace)
+		obj.SetName(metadata.Name)
+		obj.SetResourceVersion(metadata.ResourceVersion)
+		obj.SetLabels(metadata.Labels)
+		obj.SetOwnerReferences(metadata.OwnerReferences)
+		return obj
+	}
+	patched, err := c.client.Patch(ctx, typed(before), typed(after))
 	if err != nil {
 		return nil, err
 	}
@@ -121,6 +132,6 @@ func metadataOf(obj metav1.Object) *metav1.ObjectMeta {
 	delete(obj.GetAnnotations(), corev1.LastAppliedConfigAnnotation)
 	return &metav1.ObjectMeta{
 		Namespace: obj.GetNamespace(), Name: obj.GetName(), ResourceVersion: obj.GetResourceVersion(),
-		Annotations: obj.GetAnnotations(), OwnerReferences: obj.GetOwnerReferences(), ManagedFields: obj.GetManagedFields(),
+		Labels: obj.GetLabels(), Annotations: obj.GetAnnotations(), OwnerReferences: obj.GetOwnerReferences(), ManagedFields: obj.GetManagedFields(),
 	}
 }

@@ -17,6 +17,10 @@ import (
 const (
 	appliedCondition = addonsv1.ClusterResourceSetResourcesAppliedCondition
 	waitingReason    = "WaitingForClusters"
+
+	// These are tether's own, and are there only while they are true.
+	annotationsCondition = "InvalidAnnotations"
+	pruningHeldCondition = "PruningHeld"
 )
 
 // reasons are stock's own, in the current condition and in the deprecated one.
@@ -121,6 +125,35 @@ func writeOverlap(set *addonsv1.ClusterResourceSet, fleet tally) {
 			Message: "Sets that ship one object have their manifests merged, and the oldest set wins a disagreement" + examples(fleet.overlaps),
 		})
 	}
+}
+
+// writeCondition removes the condition if it is nil.
+func writeCondition(set *addonsv1.ClusterResourceSet, conditionType string, condition *metav1.Condition) {
+	if condition == nil {
+		meta.RemoveStatusCondition(&set.Status.Conditions, conditionType)
+		return
+	}
+	condition.Type, condition.ObservedGeneration = conditionType, set.Generation
+	meta.SetStatusCondition(&set.Status.Conditions, *condition)
+}
+
+func describeAnnotations(set *addonsv1.ClusterResourceSet, find directory) *metav1.Condition {
+	const mostProblems = 10
+	ignored, order := behavioursOf(set).problems, orderProblems(set, find)
+	problems, reason := slices.Concat(ignored, order), "Ignored"
+	if len(problems) == 0 {
+		return nil
+	} else if len(ignored) == 0 {
+		reason = "OrderCannotBeMet"
+	}
+	return &metav1.Condition{Status: metav1.ConditionTrue, Reason: reason, Message: strings.Join(problems[:min(len(problems), mostProblems)], "\n")}
+}
+
+func describePruning(e *edition) *metav1.Condition {
+	if !e.prune || e.prunes() {
+		return nil
+	}
+	return &metav1.Condition{Status: metav1.ConditionTrue, Reason: "SourcesIncomplete", Message: "Nothing is pruned: " + e.whyNotPruning()}
 }
 
 // worthAnEvent leaves out the progress counts of a delivery.

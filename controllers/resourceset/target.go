@@ -19,8 +19,11 @@ import (
 	"github.com/tether/tether/kube"
 )
 
-// metadataOnly spares the server from sending each object back.
-const metadataOnly = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
+// These spare the server from sending each object back.
+const (
+	metadataOnly     = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
+	metadataListOnly = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
+)
 
 // errBadReply stands in for errors that could quote the reply.
 var errBadReply = errors.New("the server's reply is not a Kubernetes object")
@@ -36,7 +39,7 @@ type target struct {
 
 // create never changes an object that exists.
 func (t target) create(ctx context.Context) error {
-	err := t.write(t.client.Post().SetHeader("Content-Type", runtime.ContentTypeJSON), t.object.JSON).Do(ctx).Error()
+	err := t.createRequest().Do(ctx).Error()
 	if apierrors.IsAlreadyExists(err) {
 		return nil
 	}
@@ -52,10 +55,7 @@ func (t target) create(ctx context.Context) error {
 // apply forces the fields that the manifest names, and removes those that it
 // has stopped naming.
 func (t target) apply(ctx context.Context) error {
-	request := func() rest.Result {
-		return t.write(t.client.Patch(types.ApplyYAMLPatchType).Name(t.object.Name).Param("force", "true"), t.object.JSON).Do(ctx)
-	}
-	live, err := metadataIn(request())
+	live, err := metadataIn(t.applyRequest().Do(ctx))
 	if err != nil {
 		return err
 	}
@@ -63,7 +63,31 @@ func (t target) apply(ctx context.Context) error {
 	if moved, err := t.takeFields(ctx, live, kube.FieldManager); !moved || err != nil {
 		return err
 	}
-	return request().Error()
+	return t.applyRequest().Do(ctx).Error()
+}
+
+func (t target) createRequest() *rest.Request {
+	return t.write(t.client.Post().SetHeader("Content-Type", runtime.ContentTypeJSON), t.object.JSON)
+}
+
+func (t target) applyRequest() *rest.Request {
+	return t.write(t.client.Patch(types.ApplyYAMLPatchType).Name(t.object.Name).Param("force", "true"), t.object.JSON)
+}
+
+func (t target) remove(ctx context.Context, unchanged metav1.Preconditions, propagation metav1.DeletionPropagation) error {
+	options, _ := json.Marshal(metav1.DeleteOptions{Preconditions: &unchanged, PropagationPolicy: &propagation}) // Strings always encode.
+	return t.address(t.client.Delete().Name(t.object.Name)).SetHeader("Content-Type", runtime.ContentTypeJSON).Body(options).Do(ctx).Error()
+}
+
+// read returns the whole object.
+func (t target) read(ctx context.Context) ([]byte, error) {
+	return wholeReply(ctx, t.address(t.client.Get().Name(t.object.Name)))
+}
+
+func wholeReply(ctx context.Context, request *rest.Request) ([]byte, error) {
+	result := request.SetHeader("Accept", runtime.ContentTypeJSON).Do(ctx)
+	body, _ := result.Raw()
+	return body, result.Error()
 }
 
 // inherit takes over the fields that stock wrote. It precedes the apply, which

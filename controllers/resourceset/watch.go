@@ -38,6 +38,12 @@ func (w *Worker) watch() {
 		}
 		return sources
 	})
+	w.orderedSets = w.sets.Index("ordered", func(set *addonsv1.ClusterResourceSet) []string {
+		if metav1.HasAnnotation(set.ObjectMeta, afterAnnotation) {
+			return []string{afterAnnotation}
+		}
+		return nil
+	})
 	w.bindingsBySet = w.bindings.Index("set", entryNames)
 
 	w.sets.OnChange(w.setChanged)
@@ -71,12 +77,17 @@ func (w *Worker) setChanged(change kube.Change[*addonsv1.ClusterResourceSet]) {
 		}
 		w.enqueueBindings(change.Key)
 	}
-	if old != nil {
+	if old != nil && (set == nil || !onlyReported(old, set)) {
 		for _, ref := range old.Spec.Resources {
-			if len(w.setsBySource(old.Namespace, describe(ref))) == 0 {
+			if listing := w.setsBySource(old.Namespace, describe(ref)); len(listing) == 0 {
 				w.library.evict(old.Namespace, ref)
+			} else if keepsSources(old) {
+				w.enqueueSets(listing) // They may own it again.
 			}
 		}
+	}
+	if !change.Initial && (old == nil || set == nil || old.Annotations[afterAnnotation] != set.Annotations[afterAnnotation]) {
+		w.enqueueSets(w.orderedSets(change.Key.Namespace, afterAnnotation))
 	}
 	if old != nil && set != nil && onlyReported(old, set) {
 		w.setQueue.AddAfter(change.Key, queue.Bulk, statusPace) // Or each write of the status would cause the next.
@@ -90,6 +101,12 @@ func onlyReported(old, set *addonsv1.ClusterResourceSet) bool {
 	before.ResourceVersion = set.ResourceVersion
 	return equality.Semantic.DeepEqual(before, set.ObjectMeta) &&
 		meta.IsStatusConditionTrue(old.Status.Conditions, clusterv1.PausedCondition) == meta.IsStatusConditionTrue(set.Status.Conditions, clusterv1.PausedCondition)
+}
+
+func (w *Worker) enqueueSets(sets []*addonsv1.ClusterResourceSet) {
+	for _, set := range sets {
+		w.setQueue.Add(kube.KeyOf(set), queue.Bulk)
+	}
 }
 
 func (w *Worker) enqueueBindings(set kube.Key) {

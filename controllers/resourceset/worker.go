@@ -52,8 +52,8 @@ type Worker struct {
 	library  library
 	catalog  *catalog
 
-	setsBySource  kube.Index[*addonsv1.ClusterResourceSet]
-	bindingsBySet kube.Index[*addonsv1.ClusterResourceSetBinding]
+	setsBySource, orderedSets kube.Index[*addonsv1.ClusterResourceSet]
+	bindingsBySet             kube.Index[*addonsv1.ClusterResourceSetBinding]
 
 	setQueue, clusterQueue *queue.Queue[kube.Key]
 

@@ -7,6 +7,7 @@ package handover
 import (
 	"fmt"
 	"maps"
+	"strconv"
 	"strings"
 	"time"
 
@@ -181,4 +182,13 @@ func annotate(obj metav1.Object, key, value string) {
 		obj.SetAnnotations(map[string]string{})
 	}
 	obj.GetAnnotations()[key] = value
+}
+
+// KeepSourcesAnnotation has a ClusterResourceSet leave its sources unowned.
+const KeepSourcesAnnotation = Prefix + "keep-sources"
+
+// KeepsSources reports whether a set has asked for that.
+func KeepsSources(set metav1.Object) bool {
+	keeps, _ := strconv.ParseBool(strings.TrimSpace(set.GetAnnotations()[KeepSourcesAnnotation]))
+	return keeps
 }

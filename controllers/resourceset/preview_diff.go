@@ -1,0 +1,115 @@
+package resourceset
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/pmezard/go-difflib/difflib"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/yaml"
+)
+
+// jsonFields is an object of any kind, with its values as they were written.
+type jsonFields map[string]json.RawMessage
+
+// describeChange returns the zero Change if two versions of an object are alike. before may be nil.
+func describeChange(action string, before, after []byte, confidential bool) (Change, error) {
+	versions := []json.RawMessage{withoutBookkeeping(before), withoutBookkeeping(after)}
+	if confidential {
+		versions[0], versions[1] = mask(versions[0], versions[1], "(before)", 0), mask(versions[1], versions[0], "(after)", 0)
+	}
+	var lines [2][]string
+	for i, version := range versions {
+		if version != nil {
+			text, err := yaml.JSONToYAML(version)
+			if err != nil {
+				return Change{}, errBadReply
+			}
+			lines[i] = slices.Collect(strings.Lines(string(text)))
+		}
+	}
+	diff, err := difflib.GetUnifiedDiffString(difflib.UnifiedDiff{A: lines[0], B: lines[1], Context: 3})
+	if diff == "" {
+		return Change{}, err
+	}
+	return Change{Action: action, Diff: diff}, err
+}
+
+// withoutBookkeeping drops what the server keeps for itself, and kubectl's copy of the whole object.
+func withoutBookkeeping(object []byte) json.RawMessage {
+	var body, metadata, annotations jsonFields
+	if json.Unmarshal(object, &body) != nil || json.Unmarshal(body["metadata"], &metadata) != nil || metadata == nil {
+		return object
+	}
+	for _, name := range []string{"managedFields", "resourceVersion", "uid", "generation", "creationTimestamp"} {
+		delete(metadata, name)
+	}
+	if json.Unmarshal(metadata["annotations"], &annotations) == nil {
+		delete(annotations, corev1.LastAppliedConfigAnnotation)
+		metadata["annotations"], _ = json.Marshal(annotations)
+	}
+	delete(body, "status")
+	body["metadata"], _ = json.Marshal(metadata)
+	encoded, _ := json.Marshal(body) // It was JSON before.
+	return encoded
+}
+
+// mask hides every value but the object's type, and marks those that differ from the other version's.
+func mask(value, other json.RawMessage, mark string, depth int) (masked json.RawMessage) {
+	var fields, otherFields jsonFields
+	var items, otherItems []json.RawMessage
+	switch {
+	case value == nil:
+	case json.Unmarshal(value, &fields) == nil:
+		_ = json.Unmarshal(other, &otherFields) // If it is of another type, all differs.
+		for name := range maps.Keys(fields) {
+			if depth > 0 || name != "apiVersion" && name != "kind" {
+				fields[name] = mask(fields[name], otherFields[name], mark, depth+1)
+			}
+		}
+		masked, _ = json.Marshal(fields)
+	case json.Unmarshal(value, &items) == nil:
+		_ = json.Unmarshal(other, &otherItems)
+		otherItems = append(otherItems, make([]json.RawMessage, len(items))...)
+		for i := range items {
+			items[i] = mask(items[i], otherItems[i], mark, depth+1)
+		}
+		masked, _ = json.Marshal(items)
+	case other == nil || bytes.Equal(value, other):
+		masked = json.RawMessage(`"***"`)
+	default:
+		masked = json.RawMessage(`"*** ` + mark + `"`)
+	}
+	return masked
+}
+
+// groupAlike merges forecasts that change the same lines, the largest group
+// first. The lines around those may differ, as a Service's address does.
+func groupAlike(each []Forecast) (groups []Forecast) {
+	index := map[string]int{}
+	for _, forecast := range each {
+		var key strings.Builder
+		key.WriteString(forecast.Error)
+		for _, change := range forecast.Changes {
+			fmt.Fprintf(&key, "%q %q %q\n", change.Action, change.Object, change.Cause)
+			for line := range strings.Lines(change.Diff) {
+				if line[0] == '+' || line[0] == '-' {
+					key.WriteString(line)
+				}
+			}
+		}
+		if at, seen := index[key.String()]; seen {
+			groups[at].Clusters = append(groups[at].Clusters, forecast.Clusters...)
+		} else {
+			index[key.String()] = len(groups)
+			groups = append(groups, forecast)
+		}
+	}
+	slices.SortStableFunc(groups, func(a, b Forecast) int { return cmp.Compare(len(b.Clusters), len(a.Clusters)) })
+	return groups
+}

@@ -1,0 +1,84 @@
+package resourceset
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
+
+	"github.com/tether/tether/internal/manifest"
+	"github.com/tether/tether/kube"
+)
+
+const editKey = "-f"
+
+// edit puts what a file has of a set and its sources in place of the server's.
+// A file with neither is the new content of the set's only source.
+func (s *snapshot) edit(key kube.Key, file []byte) (remarks []string, err error) {
+	bundle, err := manifest.Parse(map[string][]byte{editKey: file})
+	if syntax, ok := errors.AsType[*manifest.Error](err); ok {
+		return nil, fmt.Errorf("cannot read the file, at document %d, line %d: %s", syntax.Document, syntax.Line, syntax.Problem)
+	} else if err != nil || len(bundle.Objects) == 0 {
+		return nil, cmp.Or(err, errors.New("the file has no objects"))
+	}
+	objects := slices.DeleteFunc(slices.Clone(bundle.Objects), func(o manifest.Object) bool { return cmp.Or(o.Namespace, key.Namespace) != key.Namespace })
+
+	used := 0
+	for _, object := range objects {
+		if object.Kind.GroupKind() == kube.ResourceSets.Kind.GroupKind() && object.Name == key.Name {
+			edited := &addonsv1.ClusterResourceSet{}
+			if err := json.Unmarshal(object.JSON, edited); err != nil {
+				return nil, fmt.Errorf("cannot read %s in the file: %w", object, err)
+			}
+			edited.Namespace, edited.CreationTimestamp = key.Namespace, metav1.Now()
+			if stored := s.sets[key.Name]; stored != nil {
+				edited.CreationTimestamp = stored.CreationTimestamp
+			}
+			s.sets[key.Name] = edited
+			used++
+		}
+	}
+	set := s.sets[key.Name]
+	if set == nil {
+		return nil, noSuchSet(key)
+	}
+	refs := distinctSources(set)
+	for _, object := range objects {
+		if ref := (addonsv1.ResourceRef{Kind: object.Kind.Kind, Name: object.Name}); object.Kind.Group == "" && slices.Contains(refs, ref) {
+			if s.sources[ref], err = decodeSource(object); err != nil {
+				return nil, err
+			}
+			used++
+		}
+	}
+
+	switch {
+	case used == 0 && len(refs) == 1:
+		s.sources[refs[0]] = readValues(refs[0], map[string][]byte{editKey: file})
+		return []string{"The file is taken as the new content of " + describe(refs[0])}, nil
+	case used == 0:
+		return nil, fmt.Errorf("the file has neither the set %s nor any of its %d sources in namespace %s; "+
+			"wrap manifests with 'kubectl create configmap NAME --from-file=FILE --dry-run=client -o yaml'", key.Name, len(refs), key.Namespace)
+	case used < len(bundle.Objects):
+		return []string{fmt.Sprintf("%d of the file's %d objects are neither the set nor its sources, and are left out", len(bundle.Objects)-used, len(bundle.Objects))}, nil
+	}
+	return nil, nil
+}
+
+func decodeSource(object manifest.Object) (*source, error) {
+	var configMap corev1.ConfigMap
+	var secret corev1.Secret
+	switch {
+	case object.IsSecret() && json.Unmarshal(object.JSON, &secret) == nil:
+		return readSecret(&secret), nil
+	case !object.IsSecret() && json.Unmarshal(object.JSON, &configMap) == nil:
+		return readConfigMap(&configMap), nil
+	}
+	// The decoder's own error could quote a Secret.
+	return nil, fmt.Errorf("cannot read %s in the file: each value in its data must be a string, and base64 in a Secret", object)
+}
