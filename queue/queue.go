@@ -78,7 +78,7 @@ func New[K comparable](cfg Config, sync Sync[K]) *Queue[K] {
 		keys:    keys,
 		busy:    workqueue.NewTypedItemExponentialFailureRateLimiter[K](firstBusyDelay, maxBusyDelay),
 		slots:   make(slots, concurrency),
-		window:  make(window, cmp.Or(cfg.Window, max(defaultWindow, concurrency))),
+		window:  window{make(slots, cmp.Or(cfg.Window, max(defaultWindow, concurrency)))},
 		metrics: cfg.Metrics,
 	}
 }
@@ -124,10 +124,7 @@ func (q *Queue[K]) Run(ctx context.Context) {
 			break
 		}
 		priority := q.lanes.lastPopped()
-		leave, admitted := q.window.enter(ctx)
-		if !admitted {
-			break
-		}
+		leave := q.window.enter()
 		if !q.slots.takeUnlessDone(ctx) {
 			leave()
 			break

@@ -6,10 +6,13 @@ import (
 	"time"
 )
 
-// patience is how long a sync counts against the window. However many syncs
-// hang, a whole window of new ones can start this often. Were it shorter, a
-// process that is short of CPU would take its own syncs for hanging ones.
-const patience = time.Second
+const (
+	// patience is how long a sync counts against the window. Were it shorter, a
+	// process that is short of CPU would take its own syncs for hanging ones.
+	patience = 2 * time.Second
+	// standstill is how long a full window may go with no sync leaving it.
+	standstill = 150 * time.Millisecond
+)
 
 // slots is a semaphore that serves its waiters in order.
 type slots chan struct{}
@@ -30,19 +33,24 @@ func (s slots) takeUnlessDone(ctx context.Context) bool {
 	}
 }
 
-// window is a semaphore whose holders are let go when patience runs out.
-type window slots
+// window is a semaphore whose holders are let go when they seem to hang: one
+// by one when patience runs out, and all at once in a standstill.
+type window struct{ open slots }
 
-func (w window) enter(ctx context.Context) (leave func(), admitted bool) {
-	if !slots(w).takeUnlessDone(ctx) {
-		return nil, false
+// enter is for one goroutine at a time.
+func (w *window) enter() (leave func()) {
+	select {
+	case w.open <- struct{}{}:
+	case <-time.After(standstill):
+		w.open = make(slots, cap(w.open))
+		w.open.take()
 	}
-	give := sync.OnceFunc(slots(w).give)
+	give := sync.OnceFunc(w.open.give)
 	expiry := time.AfterFunc(patience, give)
 	return func() {
 		expiry.Stop()
 		give()
-	}, true
+	}
 }
 
 // pass is what a running sync knows of its queue.

@@ -20,8 +20,14 @@ func newVersionCommand() *cobra.Command {
 	}
 }
 
-// version is the tag or commit that the Go toolchain stamped into the binary.
+// release is set by the linker in "make dist" and "make image".
+var release string
+
+// version is the release, else the tag or commit that the Go toolchain stamped into the binary.
 func version() string {
+	if release != "" {
+		return release
+	}
 	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" && info.Main.Version != "(devel)" {
 		return info.Main.Version
 	}

@@ -30,4 +30,12 @@ func registerMetrics(registry prometheus.Registerer, c *catalog) {
 	promauto.With(registry).NewGaugeFunc(prometheus.GaugeOpts{
 		Name: "tether_addon_faults", Help: "Faults of sets and their sources, such as a source that is missing or does not parse.",
 	}, sum(func(e *edition) int { return len(e.faults) }))
+	promauto.With(registry).NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "tether_addon_halted_rollouts", Help: "Sets whose rollout is halted.",
+	}, sum(func(e *edition) int {
+		if r := e.rollout.Load(); r != nil && r.halted() {
+			return 1
+		}
+		return 0
+	}))
 }

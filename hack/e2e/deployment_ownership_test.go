@@ -91,7 +91,20 @@ func TestGuarantee4OwnerVersionsAndTheRevisionAreMendedTogether(t *testing.T) {
 
 // ownKind is a kind in a group of the test's own, whose CRD it may change.
 func (w *world) ownKind(name string) provider.Kind {
+	w.Helper()
+	w.grantOwnGroup()
 	return provider.NewKind(w.namespace+".example.com", name, "v1beta2")
+}
+
+// grantOwnGroup adds the rule that docs/security.md gives for a provider in another group.
+func (w *world) grantOwnGroup() {
+	w.Helper()
+	w.kubectl(`---
+{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: $NS-provider},
+  rules: [{apiGroups: [$NS.example.com], resources: ["*"], verbs: [get, list, watch, patch, delete]}]}
+---
+{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: $NS-provider},
+  roleRef: {kind: ClusterRole, name: $NS-provider}, subjects: [{kind: ServiceAccount, name: tether, namespace: tether-system}]}`, "apply", "-f", "-")
 }
 
 // moveToV2 does what a provider's upgrade does, and returns the kind at its new version.

@@ -162,7 +162,8 @@ func TestAnInvalidSpecChangesNoSet(t *testing.T) {
 func (w *world) expectUntouched(cause string) {
 	w.Helper()
 	written := len(w.writesSince(w.server, 0))
-	w.start("--manage=all", resyncOften)
+	// The ownership worker would still give the template the owner that stock gives it.
+	w.start("--manage=all", "--controllers=machinedeployment", resyncOften)
 	w.awaitEvent(corev1.EventTypeWarning, "NotSupported", cause)
 	w.awaitSyncs(deploymentQueue, 2)
 	w.must(mentions(w.handOver(1, data{workers: "refused"}, "take", "--all", "--force"), cause))

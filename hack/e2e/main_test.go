@@ -1,7 +1,8 @@
 // Package e2e runs the tether binary against real API servers.
 //
 // The tests share four control planes. Each test has a namespace of its own on
-// them, and a tether that watches only that namespace.
+// them, and a tether that watches only that namespace. It runs as the
+// ServiceAccount of deploy/, and the commands as an administrator.
 package e2e
 
 import (
@@ -27,6 +28,7 @@ type server struct {
 }
 
 var (
+	tools              *toolchain.Toolchain
 	binary, clusterctl string
 	// withStock has the stock manager and its webhooks, and bare has only their CRDs.
 	withStock, bare server
@@ -40,9 +42,10 @@ func TestMain(m *testing.M) {
 	// Tests mostly wait, so more of them run at once than there are cores.
 	_ = flag.Set("test.parallel", "12")
 	flag.Parse()
-	os.Exit(command.Run("e2e", func(ctx context.Context, tools *toolchain.Toolchain, dir string) error {
+	os.Exit(command.Run("e2e", func(ctx context.Context, found *toolchain.Toolchain, dir string) error {
+		tools = found
 		defer stopServers()
-		if err := startServers(ctx, tools, dir); err != nil {
+		if err := startServers(ctx, dir); err != nil {
 			return err
 		}
 		return runTests(ctx, m)
@@ -63,7 +66,7 @@ func runTests(ctx context.Context, m *testing.M) error {
 	}
 }
 
-func startServers(ctx context.Context, tools *toolchain.Toolchain, dir string) (err error) {
+func startServers(ctx context.Context, dir string) (err error) {
 	if binary, err = tools.TetherWithRaceDetector(ctx); err != nil {
 		return err
 	}
@@ -72,22 +75,35 @@ func startServers(ctx context.Context, tools *toolchain.Toolchain, dir string) (
 	}
 	var starting errgroup.Group
 	starting.Go(func() error {
-		if err := withStock.adopt(plane.StartManagement(ctx, tools, filepath.Join(dir, "with-stock"))); err != nil {
+		if err := withStock.manage(ctx, filepath.Join(dir, "with-stock")); err != nil {
 			return err
 		}
 		_, err := withStock.StartStock(ctx, "--leader-elect", "--leader-elect-lease-duration=2m", "--leader-elect-renew-deadline=100s")
 		return err
 	})
 	starting.Go(func() error {
-		if err := withRemainder.adopt(plane.StartManagement(ctx, tools, filepath.Join(dir, "with-remainder"))); err != nil {
+		if err := withRemainder.manage(ctx, filepath.Join(dir, "with-remainder")); err != nil {
 			return err
 		}
 		_, err := withRemainder.StartRemainder(ctx)
 		return err
 	})
-	starting.Go(func() error { return bare.adopt(plane.StartManagement(ctx, tools, filepath.Join(dir, "bare"))) })
-	starting.Go(func() error { return workload.adopt(plane.Start(ctx, tools, filepath.Join(dir, "workload"))) })
+	starting.Go(func() error { return bare.manage(ctx, filepath.Join(dir, "bare")) })
+	starting.Go(func() error {
+		if err := workload.adopt(plane.Start(ctx, tools, filepath.Join(dir, "workload"), plane.EnforceOwnerPermissions)); err != nil {
+			return err
+		}
+		return workload.Deploy(ctx) // One test makes it a management cluster of an older Cluster API.
+	})
 	return starting.Wait()
+}
+
+// manage starts a management cluster with deploy/ applied.
+func (s *server) manage(ctx context.Context, dir string) error {
+	if err := s.adopt(plane.StartManagement(ctx, tools, dir, plane.EnforceOwnerPermissions)); err != nil {
+		return err
+	}
+	return s.Deploy(ctx)
 }
 
 func (s *server) adopt(started *plane.Plane, err error) error {

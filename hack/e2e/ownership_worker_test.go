@@ -73,6 +73,7 @@ func TestGuarantee4SpecReferencesMoveOnV1Beta1(t *testing.T) {
 	w := newWorld(t, workload)
 	w.must(w.InstallOldClusterAPI(w.ctx))
 	infra, config := provider.NewKind(w.namespace+".example.com", "InfraTemplate", "v1beta1"), provider.NewKind(w.namespace+".example.com", "ConfigTemplate", "v1beta1")
+	w.grantOwnGroup()
 	w.must(w.InstallCRDs(w.ctx, infra.Definition(), config.Definition()))
 	spec := func(version string) string {
 		return fmt.Sprintf(`{clusterName: a, replicas: 2, template: {spec: {clusterName: a, version: v1.30.0,

@@ -109,7 +109,7 @@ func TestANodeRetiredDuringAnOutageGoesAfterIt(t *testing.T) {
 
 	link.SetRule(nil)
 	w.awaitRunning(workers)
-	w.must(gone(w.node(w.namespace + "-b")))
+	w.eventually(func() error { return gone(w.node(w.namespace + "-b")) })
 }
 
 func TestAnEmptyListWithReplicasRetiresNothing(t *testing.T) {

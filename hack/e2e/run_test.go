@@ -122,15 +122,18 @@ func TestNamespacesAreAllThatTetherNeedsOrTouches(t *testing.T) {
 	w.must(mentions(w.log(), "Cannot read stock Cluster API's Lease"))
 }
 
-// grantNamespace makes tether a user who may do anything in the world's namespace, and nothing else.
+// grantNamespace makes tether a user who has the rules of tether-workers in the world's namespace, and nothing else.
 func (w *world) grantNamespace() {
 	w.Helper()
+	workers, err := w.client.RbacV1().ClusterRoles().Get(w.ctx, "tether-workers", metav1.GetOptions{})
+	w.must(err)
+	w.done(w.client.RbacV1().Roles(w.namespace).Create(w.ctx, &rbacv1.Role{ObjectMeta: metav1.ObjectMeta{Name: "tether"}, Rules: workers.Rules}, metav1.CreateOptions{}))
 	w.done(w.client.RbacV1().RoleBindings(w.namespace).Create(w.ctx, &rbacv1.RoleBinding{
 		ObjectMeta: metav1.ObjectMeta{Name: "tether"},
-		RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: "cluster-admin"},
+		RoleRef:    rbacv1.RoleRef{Kind: "Role", Name: "tether"},
 		Subjects:   []rbacv1.Subject{{Kind: rbacv1.UserKind, Name: string(plane.Nobody)}},
 	}, metav1.CreateOptions{}))
-	w.tether.Kubeconfig = w.KubeconfigFile(plane.Nobody)
+	w.tether.Kubeconfig, w.tether.RunKubeconfig = w.KubeconfigFile(plane.Nobody), ""
 	w.eventually(func() error {
 		result, err := w.tether.Run(w.ctx, "take", "--all", "--dry-run", "-n", w.namespace)
 		w.must(err)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -30,6 +31,8 @@ const (
 )
 
 var namespaces atomic.Int32
+
+var lackedPermission = regexp.MustCompile(`.*is forbidden: (User ."system:serviceaccount:tether-system:tether."|cannot set).*`)
 
 // A world is one test's namespace on a management cluster.
 type world struct {
@@ -67,6 +70,7 @@ func newWorld(t *testing.T, s server) *world {
 
 func newWorldIn(t *testing.T, s server, namespace string) *world {
 	w := &world{T: t, server: s, ctx: t.Context(), tether: lab.NewTether(binary, s.Plane), namespace: namespace}
+	w.tether.RunKubeconfig = s.KubeconfigFile(plane.Deployed)
 	w.must(s.client.CreateNamespace(w.ctx, w.namespace))
 	var err error
 	w.fleet, err = fleet.New()
@@ -103,6 +107,8 @@ func (w *world) start(args ...string) {
 		manager.Kill()
 		if log, err := manager.Log(); err != nil || strings.Contains(log, "DATA RACE") || strings.Contains(log, "panic:") {
 			w.Errorf("tether raced or panicked (%v):\n%s", err, log)
+		} else if refusal := lackedPermission.FindString(log); refusal != "" {
+			w.Errorf("deploy/ lacks a permission: %s", refusal)
 		} else if w.Failed() {
 			w.Logf("%s ends with:\n%s", manager.LogPath(), manager.Tail())
 		}
@@ -116,6 +122,7 @@ func (w *world) throughProxy() *proxy.Proxy {
 	w.must(err)
 	w.Cleanup(link.Close)
 	w.tether.Kubeconfig = w.writeFile(link.Kubeconfig(w.Config(plane.Tether).BearerToken))
+	w.tether.RunKubeconfig = w.writeFile(link.Kubeconfig(w.Config(plane.Deployed).BearerToken))
 	return link
 }
 
@@ -142,6 +149,14 @@ func (w *world) command(exitCode int, args ...string) lab.Result {
 	return result
 }
 
+// kubectl runs as the administrator. $NS in the input is the world's namespace.
+func (w *world) kubectl(input string, args ...string) string {
+	w.Helper()
+	output, err := w.Kubectl(w.ctx, strings.ReplaceAll(input, "$NS", w.namespace), args...)
+	w.must(err)
+	return output
+}
+
 // metric adds up the series that start with prefix.
 func (w *world) metric(prefix string) float64 {
 	w.Helper()
@@ -164,7 +179,7 @@ func (w *world) writesSince(s server, skip int) []plane.Request {
 	requests, err := s.Requests()
 	w.must(err)
 	return slices.DeleteFunc(slices.Clone(requests), func(r plane.Request) bool {
-		return r.User != plane.Tether || !r.IsWrite() || r.Namespace != w.namespace
+		return r.User != plane.Tether && r.User != plane.Deployed || !r.IsWrite() || r.Namespace != w.namespace
 	})[skip:]
 }
 

@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -32,6 +33,8 @@ var SelfSigned = &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.C
 type Tether struct {
 	Binary     string
 	Kubeconfig string
+	// RunKubeconfig, if set, takes its place for Start.
+	RunKubeconfig string
 	// LogDir gets one log file for each Start.
 	LogDir string
 	// DiagnosticsToken may read metrics and profiles.
@@ -62,7 +65,7 @@ func (t Tether) Start(ctx context.Context, args ...string) (*Manager, error) {
 		return nil, err
 	}
 	child, err := process.Start(log.Name(), t.Binary, append([]string{
-		"run", "--kubeconfig", t.Kubeconfig, "--health-addr", "127.0.0.1:0", "--diagnostics-address", "127.0.0.1:0",
+		"run", "--kubeconfig", cmp.Or(t.RunKubeconfig, t.Kubeconfig), "--health-addr", "127.0.0.1:0", "--diagnostics-address", "127.0.0.1:0",
 	}, args...)...)
 	if err != nil {
 		return nil, err

@@ -38,6 +38,9 @@ type Plane struct {
 	kube       kubernetes.Interface
 	extensions apiextensions.ApiextensionsV1Interface
 	processes  []*process.Process
+	apiServer  *process.Process
+	// launch starts the API server, the same way each time.
+	launch func() (*process.Process, error)
 }
 
 // Start runs etcd and an API server whose Services are in 10.96.0.0/24. Their
@@ -152,7 +155,7 @@ func (p *Plane) startAPIServer(ctx context.Context, etcd string, extraArgs []str
 		return err
 	}
 
-	server, err := p.run("kube-apiserver", programs.APIServer, append([]string{
+	args := append([]string{
 		"--etcd-servers=" + etcd,
 		"--bind-address=127.0.0.1",
 		fmt.Sprint("--secure-port=", ports[0]),
@@ -173,11 +176,22 @@ func (p *Plane) startAPIServer(ctx context.Context, etcd string, extraArgs []str
 		"--audit-log-path=" + p.audit.path,
 		// In megabytes. Rotation would pull the file from under its reader.
 		"--audit-log-maxsize=1000000",
-	}, extraArgs...)...)
-	if err != nil {
+	}, extraArgs...)
+	p.launch = func() (*process.Process, error) { return p.run("kube-apiserver", programs.APIServer, args...) }
+	return p.awaitLaunch(ctx)
+}
+
+// RestartAPIServer kills the API server, and returns when a new one has taken its place.
+func (p *Plane) RestartAPIServer(ctx context.Context) error {
+	p.apiServer.Kill()
+	return p.awaitLaunch(ctx)
+}
+
+func (p *Plane) awaitLaunch(ctx context.Context) (err error) {
+	if p.apiServer, err = p.launch(); err != nil {
 		return err
 	}
-	return server.Await(ctx, startTimeout, func(ctx context.Context) error {
+	return p.apiServer.Await(ctx, startTimeout, func(ctx context.Context) error {
 		if err := p.kube.Discovery().RESTClient().Get().AbsPath("/readyz").Do(ctx).Error(); err != nil {
 			return err
 		}

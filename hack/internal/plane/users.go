@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"fmt"
 	"os"
+	"strings"
 
 	"k8s.io/client-go/rest"
 
@@ -46,7 +47,9 @@ func (p *Plane) Config(user User) *rest.Config {
 func (p *Plane) Kubeconfig(user User) []byte { return p.serving.Kubeconfig(p.url, p.tokens[user]) }
 
 // KubeconfigFile returns the path of a file that holds Kubeconfig(user).
-func (p *Plane) KubeconfigFile(user User) string { return p.path(string(user) + ".kubeconfig") }
+func (p *Plane) KubeconfigFile(user User) string {
+	return p.path(strings.ReplaceAll(string(user), ":", "-") + ".kubeconfig")
+}
 
 func (p *Plane) writeCredentials() (err error) {
 	if p.serving, err = certs.NewServing(); err != nil {

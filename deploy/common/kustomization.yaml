@@ -1,0 +1,6 @@
+# What all shards share.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+- namespace.yaml
+- roles.yaml

@@ -1,0 +1,17 @@
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: tether-stock-lease
+rules:
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [controller-leader-election-capi]
+  verbs: [list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: tether-stock-lease
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: tether-stock-lease}
+subjects:
+- {kind: ServiceAccount, name: tether, namespace: tether-system}

@@ -1,0 +1,202 @@
+package e2e
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
+
+	"github.com/tether/tether/hack/internal/fleet"
+)
+
+func compareRanks(a, b string) int {
+	first, second := sha256.Sum256([]byte(a)), sha256.Sum256([]byte(b))
+	return bytes.Compare(first[:], second[:])
+}
+
+// addRanked adds simulated clusters that come after the real one in a rollout, and returns them in order.
+func (w *world) addRanked(count int) (clusters []*fleet.Cluster) {
+	w.Helper()
+	for i := 0; len(clusters) < count; i++ {
+		if name := fmt.Sprint("sim-", i); compareRanks(name, realName) > 0 {
+			clusters = append(clusters, w.addCluster(name))
+		}
+	}
+	slices.SortFunc(clusters, func(a, b *fleet.Cluster) int { return compareRanks(a.Name(), b.Name()) })
+	return clusters
+}
+
+// app is ready at once on a simulated cluster, which stores the status that it is sent.
+func app(image string) string {
+	return `---
+apiVersion: v1
+kind: Namespace
+metadata: {name: $NS}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: app, namespace: $NS}
+spec:
+  selector: {matchLabels: {app: app}}
+  template:
+    metadata: {labels: {app: app}}
+    spec: {containers: [{name: app, image: "` + image + `"}]}
+status: {observedGeneration: 99, replicas: 1, updatedReplicas: 1, availableReplicas: 1}
+`
+}
+
+func (w *world) expectImage(image string, clusters ...*fleet.Cluster) {
+	w.Helper()
+	for _, cluster := range clusters {
+		var deployment appsv1.Deployment
+		if object, found := cluster.Object("deployments.apps", w.namespace, "app"); !found || object.Decode(&deployment) != nil {
+			w.Fatalf("%s has no app", cluster.Name())
+		}
+		if got := deployment.Spec.Template.Spec.Containers[0].Image; got != image {
+			w.Errorf("%s runs %s, want %s", cluster.Name(), got, image)
+		}
+	}
+}
+
+// reportApp plays the Deployment controller of the real cluster, once the image has come.
+func (w *world) reportApp(image string, status appsv1.DeploymentStatus) {
+	w.Helper()
+	w.eventually(func() error {
+		deployments := workload.client.AppsV1().Deployments(w.namespace)
+		deployment, err := deployments.Get(w.ctx, "app", metav1.GetOptions{})
+		if w.must(err); deployment.Spec.Template.Spec.Containers[0].Image != image {
+			return fmt.Errorf("the real cluster lacks %s", image)
+		}
+		deployment.Status, deployment.Status.ObservedGeneration = status, deployment.Generation
+		return exists(deployments.UpdateStatus(w.ctx, deployment, metav1.UpdateOptions{}))
+	})
+}
+
+var (
+	appReady = appsv1.DeploymentStatus{Replicas: 1, UpdatedReplicas: 1, ReadyReplicas: 1, AvailableReplicas: 1}
+	appStuck = appsv1.DeploymentStatus{Replicas: 2, UpdatedReplicas: 1, Conditions: []appsv1.DeploymentCondition{
+		{Type: appsv1.DeploymentProgressing, Status: corev1.ConditionFalse, Reason: "ProgressDeadlineExceeded"},
+	}}
+)
+
+// withWaves delivers app:1 to the real cluster and three others, one to a wave.
+func (w *world) withWaves(annotations ...string) []*fleet.Cluster {
+	w.Helper()
+	w.addRealCluster()
+	others := w.addRanked(3)
+	w.start()
+	w.writeSource("set", app("app:1"))
+	w.addSetWith("set", append(annotations, "rollout=20%")...)
+	w.awaitVerdict("set", metav1.ConditionTrue)
+	return others
+}
+
+func TestAWaveWaitsForTheLastToBeReady(t *testing.T) {
+	w := withoutStock(t)
+	others := w.withWaves("resync=1s")
+	others[0].StartOutage()
+	w.writeSource("set", app("app:2"))
+	w.awaitCondition("set", "RollingOut", metav1.ConditionTrue, "Wave 1: 1 of 4", "Cluster real: Deployment", "has not seen the edit")
+	w.stop()
+	w.start()
+	written := others[1].Writes()
+	w.reportApp("app:2", appsv1.DeploymentStatus{Replicas: 2, UpdatedReplicas: 1, ReadyReplicas: 1, AvailableReplicas: 1})
+	w.awaitCondition("set", "RollingOut", metav1.ConditionTrue, "Wave 1: 1 of 4", "Pods not updated")
+	w.awaitSyncs(bindingQueue, 12)
+	w.expectWrites(others[1], written)
+	w.expectImage("app:1", others...)
+	w.awaitRecord(w.addCluster("new").Name(), "set", "set", w.writeSource("set", app("app:2")))
+
+	w.reportApp("app:2", appReady)
+	w.awaitNoCondition("set", "RollingOut")
+	w.expectImage("app:2", others[1:]...)
+	others[0].EndOutage()
+	w.awaitVerdict("set", metav1.ConditionTrue)
+	w.expectImage("app:2", others...)
+}
+
+func TestAFailedWaveHaltsUntilARevert(t *testing.T) {
+	w := withoutStock(t)
+	others := w.withWaves()
+	w.writeSource("set", app("app:bad"))
+	w.reportApp("app:bad", appStuck)
+	w.awaitCondition("set", "RollingOut", metav1.ConditionFalse, "halted at Cluster real", "/app has exceeded its progress deadline")
+	w.awaitVerdict("set", metav1.ConditionFalse, "halted at Cluster real")
+	w.must(mentions(w.command(1, "status", "set", "-n", w.namespace, "--watch").Stdout, "halted at Cluster real", "the rollout is halted"))
+
+	// Neither a restart, nor a recovery, nor a source that goes and returns, nor a slip clears it.
+	w.stop()
+	w.reportApp("app:bad", appReady)
+	w.must(w.client.CoreV1().ConfigMaps(w.namespace).Delete(w.ctx, "set", metav1.DeleteOptions{}))
+	w.start(resyncOften)
+	w.awaitVerdict("set", metav1.ConditionFalse, "does not exist")
+	w.annotateSet("set", "tether/rollout", "a fifth")
+	w.writeSource("set", app("app:bad"))
+	w.awaitCondition("set", "InvalidAnnotations", metav1.ConditionTrue, "a fifth")
+	late := w.addCluster("late")
+	w.awaitResyncs()
+	w.annotateSet("set", "tether/rollout", "20%")
+	w.awaitIdentified("late")
+	w.awaitResyncs()
+	w.expectWrites(late, 0)
+	w.expectImage("app:1", others...)
+	if halted := w.metric("tether_addon_halted_rollouts"); halted != 1 {
+		t.Errorf("the metric counts %g halted rollouts", halted)
+	}
+
+	w.writeSource("set", app("app:1"))
+	w.reportApp("app:1", appReady)
+	w.awaitNoCondition("set", "RollingOut")
+	w.awaitVerdict("set", metav1.ConditionTrue)
+	w.expectImage("app:1", append(others, late)...)
+}
+
+func TestWhatHaltsARollout(t *testing.T) {
+	for name, test := range map[string]struct {
+		edit  func(*world)
+		cause string
+	}{
+		"a refused object": {func(w *world) { w.writeSource("set", app("app:2"), realConfigMap("BAD", "a: b")) }, "is invalid"},
+		"the timeout":      {func(w *world) { w.writeSource("set", app("app:2")) }, "after 2s, Deployment"},
+		"an edit by way of a new source": {func(w *world) {
+			w.writeSource("set-v2", app("app:2"))
+			w.editSet("set", func(set *addonsv1.ClusterResourceSet) { set.Spec.Resources[0].Name = "set-v2" })
+		}, "after 2s, Deployment"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := withoutStock(t)
+			others := w.withWaves("rollout-timeout=2s")
+			test.edit(w)
+			w.awaitCondition("set", "RollingOut", metav1.ConditionFalse, "Cluster real", test.cause)
+			w.stop()
+			w.expectImage("app:1", others...)
+		})
+	}
+}
+
+func TestAClusterThatTheEditCutsOffHaltsTheRollout(t *testing.T) {
+	w := withoutStock(t)
+	clusters := w.addRanked(2)
+	w.start()
+	unready := func(image string) string {
+		return strings.Replace(app(image), "availableReplicas: 1", "availableReplicas: 0", 1)
+	}
+	w.writeSource("set", app("app:1"), setting("leaves", "1"))
+	w.addSetWith("set", "rollout=50%", "prune=true")
+	w.awaitVerdict("set", metav1.ConditionTrue)
+	w.writeSource("set", unready("app:2"))
+	w.awaitCondition("set", "RollingOut", metav1.ConditionTrue, "is not ready")
+	clusters[0].StartOutage()
+	w.awaitVerdict("set", metav1.ConditionFalse, "cannot connect")
+	w.annotateSet("set", "tether/rollout-timeout", "1s")
+	w.awaitCondition("set", "RollingOut", metav1.ConditionFalse, "Cluster "+clusters[0].Name(), "cannot connect")
+	w.expectImage("app:1", clusters[1])
+	w.awaitSetting(clusters[1], "leaves", "1")
+}

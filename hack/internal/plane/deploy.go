@@ -1,0 +1,66 @@
+package plane
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// EnforceOwnerPermissions is an argument for the API server of a management cluster.
+const EnforceOwnerPermissions = "--enable-admission-plugins=OwnerReferencesPermissionEnforcement"
+
+// TetherNamespace is where deploy/ puts tether.
+const TetherNamespace = "tether-system"
+
+// Deployed is the ServiceAccount of deploy/. It exists once Deploy has returned.
+const Deployed User = "system:serviceaccount:" + TetherNamespace + ":tether"
+
+// Kubectl runs kubectl as the administrator, in the checkout, and returns all that it printed.
+func (p *Plane) Kubectl(ctx context.Context, input string, args ...string) (string, error) {
+	programs, err := p.tools.Kubernetes(ctx)
+	if err != nil {
+		return "", err
+	}
+	cmd := exec.CommandContext(ctx, programs.Kubectl, append([]string{"--kubeconfig", p.KubeconfigFile(Admin), "--cache-dir", p.path("kubectl")}, args...)...)
+	cmd.Dir, cmd.Stdin, cmd.Env = p.tools.Root(), strings.NewReader(input), append(os.Environ(), "KUBECTL_APPLYSET=true")
+	output, err := cmd.CombinedOutput()
+	if err != nil {
+		err = fmt.Errorf("kubectl %s: %w\n%s", strings.Join(args, " "), err, output)
+	}
+	return string(output), err
+}
+
+// Deploy applies deploy/, with leave to read stock's Lease, and makes Deployed a
+// user of the plane. No Pod starts, since there is no kubelet. Call it before
+// the plane is shared between goroutines.
+func (p *Plane) Deploy(ctx context.Context) (err error) {
+	if _, err := p.Kubectl(ctx, "", "apply", "--warnings-as-errors", "-k", "deploy"); err != nil {
+		return err
+	}
+	if _, err := p.Kubectl(ctx, "", "apply", "-f", filepath.Join("deploy", "manage-all", "stock-lease.yaml")); err != nil {
+		return err
+	}
+	if p.tokens[Deployed], err = p.AccountToken(ctx, "tether"); err != nil {
+		return err
+	}
+	return os.WriteFile(p.KubeconfigFile(Deployed), p.Kubeconfig(Deployed), 0o600)
+}
+
+// AccountToken returns a token of a ServiceAccount in TetherNamespace.
+func (p *Plane) AccountToken(ctx context.Context, account string) (string, error) {
+	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(24 * 60 * 60))}}
+	granted, err := p.kube.CoreV1().ServiceAccounts(TetherNamespace).CreateToken(ctx, account, request, metav1.CreateOptions{})
+	if err != nil {
+		return "", err
+	}
+	return granted.Status.Token, nil
+}
+
+// KubeconfigWith returns a self-contained kubeconfig for any token.
+func (p *Plane) KubeconfigWith(token string) []byte { return p.serving.Kubeconfig(p.url, token) }
