@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"reflect"
 	"sync"
+	"time"
 
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -15,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apimachinery/pkg/types"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
@@ -151,12 +153,15 @@ func (c *Client[T]) Apply(ctx context.Context, obj T, options metav1.ApplyOption
 		SpecificallyVersionedParams(new(options.ToPatchOptions()), metav1.ParameterCodec, metav1.SchemeGroupVersion).Body(body))
 }
 
+// editBackoff outlasts the burst of writes that another manager makes to a new object.
+var editBackoff = wait.Backoff{Duration: 10 * time.Millisecond, Factor: 1.5, Jitter: 0.5, Steps: 12}
+
 // Edit patches what edit changes in a copy of obj, or of its subresource. On a
 // conflict it starts over from the server's version. It returns nil if the
 // object is gone.
 func (c *Client[T]) Edit(ctx context.Context, obj T, edit func(T), subresource ...string) (T, error) {
 	key, stale := KeyOf(obj), false
-	err := retry.RetryOnConflict(retry.DefaultBackoff, func() (err error) {
+	err := retry.RetryOnConflict(editBackoff, func() (err error) {
 		if stale {
 			if obj, err = c.Get(ctx, key); absent(obj) {
 				return err

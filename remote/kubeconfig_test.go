@@ -64,3 +64,23 @@ func TestTheCacheKeepsNoOtherSecretsData(t *testing.T) {
 		}
 	}
 }
+
+func FuzzKubeconfig(f *testing.F) {
+	f.Add(kubeconfigWith(inlineServer, "token: t"))
+	f.Add(kubeconfigWith(inlineServer+", proxy-url: 'socks5://proxy.test', certificate-authority-data: Y2E=", "client-key-data: a2V5, as: admin"))
+	f.Add(kubeconfigWith("server: 'http://cluster.test', certificate-authority: /ca", "exec: {command: sh}, tokenFile: /token"))
+	f.Add(`{"clusters": [null], "users": [{"name": "u"}], "contexts": [{"name": "", "context": null}]}`)
+	f.Fuzz(func(t *testing.T, kubeconfig string) {
+		config, err := parseKubeconfig([]byte(kubeconfig), false)
+		if err != nil {
+			if !errors.Is(err, ErrKubeconfigRefused) || len(err.Error()) > 200 {
+				t.Errorf("the error is %v", err)
+			}
+			return
+		}
+		files := config.BearerTokenFile + config.CAFile + config.CertFile + config.KeyFile
+		if files != "" || config.ExecProvider != nil || config.AuthProvider != nil || config.Insecure || !strings.HasPrefix(strings.ToLower(config.Host), "https://") {
+			t.Errorf("accepted %v", config)
+		}
+	})
+}

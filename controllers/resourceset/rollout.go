@@ -49,6 +49,11 @@ func parseRollout(value string) (r rollout, err error) {
 	return r, nil
 }
 
+func (r rollout) String() string {
+	encoded, _ := json.Marshal(r) // Strings and times always encode.
+	return string(encoded)
+}
+
 // rankOf is a cluster's place in the order of every rollout.
 func rankOf(cluster string) string {
 	sum := sha256.Sum256([]byte(cluster))

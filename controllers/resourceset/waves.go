@@ -2,7 +2,6 @@ package resourceset
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"slices"
 
@@ -50,8 +49,7 @@ func (w *Worker) steer(ctx context.Context, set *addonsv1.ClusterResourceSet, e 
 	// A source that is briefly missing is no edit, and must not clear a halt.
 	case e.wavePercent > 0 && len(e.faults) == 0 && (!isStored || damage == nil):
 		*next = next.advance(e.revision, w.candidates(e), e.wavePercent, metav1.Now().Rfc3339Copy())
-		encoded, _ := json.Marshal(next) // Strings and times always encode.
-		metav1.SetMetaDataAnnotation(&updated.ObjectMeta, rolloutStateAnnotation, string(encoded))
+		metav1.SetMetaDataAnnotation(&updated.ObjectMeta, rolloutStateAnnotation, next.String())
 	}
 	if updated.Annotations[rolloutStateAnnotation] != value {
 		var err error

@@ -183,20 +183,31 @@ func TestWhatHaltsARollout(t *testing.T) {
 
 func TestAClusterThatTheEditCutsOffHaltsTheRollout(t *testing.T) {
 	w := withoutStock(t)
-	clusters := w.addRanked(2)
-	w.start()
-	unready := func(image string) string {
-		return strings.Replace(app(image), "availableReplicas: 1", "availableReplicas: 0", 1)
+	name := "sim"
+	for compareRanks(name, realName) > 0 {
+		name += "x"
 	}
-	w.writeSource("set", app("app:1"), setting("leaves", "1"))
-	w.addSetWith("set", "rollout=50%", "prune=true")
-	w.awaitVerdict("set", metav1.ConditionTrue)
-	w.writeSource("set", unready("app:2"))
-	w.awaitCondition("set", "RollingOut", metav1.ConditionTrue, "is not ready")
-	clusters[0].StartOutage()
-	w.awaitVerdict("set", metav1.ConditionFalse, "cannot connect")
-	w.annotateSet("set", "tether/rollout-timeout", "1s")
-	w.awaitCondition("set", "RollingOut", metav1.ConditionFalse, "Cluster "+clusters[0].Name(), "cannot connect")
-	w.expectImage("app:1", clusters[1])
-	w.awaitSetting(clusters[1], "leaves", "1")
+	first, set := w.addCluster(name), w.namespace
+	w.addRealCluster()
+	w.start()
+	w.writeSource(set, app("app:1"), realConfigMap("leaves", "a: b"))
+	w.addSetWith(set, "rollout=50%", "prune=true")
+	w.awaitVerdict(set, metav1.ConditionTrue)
+	written := len(w.writesSince(workload, 0))
+
+	w.writeSource(set, strings.Replace(app("app:2"), "availableReplicas: 1", "availableReplicas: 0", 1))
+	w.awaitCondition(set, "RollingOut", metav1.ConditionTrue, "Pods not available")
+	first.StartOutage()
+	w.awaitVerdict(set, metav1.ConditionFalse, "cannot connect")
+	w.annotateSet(set, "tether/rollout-timeout", "1s")
+	w.awaitCondition(set, "RollingOut", metav1.ConditionFalse, "Cluster "+name, "cannot connect")
+	if writes := w.writesSince(workload, written); len(writes) > 0 {
+		t.Errorf("the second wave got %v", writes)
+	}
+
+	w.editSet(set, func(set *addonsv1.ClusterResourceSet) { delete(set.Annotations, "tether/rollout") })
+	w.eventually(func() error { return gone(w.realConfigMap("leaves")) })
+	if state, stored := w.getSet(set).Annotations["tether/rollout-state"]; stored {
+		t.Errorf("the set still has %s", state)
+	}
 }

@@ -103,16 +103,19 @@ func (w *world) start(args ...string) {
 	manager, err := w.tether.Start(w.ctx, append([]string{"--namespace", w.namespace, "-v=2"}, args...)...)
 	w.must(err)
 	w.manager = manager
-	w.Cleanup(func() {
-		manager.Kill()
-		if log, err := manager.Log(); err != nil || strings.Contains(log, "DATA RACE") || strings.Contains(log, "panic:") {
-			w.Errorf("tether raced or panicked (%v):\n%s", err, log)
-		} else if refusal := lackedPermission.FindString(log); refusal != "" {
-			w.Errorf("deploy/ lacks a permission: %s", refusal)
-		} else if w.Failed() {
-			w.Logf("%s ends with:\n%s", manager.LogPath(), manager.Tail())
-		}
-	})
+	w.Cleanup(func() { w.dismiss(manager) })
+}
+
+// dismiss ends a manager, and fails the test on what its log gives away.
+func (w *world) dismiss(manager *lab.Manager) {
+	manager.Kill()
+	if log, err := manager.Log(); err != nil || strings.Contains(log, "DATA RACE") || strings.Contains(log, "panic:") {
+		w.Errorf("tether raced or panicked (%v):\n%s", err, log)
+	} else if refusal := lackedPermission.FindString(log); refusal != "" {
+		w.Errorf("deploy/ lacks a permission: %s", refusal)
+	} else if w.Failed() {
+		w.Logf("%s ends with:\n%s", manager.LogPath(), manager.Tail())
+	}
 }
 
 // throughProxy has every later tether reach the management cluster through a proxy.

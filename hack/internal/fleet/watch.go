@@ -9,6 +9,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 )
@@ -21,8 +22,9 @@ func (c *Cluster) listOrWatch(w responder, r *http.Request, t target) error {
 	if err := metav1.Convert_url_Values_To_v1_ListOptions(&query, &options, nil); err != nil {
 		return apierrors.NewBadRequest(err.Error())
 	}
-	if options.LabelSelector != "" || options.FieldSelector != "" {
-		return apierrors.NewBadRequest("a simulated cluster does not read selectors")
+	selector, err := labels.Parse(options.LabelSelector)
+	if err != nil || options.Watch && !selector.Empty() || options.FieldSelector != "" {
+		return apierrors.NewBadRequest("a simulated cluster reads only the label selector of a list")
 	}
 	if options.Watch {
 		return c.watch(r.Context(), w, t, options)
@@ -32,10 +34,12 @@ func (c *Cluster) listOrWatch(w responder, r *http.Request, t target) error {
 	list := &metav1.List{
 		TypeMeta: metav1.TypeMeta{APIVersion: t.kind.GroupVersion().String(), Kind: t.kind.Kind + "List"},
 		ListMeta: metav1.ListMeta{ResourceVersion: strconv.Itoa(now.revision)},
-		Items:    make([]runtime.RawExtension, len(now.objects)),
 	}
-	for i, object := range now.objects {
-		list.Items[i].Raw = object.Body
+	for _, object := range now.objects {
+		var metadata metav1.PartialObjectMetadata
+		if selector.Empty() || object.Decode(&metadata) == nil && selector.Matches(labels.Set(metadata.Labels)) {
+			list.Items = append(list.Items, runtime.RawExtension{Raw: object.Body})
+		}
 	}
 	return respond(w, list)
 }

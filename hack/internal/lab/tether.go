@@ -57,6 +57,22 @@ type Manager struct {
 // Start runs "tether run" with extra arguments, and returns once it is ready.
 // It runs until it is stopped; ctx bounds only the start.
 func (t Tether) Start(ctx context.Context, args ...string) (*Manager, error) {
+	m, err := t.Launch(args...)
+	if err != nil {
+		return nil, err
+	}
+	if err = m.Await(ctx, readyTimeout, m.findAddresses); err == nil {
+		err = m.AwaitOK(ctx, readyTimeout, m.HealthURL+"/readyz")
+	}
+	if err != nil {
+		m.Kill()
+		return nil, err
+	}
+	return m, nil
+}
+
+// Launch is Start without the wait, and so without the manager's addresses.
+func (t Tether) Launch(args ...string) (*Manager, error) {
 	log, err := os.CreateTemp(t.LogDir, "tether-*.log")
 	if err != nil {
 		return nil, err
@@ -70,16 +86,7 @@ func (t Tether) Start(ctx context.Context, args ...string) (*Manager, error) {
 	if err != nil {
 		return nil, err
 	}
-
-	m := &Manager{Process: child, token: t.DiagnosticsToken}
-	if err = child.Await(ctx, readyTimeout, m.findAddresses); err == nil {
-		err = child.AwaitOK(ctx, readyTimeout, m.HealthURL+"/readyz")
-	}
-	if err != nil {
-		child.Kill()
-		return nil, err
-	}
-	return m, nil
+	return &Manager{Process: child, token: t.DiagnosticsToken}, nil
 }
 
 func (m *Manager) findAddresses(context.Context) error {

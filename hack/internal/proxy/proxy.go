@@ -25,13 +25,14 @@ import (
 
 // A Request is what a Rule judges.
 type Request struct {
-	Method, Path  string
-	Watch, DryRun bool
+	Method, Path     string
+	UserAgent, Token string
+	Watch, DryRun    bool
 }
 
-// IsWrite leaves out Events and access reviews, on which nothing depends.
+// IsWrite leaves out Events, Leases and reviews, which are no part of the work.
 func (r Request) IsWrite() bool {
-	return r.Method != http.MethodGet && !r.DryRun && !r.Concerns("events") && !r.Concerns("selfsubjectaccessreviews")
+	return r.Method != http.MethodGet && !r.DryRun && !r.Concerns("events") && !r.Concerns("leases") && !strings.HasSuffix(r.Path, "reviews")
 }
 
 // Concerns reports whether the request is for a resource, given by its plural.
@@ -129,6 +130,7 @@ func (p *Proxy) ExpireWatches() {
 func (p *Proxy) serve(w http.ResponseWriter, r *http.Request) {
 	query := r.URL.Query()
 	request := Request{Method: r.Method, Path: r.URL.Path, Watch: query.Has("watch"), DryRun: query.Has("dryRun")}
+	request.UserAgent, request.Token = r.UserAgent(), strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")
 	p.mu.Lock()
 	rule, watches := p.rule, p.watches
 	var fault Fault
