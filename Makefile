@@ -1,7 +1,10 @@
 # .ci/run installs the pinned version in .cache; any on PATH will do otherwise.
 GOLANGCI_LINT ?= $(firstword $(wildcard $(CURDIR)/.cache/golangci-lint/bin/golangci-lint) golangci-lint)
 
-.PHONY: help build test lint demo dev bench clean
+# What "make dist" and "make image" call the binary.
+VERSION ?= devel
+
+.PHONY: help build test faults fuzz lint demo dev bench dist image clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  make %-6s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -15,6 +18,14 @@ test: ## Run the unit tests, then the end-to-end tests on real API servers
 	go test -race ./...
 	cd hack && go run ./cmd/fetch
 	cd hack && go test -count=1 -p=1 -timeout=20m ./...
+
+faults: ## Run the whole fault sweep, and the leak test on 1,000 clusters (SEED=1)
+	cd hack && go run ./cmd/fetch
+	cd hack && go test -count=1 -timeout=2h -v -run='^(TestFaults|TestNothingLeaksAsClustersComeAndGo)$$' ./e2e -sweep -seed=$(or $(SEED),1)
+
+fuzz: ## Fuzz the manifest and kubeconfig readers (FUZZTIME=1m each)
+	go test -run='^$$' -fuzz=FuzzParse -fuzztime=$(or $(FUZZTIME),1m) ./internal/manifest
+	go test -run='^$$' -fuzz=FuzzKubeconfig -fuzztime=$(or $(FUZZTIME),1m) ./remote
 
 lint: ## Run golangci-lint and go vet on all three modules
 	$(GOLANGCI_LINT) run ./...
@@ -30,14 +41,20 @@ demo: bin/demo ## Watch tether deliver add-ons to a local fleet, beside stock Cl
 dev: bin/demo ## Leave the demo's setup running, for kubectl and tether
 	bin/demo -dev $(ARGS)
 
-bench: bin/bench ## Time add-ons and "tether check" on 1,000 clusters (ARGS=-h for flags)
+bench: bin/bench ## Measure tether beside stock (ARGS=--full for the published sizes, ARGS=--help for flags)
 	bin/bench $(ARGS)
 
-clean: ## Remove bin/ and the programs in .cache/
-	rm -rf bin .cache
+dist: bin/release ## Write archives and their checksums to dist/
+	bin/release dist --version=$(VERSION) $(ARGS)
+
+image: bin/release ## Write an OCI image to dist/, or push it to IMAGE=REGISTRY/REPOSITORY:TAG
+	bin/release image --version=$(VERSION) --push=$(IMAGE) $(ARGS)
+
+clean: ## Remove bin/, dist/ and the programs in .cache/
+	rm -rf bin dist .cache
 
 # Built rather than run with "go run", which would stand between them and a signal.
-.PHONY: bin/demo bin/bench
-bin/demo bin/bench:
+.PHONY: bin/demo bin/bench bin/release
+bin/demo bin/bench bin/release:
 	@echo "Building $@ (a few minutes the first time)"
 	@go -C hack build -o ../$@ ./cmd/$(@F)

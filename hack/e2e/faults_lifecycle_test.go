@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -13,6 +12,7 @@ import (
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
 
 	"github.com/tether/tether/hack/internal/plane"
+	"github.com/tether/tether/hack/internal/provider"
 	"github.com/tether/tether/kube"
 )
 
@@ -29,7 +29,7 @@ func (l *lifecycle) live() (portraits []string) {
 		{"restore", l.restoreElsewhere, l.settleRestore},
 		{"delete", l.deleteAll, l.settleDeletion},
 	} {
-		l.Log(stage.name, "at", time.Now().Format(time.TimeOnly))
+		l.Log(stage.name)
 		l.stage.Store(&stage.name)
 		stage.change()
 		if l.trouble.during != nil {
@@ -132,8 +132,10 @@ func (l *lifecycle) settleDeletion() {
 	l.deleteCluster(realName)
 	l.deleteCluster(l.simulated.Name())
 	l.eventually(func() error {
-		// Nothing owns the kubeconfigs of this provider's Clusters.
-		left := slices.DeleteFunc(l.backUp(), func(obj saved) bool { return strings.HasSuffix(obj.GetName(), "-kubeconfig") })
+		// Nothing owns the lab's kubeconfigs, or a restored template that is not in use.
+		left := slices.DeleteFunc(l.backUp(), func(obj saved) bool {
+			return strings.HasSuffix(obj.GetName(), "-kubeconfig") || obj.GetKind() == provider.Machine.Template().Kind.Kind && obj.GetName() != secondTemplate
+		})
 		if len(left) > 0 {
 			return fmt.Errorf("%s %s is left, with the finalizers %v", left[0].GetKind(), left[0].GetName(), left[0].GetFinalizers())
 		}

@@ -6,7 +6,9 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"runtime"
 
+	"github.com/tether/tether/hack/internal/release"
 	"github.com/tether/tether/hack/internal/toolchain"
 )
 
@@ -37,6 +39,8 @@ func fetch(ctx context.Context) error {
 	if _, err := tools.Clusterctl(ctx); err != nil {
 		return err
 	}
-	_, err = tools.Tether(ctx)
+	// A cold build in the midst of the tests would starve them.
+	static := release.Release{Root: tools.Root(), Version: "devel", Progress: os.Stdout}
+	_, err = static.Build(ctx, release.Platform{OS: runtime.GOOS, Arch: runtime.GOARCH})
 	return err
 }

@@ -27,7 +27,7 @@ func (r Release) Image(ctx context.Context) (v1.ImageIndex, error) {
 	}
 	index := mutate.IndexMediaType(empty.Index, types.OCIImageIndex)
 	for _, platform := range r.Platforms {
-		binary, err := r.build(ctx, platform)
+		binary, err := r.Build(ctx, platform)
 		if err != nil {
 			return nil, err
 		}

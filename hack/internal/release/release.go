@@ -38,7 +38,8 @@ type Release struct {
 	Progress      io.Writer
 }
 
-func (r Release) build(ctx context.Context, platform Platform) ([]byte, error) {
+// Build returns the static binary.
+func (r Release) Build(ctx context.Context, platform Platform) ([]byte, error) {
 	fmt.Fprintf(r.Progress, "Building tether %s for %s/%s\n", r.Version, platform.OS, platform.Arch)
 	// Kept, so that the next build has nothing to link.
 	binary := filepath.Join(r.Root, "bin", platform.OS+"_"+platform.Arch, "tether")
@@ -92,7 +93,7 @@ func (r Release) Dist(ctx context.Context, dir string) error {
 	}
 	var sums []byte
 	for _, platform := range r.Platforms {
-		binary, err := r.build(ctx, platform)
+		binary, err := r.Build(ctx, platform)
 		if err != nil {
 			return err
 		}
