@@ -78,7 +78,7 @@ func New[K comparable](cfg Config, sync Sync[K]) *Queue[K] {
 		keys:    keys,
 		busy:    workqueue.NewTypedItemExponentialFailureRateLimiter[K](firstBusyDelay, maxBusyDelay),
 		slots:   make(slots, concurrency),
-		window:  window{make(slots, cmp.Or(cfg.Window, max(defaultWindow, concurrency)))},
+		window:  window{held: make(slots, cmp.Or(cfg.Window, max(defaultWindow, concurrency)))},
 		metrics: cfg.Metrics,
 	}
 }

@@ -11,7 +11,7 @@ const (
 	// process that is short of CPU would take its own syncs for hanging ones.
 	patience = 2 * time.Second
 	// standstill is how long a full window may go with no sync leaving it.
-	standstill = 150 * time.Millisecond
+	standstill = 400 * time.Millisecond
 )
 
 // slots is a semaphore that serves its waiters in order.
@@ -33,19 +33,33 @@ func (s slots) takeUnlessDone(ctx context.Context) bool {
 	}
 }
 
-// window is a semaphore whose holders are let go when they seem to hang: one
-// by one when patience runs out, and all at once in a standstill.
-type window struct{ open slots }
+// window is a semaphore that gives way when its holders seem to hang. Each is
+// let go when patience runs out. In a standstill, a batch is let past, and each
+// batch is twice the last, so that no number of hanging syncs takes long.
+type window struct {
+	held slots
+	// batch is the size of the last one in this standstill, and free is what is left of it.
+	batch, free int
+}
 
 // enter is for one goroutine at a time.
 func (w *window) enter() (leave func()) {
-	select {
-	case w.open <- struct{}{}:
-	case <-time.After(standstill):
-		w.open = make(slots, cap(w.open))
-		w.open.take()
+	if w.free == 0 {
+		select {
+		case w.held <- struct{}{}:
+			w.batch = 0
+			return w.hold()
+		case <-time.After(standstill):
+			w.batch = max(2*w.batch, cap(w.held))
+			w.free = w.batch
+		}
 	}
-	give := sync.OnceFunc(w.open.give)
+	w.free--
+	return func() {}
+}
+
+func (w *window) hold() (leave func()) {
+	give := sync.OnceFunc(w.held.give)
 	expiry := time.AfterFunc(patience, give)
 	return func() {
 		expiry.Stop()

@@ -19,6 +19,8 @@ import (
 const (
 	idleTimeout   = 30 * time.Second
 	claimPatience = time.Second
+
+	kubernetesService = "/api/v1/namespaces/default/services/kubernetes"
 )
 
 // ErrStarting means that a cluster answers but has no kubernetes Service yet.
@@ -83,7 +85,7 @@ func connect(ctx context.Context, config *rest.Config) (_ *Connection, err error
 }
 
 func greet(ctx context.Context, client rest.Interface) (types.UID, error) {
-	err := client.Get().AbsPath("/api/v1/namespaces/default/services/kubernetes").Do(ctx).Error()
+	err := client.Get().AbsPath(kubernetesService).Do(ctx).Error()
 	if apierrors.IsNotFound(err) {
 		return "", ErrStarting
 	} else if err != nil {
@@ -109,13 +111,27 @@ func (c *Connection) closeWhenIdle(after time.Duration, onClose func()) {
 	defer c.mu.Unlock()
 	c.onClose, c.idleAfter = onClose, after
 	c.idle = time.AfterFunc(after, func() {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		if c.users == 0 {
-			c.retire()
-			c.closeIfUnused()
+		if c.closeUnlessHeld() {
+			return
+		}
+		// A watch cannot tell silence from a dead peer. HTTP/2 pings could, but
+		// their timer keeps a connection's buffers for long after it has closed.
+		if Broken(c.Client.Get().AbsPath(kubernetesService).Do(c.life).Error()) {
+			c.Retire()
 		}
 	})
+}
+
+func (c *Connection) closeUnlessHeld() (closed bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.users > 0 {
+		c.idle.Reset(c.idleAfter)
+		return false
+	}
+	c.retire()
+	c.closeIfUnused()
+	return true
 }
 
 // hold adds a user, unless the connection is retired.

@@ -103,6 +103,15 @@ func (e *entry) reset() {
 	e.epoch++
 }
 
+// forget lets go of a closed connection's buffers.
+func (e *entry) forget(closed *Connection) {
+	e.Lock()
+	defer e.Unlock()
+	if e.connection == closed {
+		e.connection = nil
+	}
+}
+
 // NewPool returns a Pool that follows the given Clusters and their kubeconfigs.
 func NewPool(api *kube.API, clusters *kube.Cache[*clusterv1.Cluster], config Config) *Pool {
 	secrets := newKubeconfigCache(api)
@@ -211,7 +220,10 @@ func (p *Pool) dial(ctx context.Context, key kube.Key) (queue.Outcome, error) {
 	if err == nil {
 		p.open.Add(1)
 		connection.crowded = func() bool { return p.open.Load() > maxKeptOpen }
-		connection.closeWhenIdle(idleTimeout, func() { p.open.Add(-1) })
+		connection.closeWhenIdle(idleTimeout, func() {
+			p.open.Add(-1)
+			go e.forget(connection) // The caller may hold the entry's lock.
+		})
 		priority = max(priority, queue.Resumed)
 	} else {
 		p.failedDials.Inc()

@@ -57,7 +57,6 @@ func newHTTPClient(open context.Context, config *rest.Config) (*http.Client, err
 		TLSClientConfig:     tlsConfig,
 		TLSHandshakeTimeout: requestTimeout,
 		ForceAttemptHTTP2:   true,
-		HTTP2:               &http.HTTP2Config{SendPingTimeout: idleTimeout, PingTimeout: requestTimeout},
 	}
 	if config.Proxy != nil {
 		transport.Proxy = config.Proxy

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -53,7 +54,6 @@ func (p *pass) serve(ctx context.Context, binding *addonsv1.ClusterResourceSetBi
 		// The pool or the Cluster's status wakes the pass.
 		return p.stand(ctx, all, connectionReport(p.cluster, err), queue.Parked())
 	}
-	defer connection.Release()
 	for _, e := range all {
 		if e.owed && e.hold == "" {
 			p.report(e.edition, report{state: delivering})
@@ -133,8 +133,10 @@ func (p *pass) keep(workload types.UID, all errands) (kept shipment) {
 	return kept
 }
 
-// ship sends what is due, and then records it.
+// ship sends what is due, releases the connection, and then records what it sent.
 func (p *pass) ship(ctx context.Context, binding *addonsv1.ClusterResourceSetBinding, connection *remote.Connection) (queue.Outcome, error) {
+	release := sync.OnceFunc(connection.Release)
+	defer release()
 	who := identity{cluster: p.cluster.UID, workload: connection.Identity}
 	binding = kube.Copy(binding)
 	identify(binding, who, p.member)
@@ -156,10 +158,12 @@ func (p *pass) ship(ctx context.Context, binding *addonsv1.ClusterResourceSetBin
 	p.keep(who.workload, all)
 
 	courier := courier{connection: connection, matching: p.matching, mayWrite: p.clusterStands, selecting: p.selecting}
-	queue.Wait(ctx, func(ctx context.Context) { courier.run(ctx, all) })
-	if courier.broken != nil {
-		connection.Retire()
-	}
+	queue.Wait(ctx, func(ctx context.Context) {
+		if courier.run(ctx, all); courier.broken != nil {
+			connection.Retire()
+		}
+		release()
+	})
 
 	now, receipts := metav1.Now(), all.parcels((*errand).sends).receipts()
 	for _, e := range all {

@@ -123,7 +123,8 @@ func (s *shipping) editSource(ctx context.Context) error {
 }
 
 func (s *shipping) edit(ctx context.Context) error {
-	return s.timed(ctx, edit, func() ([]*fleet.Cluster, []addon, error) { return s.clusters, s.addons[:1], s.editSource(ctx) })
+	finish := s.profiled(ctx, "edit", max(1, s.size/300))
+	return errors.Join(s.timed(ctx, edit, func() ([]*fleet.Cluster, []addon, error) { return s.clusters, s.addons[:1], s.editSource(ctx) }), finish())
 }
 
 func (s *shipping) join(ctx context.Context) error { return s.joinAs(ctx, join) }

@@ -77,7 +77,7 @@ func (b *bench) parseFlags(args []string) error {
 	f.StringSliceVar(&b.only, "only", slices.Sorted(maps.Keys(scenarios)), "scenarios to run")
 	f.StringSliceVar(&b.contenders, "contenders", contenderNames(), "contenders to run")
 	f.StringVar(&b.out, "out", filepath.Join("bin", "bench-results"), "folder for bench.json, bench.svg and profiles")
-	f.BoolVar(&b.profile, "profile", false, "keep CPU and heap profiles of tether's first delivery and its workers")
+	f.BoolVar(&b.profile, "profile", false, "keep CPU and heap profiles of tether's first delivery, edit and workers")
 	if err := f.Parse(args); err != nil {
 		return err
 	}
