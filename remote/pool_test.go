@@ -168,6 +168,25 @@ func TestAnIdleConnectionClosesAndReopens(t *testing.T) {
 	}
 }
 
+func TestAHeldConnectionIsRetiredOnlyWhenItsPeerIsGone(t *testing.T) {
+	var asked atomic.Int32
+	r := newRig(t, func(w http.ResponseWriter, r *http.Request) { asked.Add(1); echoToken(w, r) })
+	held, another := r.connected(prod), r.connected(prod)
+	held.idleAfter = time.Millisecond
+	another.Release()
+	await := func(holds func() bool) {
+		t.Helper()
+		if err := wait.PollUntilContextTimeout(t.Context(), time.Millisecond, patience, true, func(context.Context) (bool, error) { return holds(), nil }); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if await(func() bool { return asked.Load() > 10 }); held.Retired() {
+		t.Error("it was retired while its peer answered")
+	}
+	r.server.Close()
+	await(held.Retired)
+}
+
 func TestAFailedDialSaysWhyWithoutQuotingTheServer(t *testing.T) {
 	for want, handler := range map[string]http.HandlerFunc{
 		ErrStarting.Error(): http.NotFound,

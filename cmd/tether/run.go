@@ -2,6 +2,8 @@ package main
 
 import (
 	"context"
+	"os"
+	"runtime/debug"
 	"sync"
 	"sync/atomic"
 
@@ -18,6 +20,9 @@ import (
 	"github.com/tether/tether/queue"
 	"github.com/tether/tether/remote"
 )
+
+// gcPercent trades a few percent of CPU for a tenth of the memory, against Go's default of 100.
+const gcPercent = 70
 
 // A manager is the parts of "tether run".
 type manager struct {
@@ -53,6 +58,9 @@ func (o *runOptions) run(ctx context.Context) error {
 	defer stopSupport()
 	workers := o.buildWorkers(supportCtx, m.api, m.registry)
 
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(gcPercent)
+	}
 	klog.FromContext(ctx).Info("Starting", "version", version(), "server", m.api.Host(), "manage", o.mode, "namespaces", o.namespaces)
 	parts, partsCtx := errgroup.WithContext(ctx)
 	for _, server := range m.servers {
