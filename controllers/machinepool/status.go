@@ -184,11 +184,12 @@ func (f findings) memberConditions(p *pool, wanted int32, now time.Time) []metav
 	}
 
 	reason, doubt := clusterv1.ConnectionDownReason, f.disconnected
-	if f.machinesFault != "" {
+	switch {
+	case f.machinesFault != "":
 		reason, doubt = unreadable, f.machinesFault
-	} else if f.hasMachines {
+	case f.hasMachines:
 		doubt = ""
-	} else if f.census == nil && doubt == "" && meta.IsStatusConditionPresentAndEqual(p.Status.Conditions, available.Type, metav1.ConditionUnknown) {
+	case f.census == nil && doubt == "" && meta.IsStatusConditionPresentAndEqual(p.Status.Conditions, available.Type, metav1.ConditionUnknown):
 		return conditions[1:3] // Another attempt to connect is no news yet.
 	}
 	if doubt != "" {

@@ -194,11 +194,11 @@ func (a *audit) checkLinks() {
 	for _, l := range a.child.links {
 		definition, gv := a.versions(l.to.kind), l.to.kind.WithVersion(l.version).GroupVersion()
 		detail := fmt.Sprintf("its spec names %s at %s", l.to, gv)
-		if l.version == "" || definition == nil {
-			continue
-		} else if !slices.Contains(definition.Served(), l.version) {
+		switch {
+		case l.version == "" || definition == nil:
+		case !slices.Contains(definition.Served(), l.version):
 			a.add(unservedVersion, detail, "clients that follow the reference as written cannot read it")
-		} else if slices.Contains(a.dropped, gv) {
+		case slices.Contains(a.dropped, gv):
 			a.add(droppedVersion, detail, "clients that follow the reference as written could no longer read it")
 		}
 	}

@@ -18,10 +18,10 @@ import (
 )
 
 // scale does what kubectl scale does.
-func (w *world) scale(resource, name string, count int) {
+func (w *world) scale(resource string, count int) {
 	w.Helper()
 	w.must(w.client.CoreV1().RESTClient().Patch(types.MergePatchType).AbsPath("/apis", clusterv1.GroupVersion.String()).
-		Namespace(w.namespace).Resource(resource).Name(name).SubResource("scale").Body(fmt.Appendf(nil, `{"spec":{"replicas":%d}}`, count)).Do(w.ctx).Error())
+		Namespace(w.namespace).Resource(resource).Name(workers).SubResource("scale").Body(fmt.Appendf(nil, `{"spec":{"replicas":%d}}`, count)).Do(w.ctx).Error())
 }
 
 func (w *world) awaitMachineLabel(key, want string) {
@@ -50,7 +50,7 @@ func TestADeploymentChangesHandsMidRollout(t *testing.T) {
 	w.addDeployment(1, templateLabel("by", "stock"))
 	w.awaitRolledOut(workers)
 	w.handOver(0, data{workers: "taken"}, "take", "--cluster", realName)
-	w.scale("machinedeployments", workers, 3)
+	w.scale("machinedeployments", 3)
 	w.awaitRolledOut(workers)
 	w.census.Reset()
 
@@ -177,7 +177,7 @@ func TestManageAllRunsADeploymentBesideTheRemainder(t *testing.T) {
 	w.start("--manage=all")
 	w.addDeployment(1)
 	w.awaitRolledOut(workers)
-	w.scale("machinedeployments", workers, 2)
+	w.scale("machinedeployments", 2)
 	w.awaitRolledOut(workers)
 	w.census.Reset()
 	w.editDeployment(template(secondTemplate))

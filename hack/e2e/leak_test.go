@@ -41,7 +41,7 @@ func (w *world) comeAndGo(prefix string, count int) (peak footprint) {
 			return err
 		}
 		pool := lab.NewPool(name, name, provider.MachinePool, provider.Config, 1)
-		pool.Spec.ProviderIDList = []string{provider.ProviderID(w.namespace, name)}
+		pool.Spec.ProviderIDList = []string{provider.InstanceID(w.namespace, name)}
 		tethersPool(pool)
 		return exists(w.pools().Create(ctx, pool))
 	})

@@ -68,7 +68,7 @@ func TestLikeStockPools(t *testing.T) {
 					}
 				})
 			}, running(1))
-			tw.step("scale up", func(w *world) { w.scale("machinepools", workers, 2) }, running(2))
+			tw.step("scale up", func(w *world) { w.scale("machinepools", 2) }, running(2))
 			tw.step("replace a Node", func(w *world) {
 				w.editProvided(kind.infra, workers, func(infra *provider.Object) { infra.Spec.ProviderIDList = infra.Spec.ProviderIDList[1:] })
 			}, func(w *world) {
@@ -84,7 +84,7 @@ func TestLikeStockPools(t *testing.T) {
 				w.awaitPool(workers, func(p *pool) error { return mentions(*p.Spec.Template.Spec.Bootstrap.DataSecretName, "next-data") })
 				running(2)(w)
 			})
-			tw.step("scale to zero", func(w *world) { w.scale("machinepools", workers, 0) }, running(0))
+			tw.step("scale to zero", func(w *world) { w.scale("machinepools", 0) }, running(0))
 			tw.both(func(w *world) { w.deletePool(workers, metav1.DeletePropagationBackground) })
 			tw.both(func(w *world) {
 				w.must(gone(w.provided(kind.infra, workers)))

@@ -31,7 +31,7 @@ func (w *world) withListedPool(edits ...func(*pool)) *proxy.Proxy {
 
 func (w *world) recreateNode(instance, providerID string) *corev1.Node {
 	w.Helper()
-	node := provider.NewNode(provider.ProviderID(w.namespace, instance))
+	node := provider.NewNode(provider.InstanceID(w.namespace, instance))
 	node.Spec.ProviderID = providerID
 	w.must(workload.client.CoreV1().Nodes().Delete(w.ctx, node.Name, metav1.DeleteOptions{}))
 	node, err := workload.client.CoreV1().Nodes().Create(w.ctx, node, metav1.CreateOptions{})
@@ -60,7 +60,7 @@ func TestReadinessFollowsTheNodes(t *testing.T) {
 func TestARecreatedNodeIsEnlistedAgain(t *testing.T) {
 	w := withoutStock(t)
 	w.withListedPool()
-	node := w.recreateNode("a", provider.ProviderID(w.namespace, "a"))
+	node := w.recreateNode("a", provider.InstanceID(w.namespace, "a"))
 	w.awaitPool(workers, func(p *pool) error { return mentions(fmt.Sprint(p.Status.NodeRefs), string(node.UID)) })
 	node, err := w.node(node.Name)
 	w.must(err)
@@ -73,7 +73,7 @@ func TestANodeThatTookARetiredOnesNameIsSafe(t *testing.T) {
 	w := withoutStock(t)
 	link := w.withListedPool()
 	release := link.HoldWatch("nodes")
-	stranger := w.recreateNode("b", provider.ProviderID(w.namespace, "stranger"))
+	stranger := w.recreateNode("b", provider.InstanceID(w.namespace, "stranger"))
 	w.list("a")
 	w.eventually(func() error {
 		requests, err := workload.Requests()

@@ -98,7 +98,7 @@ func (w *world) nodes() []corev1.Node {
 	w.Helper()
 	list, err := workload.client.CoreV1().Nodes().List(w.ctx, metav1.ListOptions{})
 	w.must(err)
-	prefix := provider.ProviderID(w.namespace, "")
+	prefix := provider.InstanceID(w.namespace, "")
 	return slices.DeleteFunc(list.Items, func(node corev1.Node) bool { return !strings.HasPrefix(node.Spec.ProviderID, prefix) })
 }
 
@@ -117,7 +117,7 @@ func (w *world) list(instances ...string) {
 	w.Helper()
 	var ids []string
 	for _, instance := range instances {
-		ids = append(ids, provider.ProviderID(w.namespace, instance))
+		ids = append(ids, provider.InstanceID(w.namespace, instance))
 		if node := provider.NewNode(ids[len(ids)-1]); gone(w.node(node.Name)) == nil {
 			w.done(workload.client.CoreV1().Nodes().Create(w.ctx, node, metav1.CreateOptions{}))
 		}

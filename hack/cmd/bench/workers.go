@@ -68,7 +68,7 @@ func timeWorkers(what work) func(*rig, context.Context) error {
 
 func providerIDs(cluster string) (ids []string) {
 	for i := range nodesPerPool {
-		ids = append(ids, provider.ProviderID(cluster, fmt.Sprint(i)))
+		ids = append(ids, provider.InstanceID(cluster, fmt.Sprint(i)))
 	}
 	return ids
 }

@@ -37,7 +37,7 @@ func (p *provider) runPool(ctx context.Context, kind Kind, infra *Object) error 
 	ids := infra.Spec.ProviderIDList[:min(wanted, len(infra.Spec.ProviderIDList))]
 	for len(ids) < wanted {
 		infra.Spec.Launched++
-		ids = append(ids, ProviderID(infra.Namespace, fmt.Sprint(infra.Name, "-", infra.Spec.Launched)))
+		ids = append(ids, InstanceID(infra.Namespace, fmt.Sprint(infra.Name, "-", infra.Spec.Launched)))
 		if err := p.launch(ctx, ids[len(ids)-1], pool.Spec.Template.Spec.Version); err != nil {
 			return err
 		}

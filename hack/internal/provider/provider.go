@@ -103,7 +103,7 @@ func bootstrap(_ context.Context, kind Kind, config *Object) error {
 }
 
 func (p *provider) runMachine(ctx context.Context, _ Kind, machine *Object) error {
-	id := ProviderID(machine.Namespace, machine.Name)
+	id := InstanceID(machine.Namespace, machine.Name)
 	switch {
 	case machine.DeletionTimestamp != nil:
 		return p.terminate(ctx, machine, id)
@@ -121,8 +121,8 @@ func (p *provider) runMachine(ctx context.Context, _ Kind, machine *Object) erro
 
 const providerIDPrefix = "lab://"
 
-// ProviderID identifies an instance. Many namespaces can share a workload cluster.
-func ProviderID(namespace, name string) string {
+// InstanceID identifies an instance. Many namespaces can share a workload cluster.
+func InstanceID(namespace, name string) string {
 	return fmt.Sprint(providerIDPrefix, namespace, "-", name)
 }
 
