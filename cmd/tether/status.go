@@ -109,6 +109,7 @@ func watchProgress(ctx context.Context, to io.Writer, read func(context.Context)
 		start, end = "\r\x1b[K", ""
 		defer fmt.Fprintln(to)
 	}
+	told := map[string]bool{}
 	for shown := ""; ; {
 		began := time.Now()
 		latest, err := read(ctx)
@@ -120,6 +121,12 @@ func watchProgress(ctx context.Context, to io.Writer, read func(context.Context)
 		sets = latest
 		var sum resourceset.Progress
 		for _, p := range sets {
+			for _, problem := range p.Problems {
+				if problem = p.Name + ": " + printable(problem); !told[problem] {
+					told[problem], shown = true, ""
+					fmt.Fprintln(to, start+problem)
+				}
+			}
 			sum.Applied, sum.Waiting, sum.Failed = sum.Applied+p.Applied, sum.Waiting+p.Waiting, sum.Failed+p.Failed
 			sum.Wave, sum.Halted = max(sum.Wave, p.Wave), sum.Halted || p.Halted
 		}
@@ -158,11 +165,11 @@ func printProgress(to io.Writer, sets []resourceset.Progress, withClusters bool)
 		printRow(table, p.Namespace, p.Name, strconv.Itoa(p.Applied), strconv.Itoa(p.Waiting), strconv.Itoa(p.Failed), describeWave(p))
 	}
 	for _, p := range sets {
-		for i, problem := range p.Problems {
+		for i, remark := range slices.AppendSeq(slices.Clone(p.Problems), strings.Lines(p.Rollout)) {
 			if i == 0 {
 				printRow(table)
 			}
-			printRow(table, p.Namespace+"/"+p.Name+": "+problem)
+			printRow(table, p.Namespace+"/"+p.Name+": "+strings.TrimSpace(remark))
 		}
 	}
 	if withClusters && len(sets[0].Clusters) > 0 {

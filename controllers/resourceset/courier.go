@@ -101,6 +101,7 @@ func (c *courier) sendAll(ctx context.Context, items []*item) (finished bool) {
 			return false // New credentials have come, so this is no failure.
 		}
 		it.conclude(err, time.Now())
+		it.mixed = err != nil && it.parcel.edition.reconciles() && isConfidential(it.Object, c.matching)
 		if it.sent && it.Defines != nil {
 			c.defined.Insert(it.Defines.Kind)
 		}

@@ -102,7 +102,7 @@ func (e *edition) deliverable() []*source {
 func (e *edition) sameAs(other *edition) bool {
 	return other != nil && e.set.UID == other.set.UID && e.set.Generation == other.set.Generation &&
 		e.equal(&other.behaviours) && e.set.Annotations[rolloutAnnotation] == other.set.Annotations[rolloutAnnotation] &&
-		slices.EqualFunc(e.sources, other.sources, func(a, b *source) bool { return a.hash == b.hash && a.fault == b.fault })
+		slices.EqualFunc(e.sources, other.sources, func(a, b *source) bool { return a.hash == b.hash && a.fault == b.fault && a.blankKey == b.blankKey })
 }
 
 // editedSince lists the sources whose content differs from an earlier edition's.

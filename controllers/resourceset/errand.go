@@ -1,8 +1,10 @@
 package resourceset
 
 import (
+	"cmp"
 	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -56,24 +58,31 @@ func plan(cluster string, binding *addonsv1.ClusterResourceSetBinding, matching 
 		all[i] = e
 	}
 
-	var heldByRollout []*edition
-	for _, e := range all {
-		if e.owed && e.hold != "" {
-			heldByRollout = append(heldByRollout, e.edition)
-		}
+	// Manifests of one object are merged, so a set would carry another's held
+	// edit, or remove the fields of one whose source cannot be read.
+	unsettled := slices.DeleteFunc(slices.Clone(all), func(e *errand) bool { return !e.reconciles() || len(e.faults) == 0 && e.hold == "" })
+	holds := make([]string, len(all))
+	for i, e := range all {
+		holds[i] = cmp.Or(e.hold, e.heldBy(unsettled), awaitedBy(e.edition, binding, all, find))
 	}
-	for _, e := range all {
-		if e.hold != "" {
-			continue
-		}
-		// Manifests of one object are merged, so this set would carry the other's edit.
-		if overlap := overlapOf(e.edition, heldByRollout); overlap != "" && e.reconciles() {
-			e.hold = overlap + ", whose rollout has not reached this cluster"
-		} else {
-			e.hold = awaitedBy(e.edition, binding, all, find)
-		}
+	for i, e := range all {
+		e.hold = holds[i]
 	}
 	return all
+}
+
+func (e *errand) heldBy(unsettled errands) string {
+	for _, other := range unsettled {
+		shared := slices.Contains(strings.Fields(e.note.Shares), other.set.Name) || slices.Contains(strings.Fields(other.note.Shares), e.set.Name)
+		switch {
+		case other == e || !e.reconciles():
+		case other.hold != "" && (shared || overlapOf(e.edition, []*edition{other.edition}) != ""):
+			return "it shares an object with the set " + other.set.Name + ", whose edit is held back"
+		case shared:
+			return "it shares an object with the set " + other.set.Name + ", which has a faulty source"
+		}
+	}
+	return ""
 }
 
 func (e *errand) joinRollout(cluster string) {
@@ -90,7 +99,8 @@ func (e *errand) joinRollout(cluster string) {
 	case !e.released && !e.newcomer:
 		e.hold = "the rollout has not reached this cluster"
 	}
-	if sent && !e.note.Sent.First && !e.owed && !r.halted() && r.inWave(rank) {
+	// Also if there was nothing to send: the cluster may have the bad part of an earlier edit.
+	if (!sent || !e.note.Sent.First) && !e.owed && !r.halted() && r.inWave(rank) {
 		if last := e.ledger.trialOf(cluster); last.result == trialPassed {
 			e.inspection = last
 		} else {
@@ -111,9 +121,12 @@ func (e *errand) startsTrial() bool {
 
 // load adds the sources that are recorded as applied, where they are to be sent
 // all the same: to mend drift, or to be sure that each object is in the inventory.
-func (e *errand) load(cluster string, now time.Time) {
+func (e *errand) load(cluster string, matching []*edition, now time.Time) {
 	if !e.sends() {
 		return
+	}
+	if e.reconciles() && len(e.faults) == 0 {
+		e.note.Shares = strings.Join(sharersOf(e.edition, matching), " ")
 	}
 	if e.prune {
 		e.inventoryErr = errNotYet

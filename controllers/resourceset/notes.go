@@ -20,6 +20,8 @@ type note struct {
 	// Pruned is the revision that the cluster's inventory holds, with nothing left over.
 	Pruned string   `json:"pruned,omitempty"`
 	Sent   dispatch `json:"sent,omitzero"`
+	// Shares names the sets that shipped one of its objects too, separated by spaces.
+	Shares string `json:"shares,omitempty"`
 	// Failure is there for "tether status", which cannot see into the worker.
 	Failure failure `json:"failure,omitzero"`
 }

@@ -80,3 +80,22 @@ func overlapOf(e *edition, matching []*edition) string {
 	}
 	return ""
 }
+
+// sharersOf names the Reconcile sets that ship one of an edition's objects too.
+func sharersOf(e *edition, matching []*edition) (names []string) {
+	for _, other := range matching {
+		if other.reconciles() && overlapOf(e, []*edition{other}) != "" {
+			names = append(names, other.set.Name)
+		}
+	}
+	return names
+}
+
+// isConfidential reports whether an object is a Secret, or any set may have it from one.
+func isConfidential(object *manifest.Object, matching []*edition) bool {
+	same := func(other manifest.Object) bool { return idOf(&other) == idOf(object) }
+	mayHave := func(s *source) bool {
+		return s.ref.Kind == secretKind && (s.fault.cause != noCause || slices.ContainsFunc(s.bundle.Objects, same))
+	}
+	return object.IsSecret() || slices.ContainsFunc(matching, func(e *edition) bool { return slices.ContainsFunc(e.sources, mayHave) })
+}

@@ -186,18 +186,13 @@ func (c *courier) forecastPruning(ctx context.Context, e *edition) (changes []Ch
 		return nil, err
 	}
 	leavers, err := c.leavers(ctx, inv, e)
+	if len(leavers) > 0 {
+		err = checkHeirs(c.matching)
+	}
 	for _, l := range leavers {
 		if c.fateOf(ctx, l, c.matching).doomed {
 			changes = append(changes, Change{Action: "prune", Object: l.object.String()})
 		}
 	}
 	return changes, err
-}
-
-// isConfidential reports whether an object is a Secret, or any set has it from one.
-func isConfidential(object *manifest.Object, matching []*edition) bool {
-	same := func(other manifest.Object) bool { return idOf(&other) == idOf(object) }
-	return object.IsSecret() || slices.ContainsFunc(matching, func(e *edition) bool {
-		return slices.ContainsFunc(e.sources, func(s *source) bool { return s.ref.Kind == secretKind && slices.ContainsFunc(s.bundle.Objects, same) })
-	})
 }

@@ -57,7 +57,12 @@ func (s *snapshot) edit(key kube.Key, file []byte) (remarks []string, err error)
 		}
 	}
 
+	astray := slices.IndexFunc(bundle.Objects, func(o manifest.Object) bool {
+		return slices.Contains(refs, addonsv1.ResourceRef{Kind: o.Kind.Kind, Name: o.Name})
+	})
 	switch {
+	case used == 0 && astray >= 0 && len(bundle.Objects) == 1:
+		return nil, fmt.Errorf("the file has %s, but the set and its sources are in namespace %s", bundle.Objects[astray], key.Namespace)
 	case used == 0 && len(refs) == 1:
 		s.sources[refs[0]] = readValues(refs[0], map[string][]byte{editKey: file})
 		return []string{"The file is taken as the new content of " + describe(refs[0])}, nil

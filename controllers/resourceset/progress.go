@@ -26,6 +26,8 @@ type Progress struct {
 	// Wave is 0 unless an edit is going out in waves.
 	Wave   int  `json:"wave,omitempty"`
 	Halted bool `json:"halted,omitempty"`
+	// Rollout says what the wave waits for.
+	Rollout string `json:"rollout,omitempty"`
 	// Problems are the set's own, whatever the cluster.
 	Problems []string   `json:"problems"`
 	Clusters []Delivery `json:"clusters"`
@@ -111,6 +113,9 @@ func (s *snapshot) progress(e *edition, deliveries []Delivery) Progress {
 		if p.Wave, p.Halted = r.Wave, r.halted(); p.Halted {
 			p.Problems = append(p.Problems, r.Halt.String())
 		}
+	}
+	if c := meta.FindStatusCondition(e.set.Status.Conditions, rollingOutCondition); c != nil && c.Status == metav1.ConditionTrue && p.Wave > 0 {
+		p.Rollout = c.Message
 	}
 	for _, f := range e.faults {
 		p.Problems = append(p.Problems, f.text)

@@ -26,8 +26,11 @@ import (
 // pruneGrace lets an object move from one source or set to another in two edits.
 const pruneGrace = 3 * time.Second
 
-// errNotYet means that pruning was put off, and has not failed.
-var errNotYet = errors.New("pruning is put off")
+var (
+	// errNotYet means that pruning was put off, and has not failed.
+	errNotYet       = errors.New("pruning is put off")
+	errHeirsUnknown = errors.New("may have what left, and has a fault")
+)
 
 // whyNotPruning is empty if an edition is known to be all that its set ships.
 func (e *edition) whyNotPruning() string {
@@ -37,8 +40,12 @@ func (e *edition) whyNotPruning() string {
 	if len(e.sources) == 0 {
 		return "the set has no sources"
 	}
-	if at := slices.IndexFunc(e.sources, func(s *source) bool { return len(s.bundle.Objects) == 0 }); at >= 0 {
-		return describe(e.sources[at].ref) + " is empty"
+	for _, s := range e.sources {
+		if len(s.bundle.Objects) == 0 {
+			return describe(s.ref) + " is empty"
+		} else if s.blankKey != "" {
+			return "key " + s.blankKey + " of " + describe(s.ref) + " is empty"
+		}
 	}
 	return ""
 }
@@ -222,12 +229,18 @@ func (p *pass) selecting(ctx context.Context) (editions []*edition, err error) {
 		var sources []*source
 		for _, ref := range set.Spec.Resources {
 			source, _ := p.library.load(ctx, set.Namespace, ref, untouched) // An error is in its fault.
-			if source.fault.cause != noCause {
-				return nil, fmt.Errorf("the set %s may have what left, and has a fault: %s", set.Name, source.fault.text)
-			}
 			sources = append(sources, source)
 		}
 		editions = append(editions, newEdition(set, sources))
 	}
-	return editions, nil
+	return editions, checkHeirs(editions)
+}
+
+func checkHeirs(selecting []*edition) error {
+	for _, e := range selecting {
+		if len(e.faults) > 0 {
+			return fmt.Errorf("the set %s %w: %s", e.set.Name, errHeirsUnknown, e.faults[0].text)
+		}
+	}
+	return nil
 }

@@ -152,7 +152,7 @@ func (p *pass) ship(ctx context.Context, binding *addonsv1.ClusterResourceSetBin
 		}
 	}
 	for _, e := range all {
-		e.load(p.key.Name, time.Now())
+		e.load(p.key.Name, p.matching, time.Now())
 	}
 	// Kept first, so that what is sent is not sent again if the record fails.
 	p.keep(who.workload, all)

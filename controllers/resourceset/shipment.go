@@ -39,6 +39,8 @@ type item struct {
 	// inherited is set while stock's field manager may hold the object's fields.
 	inherited bool
 	sent      bool
+	// mixed is set if what was refused may hold another set's Secret.
+	mixed bool
 	// err is how the last attempt failed, and stalls counts those that got no answer.
 	err                     error
 	stalls                  int
@@ -172,7 +174,7 @@ func (s shipment) failures() string {
 	for _, p := range s {
 		for _, it := range p.items {
 			if it.err != nil && len(lines) < fewExamples {
-				confidential := p.source.ref.Kind == secretKind || it.IsSecret()
+				confidential := p.source.ref.Kind == secretKind || it.IsSecret() || it.mixed
 				lines = append(lines, fmt.Sprintf("%s from %s: %s", excerpt(it.String()), describe(p.source.ref), explain(it.err, confidential)))
 			}
 		}

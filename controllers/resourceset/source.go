@@ -1,6 +1,7 @@
 package resourceset
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"maps"
@@ -24,6 +25,8 @@ type source struct {
 	ref    addonsv1.ResourceRef
 	hash   string
 	bundle manifest.Bundle
+	// blankKey is one whose value is empty, as a failed template leaves it.
+	blankKey string
 	// fault is set if there is nothing that may be applied.
 	fault fault
 }
@@ -67,7 +70,13 @@ func readSecret(secret *corev1.Secret) *source {
 func readValues(ref addonsv1.ResourceRef, values map[string][]byte) *source {
 	bundle, err := manifest.Parse(values)
 	if err == nil {
-		return &source{ref: ref, hash: manifest.Hash(values), bundle: bundle}
+		s := &source{ref: ref, hash: manifest.Hash(values), bundle: bundle}
+		for key, value := range values {
+			if len(bytes.TrimSpace(value)) == 0 {
+				s.blankKey = max(s.blankKey, key)
+			}
+		}
+		return s
 	}
 	problem := err.Error()
 	if syntax, ok := errors.AsType[*manifest.Error](err); ok && syntax.Detail != "" && ref.Kind != secretKind {

@@ -2,6 +2,7 @@ package resourceset
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"time"
 )
@@ -26,25 +27,32 @@ const (
 // is set if the cluster is paused, provisioning or does not answer.
 func (e *errand) judgeTrial(outOfReach bool, now time.Time) trial {
 	switch sent := e.note.Sent.Revision == e.revision; {
-	case sent && e.note.Sent.First, !sent && e.owed && (e.newcomer || outOfReach):
+	case sent && e.note.Sent.First, !sent && (e.newcomer || outOfReach):
 		return trial{result: trialSkipped}
-	case !sent && !e.owed:
-		return trial{result: trialPassed} // It had this revision already, as in a revert.
-	case !sent:
+	case !sent && e.owed:
 		return trial{why: e.report.why.text}
 	case e.parcels.refusedForGood():
 		return trial{result: trialFailed, why: excerpt(e.report.why.text)}
 	case e.inspection.result != trialPending:
 		return e.inspection
+	case e.paused:
+		return trial{why: e.hold}
 	}
 	why := cmp.Or(e.inspection.why, e.report.why.text)
-	if why != "" && !e.paused && now.Sub(e.note.Sent.Time.Time) > e.rolloutTimeout {
+	if why != "" && !errors.Is(e.inventoryErr, errHeirsUnknown) && now.Sub(e.trialStart()) > e.rolloutTimeout {
 		return trial{result: trialFailed, why: fmt.Sprintf("after %s, %s", e.rolloutTimeout, excerpt(why))}
 	}
 	return trial{why: why}
 }
 
+func (e *errand) trialStart() time.Time {
+	if e.note.Sent.Revision == e.revision {
+		return e.note.Sent.Time.Time
+	}
+	return e.rollout.Since.Time
+}
+
 // untilInspection looks less often at workloads that take long.
 func (e *errand) untilInspection(now time.Time) time.Duration {
-	return min(max(now.Sub(e.note.Sent.Time.Time)/10, time.Second), 15*time.Second)
+	return min(max(now.Sub(e.trialStart())/10, time.Second), 15*time.Second)
 }

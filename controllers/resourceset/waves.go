@@ -24,9 +24,9 @@ const (
 // step: nil if there is none, and one that releases nobody if the edit is new.
 func storedRollout(set *addonsv1.ClusterResourceSet, e *edition) *rollout {
 	value, isStored := set.Annotations[rolloutStateAnnotation]
-	stored, err := parseRollout(value)
-	// A slip in the share must not let go of an edit that is being held back.
-	suspended := metav1.HasAnnotation(set.ObjectMeta, rolloutAnnotation) && e.reconciles() && isStored && (err != nil || !stored.Done)
+	stored, _ := parseRollout(value) // What does not parse is of no revision.
+	// A slip in the share must not take off a brake that is on.
+	suspended := metav1.HasAnnotation(set.ObjectMeta, rolloutAnnotation) && e.reconciles() && isStored
 	switch {
 	case e.wavePercent == 0 && !suspended:
 		return nil

@@ -113,6 +113,31 @@ func TestAFailingResyncShowsAndClears(t *testing.T) {
 	w.command(0, "status", "set", "-n", w.namespace)
 }
 
+func TestASharedObjectKeepsTheFieldsAndSecretsOfAFaultySet(t *testing.T) {
+	w := withoutStock(t)
+	w.addRealCluster()
+	w.start()
+	w.createSecret("closed", addonsv1.ClusterResourceSetSecretType, realConfigMap("shared", "password: hunter2"))
+	w.addSetOf("closed", reconcile, secretRef("closed"))
+	w.writeSource("open", realConfigMap("shared", "a: b"))
+	w.addSetWith("open")
+	w.awaitRealData("shared", data{"a": "b", "password": "hunter2"})
+	w.awaitVerdict("open", metav1.ConditionTrue)
+
+	w.stop()
+	w.must(w.client.CoreV1().Secrets(w.namespace).Delete(w.ctx, "closed", metav1.DeleteOptions{}))
+	w.writeSource("open", realConfigMap("shared", "a: c"))
+	w.start()
+	w.awaitVerdict("open", metav1.ConditionUnknown, "the set closed, which has a faulty source")
+	w.awaitRealData("shared", data{"a": "b", "password": "hunter2"})
+	shown := w.command(1, "diff", "open", "-n", w.namespace).Stdout
+
+	w.createSecret("closed", addonsv1.ClusterResourceSetSecretType, "{apiVersion: v1, kind: ConfigMap, metadata: {name: shared, namespace: $NS, labels: {a: 'hunter2 !'}}}")
+	if shown += w.awaitVerdict("open", metav1.ConditionFalse, "422").Message; strings.Contains(shown, "hunter2") {
+		t.Errorf("a Secret's value is shown: %s", shown)
+	}
+}
+
 func TestAfterOrdersSetsOnEachCluster(t *testing.T) {
 	w := besideStock(t)
 	w.addRealCluster()

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -86,6 +87,8 @@ func TestPruneHoldsBackWhenInDoubt(t *testing.T) {
 	set := w.withPruning(realConfigMap("a", "a: b"), realConfigMap("b", "a: b"))
 	w.writeSource(set, "# nothing\n")
 	w.awaitCondition(set, "PruningHeld", metav1.ConditionTrue, "is empty")
+	w.must(w.client.SetSource(w.ctx, w.namespace, set, data{"a": strings.ReplaceAll(realConfigMap("a", "a: b"), "$NS", w.namespace), "b": "\n"}))
+	w.awaitCondition(set, "PruningHeld", metav1.ConditionTrue, "key b of")
 	w.writeSource(set, "kind: [")
 	w.awaitCondition(set, "PruningHeld", metav1.ConditionTrue, "line 1")
 	w.editSet(set, func(set *addonsv1.ClusterResourceSet) {

@@ -158,6 +158,29 @@ func TestAFailedWaveHaltsUntilARevert(t *testing.T) {
 	w.expectImage("app:1", append(others, late)...)
 }
 
+func TestAnEditThatChangesNothingDoesNotLetABadOneThrough(t *testing.T) {
+	w := withoutStock(t)
+	others := w.withWaves()
+	w.writeSource("unrelated", realConfigMap("unrelated", "a: b"))
+	w.editSet("set", func(set *addonsv1.ClusterResourceSet) {
+		set.Spec.Resources = append(set.Spec.Resources, configMapRef("unrelated"))
+	})
+	w.reportApp("app:1", appReady)
+	w.command(0, "status", "set", "-n", w.namespace, "--watch")
+	w.writeSource("set", app("app:bad"))
+	w.reportApp("app:bad", appStuck)
+	w.awaitCondition("set", "RollingOut", metav1.ConditionFalse, "halted at Cluster real")
+	halted := w.getSet("set").Annotations["tether/rollout-state"]
+	w.editSet("set", func(set *addonsv1.ClusterResourceSet) { set.Spec.Resources = set.Spec.Resources[:1] })
+	w.eventually(func() error {
+		if state := w.getSet("set").Annotations["tether/rollout-state"]; state == halted || !strings.Contains(state, "halt") {
+			return fmt.Errorf("the rollout is at %s", state)
+		}
+		return nil
+	})
+	w.expectImage("app:1", others...)
+}
+
 func TestWhatHaltsARollout(t *testing.T) {
 	for name, test := range map[string]struct {
 		edit  func(*world)
