@@ -64,6 +64,8 @@ type election struct {
 	won chan struct{}
 	// heldUntil is nil while it has not.
 	heldUntil atomic.Pointer[time.Time]
+	// deposed is set if the Lease, as last read, is another's. Only the elector uses it.
+	deposed bool
 }
 
 func (o *runOptions) newElection(config *rest.Config, defaultNamespace string) (*election, error) {
@@ -102,6 +104,16 @@ func (e *election) run(ctx context.Context) error {
 	return unlessStopping(ctx, fmt.Errorf("lost the Lease %s, and stopped writing; start this replica again", e.Describe()))
 }
 
+func (e *election) Get(ctx context.Context) (*resourcelock.LeaderElectionRecord, []byte, error) {
+	record, raw, err := e.LeaseLock.Get(ctx)
+	if err == nil {
+		if e.deposed = record.HolderIdentity != e.Identity(); e.deposed {
+			e.heldUntil.Store(nil)
+		}
+	}
+	return record, raw, err
+}
+
 func (e *election) Create(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
 	return e.write(ctx, record, e.LeaseLock.Create)
 }
@@ -112,13 +124,16 @@ func (e *election) Update(ctx context.Context, record resourcelock.LeaderElectio
 
 func (e *election) write(ctx context.Context, record resourcelock.LeaderElectionRecord, send func(context.Context, resourcelock.LeaderElectionRecord) error) error {
 	if record.HolderIdentity != e.Identity() {
-		e.heldUntil.Store(nil)
+		if e.heldUntil.Store(nil); e.deposed {
+			return errNotLeading // After a freeze, the elector would release its successor's Lease.
+		}
 		return send(ctx, record)
 	}
 	// From before the request, since a standby's clock starts when it lands.
 	until := time.Now().Add(e.renewDeadline)
 	err := send(ctx, record)
 	if err == nil {
+		e.deposed = false
 		e.heldUntil.Store(&until)
 	}
 	return err

@@ -230,7 +230,9 @@ func controlPlaneOfSecret(g *graph, secret *node) ([]id, string) {
 
 func clusterOfSecret(g *graph, secret *node) ([]id, string) {
 	purpose, cluster := generated(g, secret)
-	return only(purpose == "shim" || purpose == "kubeconfig" && cluster.target(controlPlane).name == "", clusterID(secret))
+	// Without the authority to sign with, stock cannot have made the kubeconfig.
+	signed := g.nodes[id{secretKind, secret.Namespace, secret.clusterName + "-ca"}] != nil
+	return only(purpose == "shim" || purpose == "kubeconfig" && signed && cluster.target(controlPlane).name == "", clusterID(secret))
 }
 
 func configOfSecret(g *graph, secret *node) ([]id, string) {

@@ -62,6 +62,11 @@ func Take(ctx context.Context, api *kube.API, namespace string, dropped []schema
 		if !slices.ContainsFunc(definitions, func(d *kube.Definition) bool { return d.Spec.Group == gv.Group }) {
 			return nil, fmt.Errorf("no CRD is in the group %q; check its spelling in --drop-version", gv.Group)
 		}
+		if !slices.ContainsFunc(definitions, func(d *kube.Definition) bool {
+			return d.Spec.Group == gv.Group && slices.Contains(d.Served(), gv.Version)
+		}) {
+			return nil, fmt.Errorf("no CRD serves %s; check its spelling, or leave out --drop-version: references to what is gone are findings anyway", gv)
+		}
 	}
 	nodes, err := listNodes(ctx, api, namespace, v, definitions)
 	if err != nil {

@@ -22,6 +22,7 @@ import (
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
 
 	"github.com/tether/tether/internal/guard"
+	"github.com/tether/tether/internal/handover"
 	"github.com/tether/tether/kube"
 	"github.com/tether/tether/queue"
 )
@@ -165,10 +166,15 @@ func (w *Worker) gather(ctx context.Context, root *node) (children, others []*no
 				source := nodeOf(l.to.kind, &obj.ObjectMeta)
 				source.secretType, children = addonsv1.ClusterResourceSetSecretType, append(children, source)
 			}
+			for _, set := range w.core[resourceSetKind].byLink(root.Namespace, linkKey(l.to)) {
+				if set != root && handover.KeepsSources(set) {
+					others = append(others, set)
+				}
+			}
 		}
 		clusters := w.core[clusterKind].InNamespace(root.Namespace)
 		if at := slices.IndexFunc(clusters, func(cluster *node) bool { return cluster.DeletionTimestamp == nil && root.selects(cluster) }); at >= 0 {
-			others = clusters[at : at+1]
+			others = append(others, clusters[at])
 		}
 		return children, others
 	}

@@ -14,4 +14,5 @@ metadata:
   name: tether-stock-lease
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: tether-stock-lease}
 subjects:
-- {kind: ServiceAccount, name: tether, namespace: tether-system}
+# Every shard's account.
+- {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:serviceaccounts:tether-system"}

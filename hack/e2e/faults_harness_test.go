@@ -12,6 +12,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/tether/tether/hack/internal/fleet"
 	"github.com/tether/tether/hack/internal/lab"
@@ -22,7 +24,7 @@ import (
 // A trouble is one way to disturb a lifecycle. Each part may be nil.
 type trouble struct {
 	name string
-	// request judges each of tether's requests to a real API server. write counts from 1, and is 0 for a read.
+	// request judges each of tether's requests. write counts from 1, and is 0 for a read.
 	request func(l *lifecycle, r proxy.Request, write int) proxy.Fault
 	// during is called when a stage has begun, and always over and over.
 	during, always func(*lifecycle)
@@ -30,14 +32,14 @@ type trouble struct {
 	elects, alone bool
 }
 
-// A lifecycle has a proxy between each tether and each real API server, and
+// A lifecycle has a proxy between each tether and each API server, and
 // starts a tether again whenever it ends, as a kubelet would.
 type lifecycle struct {
 	*world
 	trouble   trouble
 	simulated *fleet.Cluster
-	// toWorkload is shared with stock, which it does not disturb.
-	toWorkload *proxy.Proxy
+	// These are shared with stock, which they do not disturb.
+	toWorkload, toSimulated *proxy.Proxy
 	// revoked is a token that the workload cluster no longer takes from tether.
 	revoked atomic.Pointer[string]
 
@@ -62,8 +64,13 @@ func newLifecycle(t *testing.T, trouble trouble) *lifecycle {
 	l := &lifecycle{world: newWorld(t, withRemainder).withWorkers(), trouble: trouble, random: rand.New(rand.NewPCG(*seed, name.Sum64()))}
 	l.stage.Store(new(string))
 	l.simulated = l.addCluster("simulated")
-	l.toWorkload = l.newLink(workload, func(r proxy.Request) proxy.Fault {
+	direct, err := clientcmd.RESTConfigFromKubeConfig(l.simulated.Kubeconfig())
+	l.must(err)
+	l.toSimulated = l.newLink(direct, l.judge)
+	l.must(l.client.SetKubeconfig(l.ctx, l.namespace, l.simulated.Name(), l.toSimulated.Kubeconfig(direct.BearerToken)))
+	l.toWorkload = l.newLink(workload.Config(plane.Tether), func(r proxy.Request) proxy.Fault {
 		if revoked := l.revoked.Load(); revoked != nil && *revoked == r.Token {
+			l.struck.Add(1)
 			return proxy.Fault{Code: http.StatusUnauthorized}
 		}
 		return l.judge(r)
@@ -73,8 +80,8 @@ func newLifecycle(t *testing.T, trouble trouble) *lifecycle {
 	return l
 }
 
-func (l *lifecycle) newLink(to server, rule proxy.Rule) *proxy.Proxy {
-	link, err := proxy.Start(to.Config(plane.Tether))
+func (l *lifecycle) newLink(to *rest.Config, rule proxy.Rule) *proxy.Proxy {
+	link, err := proxy.Start(to)
 	l.must(err)
 	l.Cleanup(link.Close)
 	link.SetRule(func(r proxy.Request) proxy.Fault {
@@ -117,7 +124,7 @@ func (l *lifecycle) startReplicas() {
 	}
 	for range replicas {
 		var current atomic.Pointer[lab.Manager]
-		link := l.newLink(w.server, func(r proxy.Request) proxy.Fault {
+		link := l.newLink(w.Config(plane.Tether), func(r proxy.Request) proxy.Fault {
 			if r.IsWrite() {
 				l.writer.Store(current.Load())
 			}
@@ -147,7 +154,6 @@ func (l *lifecycle) startReplicas() {
 		running.Go(func() {
 			for ctx.Err() == nil {
 				l.trouble.always(l)
-				l.struck.Add(1)
 			}
 		})
 	}

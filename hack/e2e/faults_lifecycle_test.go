@@ -36,6 +36,9 @@ func (l *lifecycle) live() (portraits []string) {
 			l.trouble.during(l)
 		}
 		stage.settle()
+		if lost := l.lostEntries.Load(); lost > 0 {
+			l.Errorf("%d entries of bindings were lost", lost)
+		}
 		portraits = append(portraits, stage.name+":\n"+l.portrait())
 	}
 	return portraits
@@ -74,7 +77,8 @@ func (l *lifecycle) settle() {
 func (l *lifecycle) edit() {
 	l.expectChurn(1, 2, 0)
 	l.poolNodes = l.getPool(workers).Status.NodeRefs
-	// If this source is ever applied again, the portraits will show it.
+	// From here on the source is recorded as applied, so these must never return.
+	l.simulated.Delete("configmaps", l.namespace, "once")
 	l.must(workload.client.CoreV1().ConfigMaps(l.namespace).Delete(l.ctx, "once", metav1.DeleteOptions{}))
 	l.census.Reset()
 	l.editDeployment(template(secondTemplate))
@@ -92,6 +96,16 @@ func (l *lifecycle) settleEdit() {
 		l.Errorf("the pool had the Nodes %v, and has %v", l.poolNodes, left)
 	}
 	l.nodesBefore = l.nodeUIDs()
+	l.expectDelivered()
+}
+
+func (l *lifecycle) expectDelivered() {
+	l.Helper()
+	l.awaitRealData("edited", data{"a": "new"})
+	l.must(gone(l.realConfigMap("dropped")))
+	if _, back := l.simulated.Object("configmaps", l.namespace, "once"); back || gone(l.realConfigMap("once")) != nil {
+		l.Error("an ApplyOnce source was applied again")
+	}
 }
 
 // restoreElsewhere moves the lifecycle to a second management cluster.
@@ -111,6 +125,7 @@ func (l *lifecycle) settleRestore() {
 	l.Helper()
 	l.settle()
 	l.expectChurn(1, 2, 0)
+	l.expectDelivered()
 	if now := l.nodeUIDs(); !slices.Equal(now, l.nodesBefore) {
 		l.Errorf("the Nodes were %v, and are %v", l.nodesBefore, now)
 	}
@@ -129,6 +144,7 @@ func (l *lifecycle) settleDeletion() {
 	l.awaitNoWorkers()
 	l.eventually(func() error { return gone(l.pools().Get(l.ctx, workers)) })
 	l.awaitNodes(0)
+	l.expectDelivered()
 	l.deleteCluster(realName)
 	l.deleteCluster(l.simulated.Name())
 	l.eventually(func() error {
@@ -150,13 +166,20 @@ func (l *lifecycle) nodeUIDs() (uids []string) {
 	return uids
 }
 
-// watchBindings fails the test if an entry or a binding goes before its set does.
+// watchBindings counts the entries and records that go before their set does.
 func (l *lifecycle) watchBindings() {
 	api, err := kube.NewAPI(l.Config(plane.Admin), l.namespace)
 	l.must(err)
 	kube.NewCache(api, kube.Bindings, kube.CacheOptions[*addonsv1.ClusterResourceSetBinding]{}).OnChange(func(change kube.Change[*addonsv1.ClusterResourceSetBinding]) {
-		if change.Old != nil && !l.deleting.Load() && (change.New == nil || len(change.New.Spec.Bindings) < len(change.Old.Spec.Bindings)) {
-			l.lostEntries.Add(1)
+		if change.Old == nil || l.deleting.Load() {
+			return
+		}
+		for _, entry := range change.Old.Spec.Bindings {
+			if change.New == nil || !slices.ContainsFunc(change.New.Spec.Bindings, func(now addonsv1.ResourceSetBinding) bool {
+				return now.ClusterResourceSetName == entry.ClusterResourceSetName && len(now.Resources) >= len(entry.Resources)
+			}) {
+				l.lostEntries.Add(1)
+			}
 		}
 	})
 	go api.Run(klog.NewContext(l.ctx, klog.Logger{}))
@@ -168,7 +191,7 @@ var portrayedKinds = []string{"MachineDeployment", "MachineSet", "Machine", "Mac
 
 // portrait is all that two lifecycles must agree on, without their names and times.
 func (l *lifecycle) portrait() string {
-	lines := []string{fmt.Sprint("Nodes: ", len(l.nodes()), ", lost entries: ", l.lostEntries.Load())}
+	lines := []string{fmt.Sprint("Nodes: ", len(l.nodes()))}
 	for _, obj := range l.backUp() {
 		if !slices.Contains(portrayedKinds, obj.GetKind()) {
 			continue

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -56,7 +57,7 @@ func TestFaults(t *testing.T) {
 			// Runs differ by a few writes of status, so the last numbers may not come up.
 			if runs.Add(1); l.struck.Load() > 0 {
 				struck.Add(1)
-			} else if int(l.writes.Load()) >= writes {
+			} else if !strings.Contains(trouble.name, " write ") {
 				t.Error("the fault never struck")
 			}
 		})
@@ -131,7 +132,13 @@ func hangOnce() trouble {
 }
 
 func delayWatch(resource string) trouble {
-	return trouble{name: "delay the watch of " + resource, always: func(l *lifecycle) {
+	watched := func(l *lifecycle, r proxy.Request, _ int) proxy.Fault {
+		if r.Watch && r.Concerns(resource) {
+			l.struck.Add(1)
+		}
+		return proxy.Fault{}
+	}
+	return trouble{name: "delay the watch of " + resource, request: watched, always: func(l *lifecycle) {
 		var releases []func()
 		l.eachLink(func(link *proxy.Proxy) { releases = append(releases, link.HoldWatch(resource)) })
 		l.last(2 * time.Second)
@@ -145,7 +152,7 @@ func delayWatch(resource string) trouble {
 // expireWatches leaves time between, since client-go waits ever longer to list again.
 func expireWatches() trouble {
 	return trouble{name: "end watches with 410", during: func(l *lifecycle) {
-		l.struck.Add(1)
+		l.eachLink(func(link *proxy.Proxy) { l.struck.Add(int32(link.Expired())) })
 		l.last(time.Second)
 		l.eachLink((*proxy.Proxy).ExpireWatches)
 	}}
@@ -153,10 +160,8 @@ func expireWatches() trouble {
 
 func restartAPIServer() trouble {
 	return trouble{name: "restart the management API server", alone: true, during: func(l *lifecycle) {
-		if *l.stage.Load() == editStage {
-			l.struck.Add(1)
-			l.must(l.RestartAPIServer(l.ctx))
-		}
+		l.must(l.RestartAPIServer(l.ctx))
+		l.struck.Add(1)
 	}}
 }
 
@@ -200,7 +205,6 @@ func takeClustersAway() trouble {
 			return proxy.Fault{}
 		},
 		during: func(l *lifecycle) {
-			l.struck.Add(1)
 			away.Store(true)
 			l.toWorkload.ExpireWatches()
 			l.simulated.StartOutage()
@@ -216,13 +220,12 @@ func rotateCredentials() trouble {
 		return []string{workload.Config(plane.Tether).BearerToken, workload.Config(plane.Admin).BearerToken}
 	})
 	return trouble{name: "rotate credentials", during: func(l *lifecycle) {
-		l.struck.Add(1)
 		l.revoked.Store(new(tokens()[0]))
 		slices.Reverse(tokens())
 		l.simulated.SetTokens("token-of-" + *l.stage.Load())
 		l.last(time.Second)
 		l.must(l.client.SetKubeconfig(l.ctx, l.namespace, realName, l.toWorkload.Kubeconfig(tokens()[0])))
-		l.must(l.client.SetKubeconfig(l.ctx, l.namespace, l.simulated.Name(), l.simulated.Kubeconfig()))
+		l.must(l.client.SetKubeconfig(l.ctx, l.namespace, l.simulated.Name(), l.toSimulated.Kubeconfig("token-of-"+*l.stage.Load())))
 	}}
 }
 

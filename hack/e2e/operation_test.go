@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"os"
@@ -67,6 +68,21 @@ func TestALeaderThatCannotRenewStopsWriting(t *testing.T) {
 	})
 	w.expectExit(2)
 	w.must(mentions(w.log(), "lost the Lease tether-system/tether-"))
+}
+
+func TestADeposedLeaderStopsAtOnceAndLeavesTheLeaseAlone(t *testing.T) {
+	w := withoutStock(t)
+	w.start(append([]string{"--leader-elect-resource-name=" + w.namespace, "--leader-elect-lease-duration=1h", "--leader-elect-renew-deadline=30m"}, election...)...)
+	w.awaitLeading()
+	w.kubectl("", "patch", "lease", w.namespace, "-n", plane.TetherNamespace, "-p", `{"spec": {"holderIdentity": "successor"}}`)
+	w.eventually(func() error {
+		if w.metric("tether_leader") != 0 {
+			return errors.New("it still leads")
+		}
+		return nil
+	})
+	w.stop()
+	w.must(mentions(w.kubectl("", "get", "lease", w.namespace, "-n", plane.TetherNamespace), "successor"))
 }
 
 func TestALeaderThatWasFrozenWritesNothing(t *testing.T) {

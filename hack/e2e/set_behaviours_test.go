@@ -236,6 +236,18 @@ func TestKeptSourcesOutliveTheirSet(t *testing.T) {
 	}
 }
 
+func TestTheOwnershipWorkerLeavesAKeptSourceUnowned(t *testing.T) {
+	w := withoutStock(t)
+	w.writeSource("kept", setting("a", "1"))
+	w.writeSource("owned", setting("b", "1"))
+	w.addSetWith("kept", "keep-sources=true")
+	other := w.addSet("other", applyOnce, "kept", "owned")
+	w.start(onlyOwnership, resyncOften)
+	w.eventually(func() error { return ownedBy(other)(w.source("owned")) })
+	w.awaitSyncs("ownership", 4)
+	w.must(ownedBy()(w.source("kept")))
+}
+
 func TestSourcesAreKeptIfTetherWasDownWhenAsked(t *testing.T) {
 	w := withoutStock(t)
 	w.start()

@@ -48,7 +48,7 @@ func (r *report) judge() (verdicts []verdict) {
 			verdicts = append(verdicts, v)
 		}
 	}
-	writes := func(r result) float64 { return float64(r.Writes) }
+	writes := func(r result) float64 { return float64(r.Writes + r.WorkloadRequests) }
 	full := r.Sizes.Addons >= fullSizes.Addons
 
 	target("first delivery: time, of the peer's", over(delivery, peer, seconds), 1.0/25, full)
@@ -61,8 +61,8 @@ func (r *report) judge() (verdicts []verdict) {
 	target("one joins during an edit: seconds", of(joinDuringEdit, tether, seconds), 2, true)
 	target("one joins during resyncs: seconds", of(joinDuringResync, tether, seconds), 2, true)
 	target("a tenth hang: time, of a clean run's", of(hang, tether, seconds)/of(delivery, tether, seconds), 1.3, full)
-	target("resync: writes and workload requests", of(resync, tether, func(r result) float64 { return float64(r.Writes + r.WorkloadRequests) }), 0, true)
-	target("restart: writes", of(restart, tether, writes), 0, true)
+	target("resync: writes and workload requests", of(resync, tether, writes), 0, true)
+	target("restart: writes and workload requests", of(restart, tether, writes), 0, true)
 	target("restart: seconds until ready", of(restart, tether, seconds), 5, r.Sizes.Addons <= fullSizes.Addons)
 	target("tether check: seconds", of(audit, tether, seconds), 15, r.Sizes.Addons <= fullSizes.Addons)
 	target("tether check: MiB", of(audit, tether, memory), 200, r.Sizes.Addons <= fullSizes.Addons)

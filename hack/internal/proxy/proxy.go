@@ -127,6 +127,13 @@ func (p *Proxy) ExpireWatches() {
 	p.expired = map[string]bool{}
 }
 
+// Expired counts the watches that have had their 410 since ExpireWatches.
+func (p *Proxy) Expired() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return len(p.expired)
+}
+
 func (p *Proxy) serve(w http.ResponseWriter, r *http.Request) {
 	query := r.URL.Query()
 	request := Request{Method: r.Method, Path: r.URL.Path, Watch: query.Has("watch"), DryRun: query.Has("dryRun")}
