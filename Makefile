@@ -21,7 +21,8 @@ test: ## Run the unit tests, then the end-to-end tests on real API servers
 
 faults: ## Run the whole fault sweep, and the leak test on 1,000 clusters (SEED=1)
 	cd hack && go run ./cmd/fetch
-	cd hack && go test -count=1 -timeout=2h -v -run='^(TestFaults|TestNothingLeaksAsClustersComeAndGo)$$' ./e2e -sweep -seed=$(or $(SEED),1)
+	go build -o bin/tether ./cmd/tether
+	cd hack && TETHER_BIN=$(CURDIR)/bin/tether go test -count=1 -timeout=2h -v -run='^(TestFaults|TestNothingLeaksAsClustersComeAndGo)$$' ./e2e -sweep -seed=$(or $(SEED),1)
 
 fuzz: ## Fuzz the manifest and kubeconfig readers (FUZZTIME=1m each)
 	go test -run='^$$' -fuzz=FuzzParse -fuzztime=$(or $(FUZZTIME),1m) ./internal/manifest

@@ -193,9 +193,16 @@ func (s shipment) firstFailedSource() string {
 
 // refusedForGood tells a bad object from a cluster's passing trouble.
 func (s shipment) refusedForGood() bool {
-	const patience = 15 * time.Second
 	return slices.ContainsFunc(s.unsent(), func(it *item) bool {
-		return apierrors.IsInvalid(it.err) || apierrors.IsBadRequest(it.err) || apierrors.IsForbidden(it.err) ||
-			it.err != nil && !errors.Is(it.err, errStillDeleting) && it.lastTried.Sub(it.failingSince) >= patience
+		patience := 15 * time.Second
+		switch {
+		case it.err == nil, errors.Is(it.err, errStillDeleting):
+			return false
+		case apierrors.IsInvalid(it.err), apierrors.IsBadRequest(it.err):
+			return true
+		case apierrors.IsForbidden(it.err):
+			patience = 3 * time.Second // An API server that has just started refuses everything.
+		}
+		return it.lastTried.Sub(it.failingSince) >= patience
 	})
 }

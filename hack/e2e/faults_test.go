@@ -72,8 +72,11 @@ func allTroubles(writes int) []trouble {
 	for _, resource := range watchedResources {
 		troubles = append(troubles, delayWatch(resource))
 	}
+	for offset := range lossPeriod {
+		troubles = append(troubles, loseReplies(offset))
+	}
 	for write := 1; write <= writes; write++ {
-		troubles = append(troubles, killAfter(write), loseReply(write))
+		troubles = append(troubles, killAfter(write))
 	}
 	return troubles
 }
@@ -104,9 +107,12 @@ func killAfter(nth int) trouble {
 	}}
 }
 
-func loseReply(nth int) trouble {
-	return trouble{name: fmt.Sprint("lose the reply to write ", nth), request: func(_ *lifecycle, _ proxy.Request, write int) proxy.Fault {
-		return proxy.Fault{LoseReply: write == nth}
+// lossPeriod is how many lifecycles it takes to lose the reply to a write of every number.
+const lossPeriod = 7
+
+func loseReplies(offset int) trouble {
+	return trouble{name: fmt.Sprint("lose replies, at offset ", offset), request: func(_ *lifecycle, _ proxy.Request, write int) proxy.Fault {
+		return proxy.Fault{LoseReply: write > 0 && write%lossPeriod == offset}
 	}}
 }
 
@@ -160,6 +166,7 @@ func expireWatches() trouble {
 
 func restartAPIServer() trouble {
 	return trouble{name: "restart the management API server", alone: true, during: func(l *lifecycle) {
+		l.restarted.Store(true)
 		l.must(l.RestartAPIServer(l.ctx))
 		l.struck.Add(1)
 	}}

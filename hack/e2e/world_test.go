@@ -47,6 +47,8 @@ type world struct {
 	// These are set by withProvider.
 	census       *lab.Census
 	stopProvider func()
+	// restarted excuses refusals: a new API server refuses all until it has read its roles.
+	restarted atomic.Bool
 }
 
 func besideStock(t *testing.T) *world {
@@ -111,7 +113,7 @@ func (w *world) dismiss(manager *lab.Manager) {
 	manager.Kill()
 	if log, err := manager.Log(); err != nil || strings.Contains(log, "DATA RACE") || strings.Contains(log, "panic:") {
 		w.Errorf("tether raced or panicked (%v):\n%s", err, log)
-	} else if refusal := lackedPermission.FindString(log); refusal != "" {
+	} else if refusal := lackedPermission.FindString(log); refusal != "" && !w.restarted.Load() {
 		w.Errorf("deploy/ lacks a permission: %s", refusal)
 	} else if w.Failed() {
 		w.Logf("%s ends with:\n%s", manager.LogPath(), manager.Tail())

@@ -10,7 +10,7 @@ import (
 
 const (
 	firstInterval = 5 * time.Millisecond
-	maxInterval   = 100 * time.Millisecond
+	maxInterval   = 500 * time.Millisecond
 )
 
 // Until calls check until it returns nil. An error from check is the reason why
@@ -21,7 +21,7 @@ func Until(ctx context.Context, timeout time.Duration, check func(context.Contex
 	defer cancel()
 
 	var reason error
-	for interval := firstInterval; ; interval = min(2*interval, maxInterval) {
+	for started := time.Now(); ; {
 		err := check(ctx)
 		if err == nil {
 			return nil
@@ -36,7 +36,7 @@ func Until(ctx context.Context, timeout time.Duration, check func(context.Contex
 		select {
 		case <-ctx.Done():
 			return fmt.Errorf("%w: %w", context.Cause(ctx), reason)
-		case <-time.After(interval):
+		case <-time.After(min(max(time.Since(started)/8, firstInterval), maxInterval)):
 		}
 	}
 }
