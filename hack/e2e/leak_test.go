@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"regexp"
 	"strconv"
@@ -67,7 +68,7 @@ func (w *world) comeAndGo(prefix string, count int) (peak footprint) {
 		w.must(err)
 		pools, err := w.pools().List(w.ctx)
 		w.must(err)
-		if open := w.metric("tether_workload_connections"); len(bindings.Items)+len(pools.Items)+int(open) > 0 {
+		if open := w.metric("tether_workload_connections"); len(bindings.Items)+int(open) > 0 || len(pools.Items) > 1 {
 			return fmt.Errorf("%d bindings, %d pools and %g connections are left", len(bindings.Items), len(pools.Items), open)
 		}
 		return nil
@@ -82,7 +83,16 @@ func TestNothingLeaksAsClustersComeAndGo(t *testing.T) {
 		t.Parallel()
 	}
 	w := newWorld(t, bare)
+	// With a pool that stays, the baseline has the watches that start on first need and never end.
+	w.done(w.client.CreateCluster(w.ctx, lab.Cluster{Namespace: w.namespace, Name: "resident", NoProviders: true}))
+	w.done(w.pools().Create(w.ctx, lab.NewPool("resident", "resident", provider.MachinePool, provider.Config, 1)))
 	w.start()
+	w.eventually(func() error {
+		if w.metric(`tether_syncs_total{outcome="done",queue="ownership"}`) == 0 {
+			return errors.New("the ownership worker has not been over it")
+		}
+		return nil
+	})
 	w.writeSource("set", setting("a", "1"))
 	w.addSetWith("set", "resync=1h")
 	w.comeAndGo("warm-up-", 2)

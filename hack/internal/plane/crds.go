@@ -13,6 +13,7 @@ import (
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/yaml"
+	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/util/retry"
 
 	"github.com/tether/tether/hack/internal/poll"
@@ -58,7 +59,8 @@ func (p *Plane) InstallCRDs(ctx context.Context, crds ...*apiextensionsv1.Custom
 	}
 	return poll.Until(ctx, startTimeout, func(context.Context) error {
 		_, lists, err := p.kube.Discovery().ServerGroupsAndResources()
-		if err != nil {
+		// Another group may be unavailable, as one test makes its own.
+		if err != nil && !discovery.IsGroupDiscoveryFailedError(err) {
 			return err
 		}
 		for _, crd := range crds {
