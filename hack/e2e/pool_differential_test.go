@@ -13,6 +13,7 @@ import (
 
 func (kind poolKind) portrait(w *world) string {
 	p := w.getPool(workers)
+	w.remindStock(p)
 	p.Status.Conditions, p.Status.ObservedGeneration = nil, p.Generation-p.Status.ObservedGeneration
 	deprecatedWithoutWords(p.GetV1Beta1Conditions())
 	objects := []metav1.Object{p}

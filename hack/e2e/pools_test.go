@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
@@ -72,7 +73,31 @@ func (w *world) awaitPool(name string, check func(*pool) error) (p *pool) {
 
 func (w *world) awaitRunning(name string) *pool {
 	w.Helper()
-	return w.awaitPool(name, lab.CheckRunning)
+	return w.awaitPool(name, func(p *pool) error {
+		w.remindStock(p)
+		return lab.CheckRunning(p)
+	})
+}
+
+// remindStock has stock look again at a pool of its own whose counts lag behind
+// its Machines. It does not watch those, and would wait for the next resync.
+func (w *world) remindStock(p *pool) {
+	w.Helper()
+	if w.server != withStock || metav1.HasAnnotation(p.ObjectMeta, clusterv1.PausedAnnotation) {
+		return
+	}
+	machines := slices.DeleteFunc(w.machines(), func(m clusterv1.Machine) bool { return !metav1.IsControlledBy(&m, p) })
+	lags := func(count *int32, condition string) bool {
+		having := slices.DeleteFunc(slices.Clone(machines), func(m clusterv1.Machine) bool {
+			return !meta.IsStatusConditionTrue(m.Status.Conditions, condition)
+		})
+		return len(machines) > 0 && int(ptr.Deref(count, 0)) != len(having)
+	}
+	if s := p.Status; lags(s.ReadyReplicas, clusterv1.MachineReadyCondition) ||
+		lags(s.AvailableReplicas, clusterv1.MachineAvailableCondition) || lags(s.UpToDateReplicas, clusterv1.MachineUpToDateCondition) {
+		w.done(w.pools().Update(w.ctx, p.Name, func(p *pool) { metav1.SetMetaDataAnnotation(&p.ObjectMeta, "reminder", "") }))
+		w.done(w.pools().Update(w.ctx, p.Name, func(p *pool) { delete(p.Annotations, "reminder") }))
+	}
 }
 
 func (w *world) awaitPoolCondition(conditionType string, status metav1.ConditionStatus, parts ...string) *pool {
