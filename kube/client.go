@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -22,6 +23,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/pager"
 	"k8s.io/client-go/util/retry"
+	strictjson "sigs.k8s.io/json"
 )
 
 // Client sends requests for one resource. It has no Update: a whole-object
@@ -113,7 +115,7 @@ func (c *Client[T]) Source(namespace, labelSelector, fieldSelector string) *cach
 		},
 		WatchFuncWithContext: func(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
 			opts.LabelSelector, opts.FieldSelector, opts.Watch = labelSelector, fieldSelector, true
-			return c.collection(namespace, opts).Watch(ctx)
+			return c.watch(ctx, namespace, opts)
 		},
 	}
 }
@@ -209,7 +211,7 @@ func guardedPatch[T Object](before, after T) ([]byte, error) {
 		return nil, err
 	}
 	to, err := json.Marshal(after)
-	if err != nil {
+	if err != nil || bytes.Equal(from, to) {
 		return nil, err
 	}
 	patch, err := jsonpatch.CreateMergePatch(from, to)
@@ -232,7 +234,7 @@ func (c *Client[T]) send(ctx context.Context, key Key, request *rest.Request) re
 
 func (c *Client[T]) accept(request *rest.Request, list bool) *rest.Request {
 	if !c.resource.isMetadata() {
-		return request
+		return request.SetHeader("Accept", runtime.ContentTypeJSON)
 	}
 	as := ";g=meta.k8s.io;v=v1;as=PartialObjectMetadata"
 	if list {
@@ -243,11 +245,20 @@ func (c *Client[T]) accept(request *rest.Request, list bool) *rest.Request {
 
 func (c *Client[T]) do(ctx context.Context, verb string, key Key, request *rest.Request) (T, error) {
 	obj := Copy(c.resource.Empty)
-	if err := c.send(ctx, key, request).Into(obj); err != nil {
+	if err := c.decode(c.send(ctx, key, request), obj); err != nil {
 		var none T
 		return none, c.describe(verb, key, err)
 	}
-	return obj, nil
+	return withoutKind(obj), nil
+}
+
+// decode spares JSON the parse in which client-go looks for its kind.
+func (c *Client[T]) decode(result rest.Result, obj T) error {
+	body, err := result.Raw()
+	if err != nil || c.resource.isMetadata() {
+		return result.Into(obj)
+	}
+	return strictjson.UnmarshalCaseSensitivePreserveInts(body, obj)
 }
 
 func (c *Client[T]) describe(verb string, key Key, err error) error {
