@@ -69,6 +69,9 @@ func (a *API) Discovery() *Discovery {
 // Find returns a kind's endpoint, or an error for which meta.IsNoMatchError is
 // true. It remembers what is served, but asks again each time about what is not.
 func (d *Discovery) Find(ctx context.Context, kind schema.GroupVersionKind) (Endpoint, error) {
+	if endpoint, ok := builtIn[kind]; ok {
+		return endpoint, nil
+	}
 	gv := kind.GroupVersion()
 	d.mu.Lock()
 	endpoint, ok := d.served[gv][kind.Kind]

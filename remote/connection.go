@@ -68,17 +68,16 @@ func connect(ctx context.Context, config *rest.Config) (_ *Connection, err error
 	if err != nil {
 		return nil, err
 	}
-	client, err := kube.NewRawClient(config, httpClient)
+	raw, err := kube.NewRawClient(config, httpClient)
 	if err != nil {
 		return nil, refuse("server is not of the form https://HOST[:PORT]")
 	}
+	client := timeLimited{raw}
 	identity, err := greet(ctx, client)
 	if err != nil {
 		return nil, err
 	}
-	streaming := *httpClient
-	streaming.Timeout = 0
-	c := &Connection{Client: client, Discovery: kube.NewDiscovery(client), Identity: identity, api: kube.NewAPIOver(config, &streaming), hangUp: hangUp}
+	c := &Connection{Client: client, Discovery: kube.NewDiscovery(client), Identity: identity, api: kube.NewAPIOver(config, httpClient), hangUp: hangUp}
 	c.unclaimed, c.claim = context.WithTimeout(open, claimPatience)
 	c.life, c.retire = context.WithCancel(context.Background())
 	return c, nil

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 )
 
@@ -67,10 +68,25 @@ func newHTTPClient(open context.Context, config *rest.Config) (*http.Client, err
 	}
 	return &http.Client{
 		Transport: authenticated,
-		Timeout:   requestTimeout,
 		// The credentials would follow a redirect to any host.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}, nil
+}
+
+// timeLimited gives each request its limit. http.Client's would cost a goroutine each time.
+type timeLimited struct{ rest.Interface }
+
+func (c timeLimited) Get() *rest.Request    { return c.Verb(http.MethodGet) }
+func (c timeLimited) Post() *rest.Request   { return c.Verb(http.MethodPost) }
+func (c timeLimited) Put() *rest.Request    { return c.Verb(http.MethodPut) }
+func (c timeLimited) Delete() *rest.Request { return c.Verb(http.MethodDelete) }
+
+func (c timeLimited) Patch(patchType types.PatchType) *rest.Request {
+	return c.Interface.Patch(patchType).Timeout(requestTimeout)
+}
+
+func (c timeLimited) Verb(verb string) *rest.Request {
+	return c.Interface.Verb(verb).Timeout(requestTimeout)
 }
 
 type boundedReplies struct{ next http.RoundTripper }

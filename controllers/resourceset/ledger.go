@@ -1,8 +1,8 @@
 package resourceset
 
 import (
-	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 )
@@ -152,21 +152,23 @@ func (l *ledger) tally() tally {
 	defer l.mu.Unlock()
 	var t tally
 	t.counts[applied] = len(l.applied)
-	for _, cluster := range slices.Sorted(maps.Keys(l.others)) {
-		r := l.others[cluster]
-		t.counts[r.state]++
-		switch {
-		case t.counts[r.state] > fewExamples:
-		case r.state == failed:
-			t.failures = append(t.failures, clusterFault{cluster, r.why})
-		case r.state == waiting:
-			t.waits = append(t.waits, clusterFault{cluster, r.why})
+	for cluster, r := range l.others {
+		if t.counts[r.state]++; r.state == failed {
+			t.failures = firstFew(t.failures, clusterFault{cluster, r.why})
+		} else if r.state == waiting {
+			t.waits = firstFew(t.waits, clusterFault{cluster, r.why})
 		}
 	}
-	for _, cluster := range slices.Sorted(maps.Keys(l.overlaps))[:min(len(l.overlaps), fewExamples)] {
-		t.overlaps = append(t.overlaps, clusterFault{cluster, fault{text: l.overlaps[cluster]}})
+	for cluster, overlap := range l.overlaps {
+		t.overlaps = firstFew(t.overlaps, clusterFault{cluster, fault{text: overlap}})
 	}
 	return t
+}
+
+// firstFew keeps examples in order, which spares sorting a whole fleet at each tally.
+func firstFew(examples []clusterFault, next clusterFault) []clusterFault {
+	at, _ := slices.BinarySearchFunc(examples, next, func(a, b clusterFault) int { return strings.Compare(a.cluster, b.cluster) })
+	return slices.Insert(examples, at, next)[:min(len(examples)+1, fewExamples)]
 }
 
 func (t tally) total() (clusters int) {

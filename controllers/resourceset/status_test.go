@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 
@@ -125,5 +126,17 @@ func TestExcerptKeepsBothEndsOnOneLine(t *testing.T) {
 	got := excerpt("spec.selector:\n\x1b" + strings.Repeat("é ", 1000) + "\tfield is immutable")
 	if !strings.HasPrefix(got, "spec.selector: é") || !strings.HasSuffix(got, "é field is immutable") || len([]rune(got)) > 303 {
 		t.Errorf("got %q", got)
+	}
+}
+
+func TestATallyNamesTheFirstClustersByName(t *testing.T) {
+	states := slices.Repeat([]state{applied, failed, waiting}, 3)
+	got := tallyOf(append(states, failed, failed)...)
+	var names []string
+	for _, example := range slices.Concat(got.failures, got.waits) {
+		names = append(names, example.cluster)
+	}
+	if want := []string{"c1", "c10", "c4", "c2", "c5", "c8"}; !slices.Equal(names, want) || got.counts[failed] != 5 {
+		t.Errorf("got %v of %d failures, want %v of 5", names, got.counts[failed], want)
 	}
 }

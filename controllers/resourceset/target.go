@@ -1,10 +1,12 @@
 package resourceset
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
+	"strconv"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -27,6 +29,8 @@ const (
 
 // errBadReply stands in for errors that could quote the reply.
 var errBadReply = errors.New("the server's reply is not a Kubernetes object")
+
+var updateOperation = []byte(strconv.Quote(string(metav1.ManagedFieldsOperationUpdate)))
 
 // A target is one object's place in a workload cluster.
 type target struct {
@@ -55,7 +59,11 @@ func (t target) create(ctx context.Context) error {
 // apply forces the fields that the manifest names, and removes those that it
 // has stopped naming.
 func (t target) apply(ctx context.Context) error {
-	live, err := metadataIn(t.applyRequest().Do(ctx))
+	result := t.applyRequest().Do(ctx)
+	if body, err := result.Raw(); err == nil && !bytes.Contains(body, updateOperation) && json.Valid(body) {
+		return nil // There are no fields to take, so the reply needs no decoding.
+	}
+	live, err := metadataIn(result)
 	if err != nil {
 		return err
 	}

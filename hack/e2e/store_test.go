@@ -3,11 +3,13 @@ package e2e
 import (
 	"context"
 	"errors"
+	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/tether/tether/hack/internal/proxy"
@@ -72,4 +74,21 @@ func TestAStoreIsNeverOlderThanItsOwnWrites(t *testing.T) {
 		}
 		return nil
 	})
+}
+
+func TestDiscoveryAgreesWithTheServerOnEveryKind(t *testing.T) {
+	w := withoutStock(t)
+	for _, gv := range []string{"v1", "admissionregistration.k8s.io/v1", "apiextensions.k8s.io/v1", "apps/v1", "rbac.authorization.k8s.io/v1", "storage.k8s.io/v1"} {
+		served, err := w.client.Discovery().ServerResourcesForGroupVersion(gv)
+		w.must(err)
+		for _, resource := range served.APIResources {
+			if strings.Contains(resource.Name, "/") {
+				continue
+			}
+			got, err := w.client.API.Discovery().Find(w.ctx, schema.FromAPIVersionAndKind(gv, resource.Kind))
+			if err != nil || got.Resource.Resource != resource.Name || got.Namespaced != resource.Namespaced {
+				t.Errorf("%s %s is found at %+v (%v), but served as %+v", gv, resource.Kind, got, err, resource)
+			}
+		}
+	}
 }
