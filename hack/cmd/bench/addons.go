@@ -31,17 +31,27 @@ type shipping struct {
 }
 
 func (b *bench) addons(ctx context.Context) error {
-	return b.trials(ctx, "Add-ons", b.sizes.Addons, func(r *rig, ctx context.Context) error {
-		s, err := r.prepareAddons(ctx)
-		if err != nil {
-			return err
-		}
-		steps := []func(context.Context) error{s.start, s.deliverAs(delivery), s.edit, s.join}
-		if r.contender.name == tether.name {
-			steps = append(steps, func(ctx context.Context) error { return s.joinDuringEdit(ctx, joinDuringEdit) }, s.restart, s.resync)
-		}
-		return inTurn(ctx, steps...)
-	}, tether, floor, unlimited, peer)
+	if err := b.inRounds(func() error { return b.trials(ctx, "Add-ons", b.sizes.Addons, timeAddons, tether, floor) }); err != nil {
+		return err
+	}
+	return b.trials(ctx, "Add-ons", b.sizes.Addons, timeAddons, unlimited, peer)
+}
+
+func timeAddons(r *rig, ctx context.Context) error {
+	s, err := r.prepareAddons(ctx)
+	if err != nil {
+		return err
+	}
+	steps := []func(context.Context) error{s.start, s.deliverAs(delivery), s.edit, s.join}
+	if r.contender.name == tether.name {
+		steps = append(steps,
+			func(ctx context.Context) error { return s.joinDuringEdit(ctx, joinDuringEdit) },
+			func(ctx context.Context) error {
+				return s.atRest(ctx, restart, resync, "clusterresourcesetbinding", "ownership")
+			},
+			func(ctx context.Context) error { return s.joinAs(ctx, joinDuringResync) })
+	}
+	return inTurn(ctx, steps...)
 }
 
 func inTurn(ctx context.Context, steps ...func(context.Context) error) error {
@@ -111,7 +121,7 @@ func (s *shipping) verify(ctx context.Context) error { return s.verifyAddons(ctx
 
 func (s *shipping) deliverAs(what work) func(context.Context) error {
 	return func(ctx context.Context) error {
-		finish := s.profiled(ctx, "addons", max(1, s.size/200))
+		finish := s.profiled(ctx, "addons", max(1, s.size/120))
 		return errors.Join(s.timed(ctx, what, func() ([]*fleet.Cluster, []addon, error) { return s.clusters, s.addons, s.createSets(ctx) }), finish())
 	}
 }
@@ -152,40 +162,13 @@ func (s *shipping) joinDuringEdit(ctx context.Context, what work) error {
 	return s.joinAs(ctx, what)
 }
 
-// restart leaves a tether that resyncs every second.
-func (s *shipping) restart(ctx context.Context) error {
-	s.killTether()
-	watch, err := s.stopwatch()
-	if err != nil {
-		return err
-	}
-	if err := s.startTether(ctx, "--manage=all", "--sync-period=1s"); err != nil {
-		return err
-	}
-	ready := time.Now()
-	return inTurn(ctx, s.awaitResync, s.awaitQuiet, func(context.Context) error { return watch.record(restart, ready) })
-}
-
-func (s *shipping) awaitResync(ctx context.Context) error {
-	return errors.Join(
-		s.manager.AwaitSyncs(ctx, workTimeout, "clusterresourcesetbinding", 2*len(s.clusters)),
-		s.manager.AwaitSyncs(ctx, workTimeout, "ownership", 2*len(s.clusters)))
-}
-
-func (s *shipping) resync(ctx context.Context) error {
-	watch, err := s.stopwatch()
-	if err != nil {
-		return err
-	}
-	return inTurn(ctx, s.awaitResync, func(context.Context) error { return watch.record(resync, time.Now()) },
-		func(ctx context.Context) error { return s.joinAs(ctx, joinDuringResync) })
-}
-
 func (b *bench) hang(ctx context.Context) error {
+	const title = "A tenth of the clusters hang"
+	if err := b.inRounds(func() error { return b.trials(ctx, title, b.sizes.Addons, hangingFor(workTimeout), tether) }); err != nil {
+		return err
+	}
 	few := max(b.sizes.Addons/10, hangEvery)
-	return errors.Join(
-		b.trials(ctx, "A tenth of the clusters hang", b.sizes.Addons, hangingFor(workTimeout), tether),
-		b.trials(ctx, "A tenth of the clusters hang", few, hangingFor(time.Duration(few)*peerHangPatience), peer))
+	return b.trials(ctx, title, few, hangingFor(time.Duration(few)*peerHangPatience), peer)
 }
 
 func hangingFor(patience time.Duration) func(*rig, context.Context) error {

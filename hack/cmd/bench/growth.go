@@ -16,6 +16,19 @@ import (
 const clutterBytes = 10 << 10
 
 func (b *bench) growth(ctx context.Context) error {
+	if err := b.inRounds(func() error { return b.grow(ctx) }); err != nil {
+		return err
+	}
+	return b.trials(ctx, fmt.Sprint(b.sizes.Clutter, " unrelated objects"), b.sizes.Growth[0], func(r *rig, ctx context.Context) error {
+		s, err := r.prepareAddons(ctx)
+		if err != nil {
+			return err
+		}
+		return inTurn(ctx, r.createClutter, s.start, s.deliverAs(cluttered))
+	}, tether)
+}
+
+func (b *bench) grow(ctx context.Context) error {
 	for _, size := range b.sizes.Growth {
 		if err := b.trials(ctx, "Growth", size, func(r *rig, ctx context.Context) error {
 			s, err := r.prepareAddons(ctx)
@@ -28,13 +41,7 @@ func (b *bench) growth(ctx context.Context) error {
 			return err
 		}
 	}
-	return b.trials(ctx, fmt.Sprint(b.sizes.Clutter, " unrelated objects"), b.sizes.Growth[0], func(r *rig, ctx context.Context) error {
-		s, err := r.prepareAddons(ctx)
-		if err != nil {
-			return err
-		}
-		return inTurn(ctx, r.createClutter, s.start, s.deliverAs(cluttered))
-	}, tether)
+	return nil
 }
 
 func (r *rig) createClutter(ctx context.Context) error {
@@ -77,7 +84,7 @@ func (b *bench) binarySize(ctx context.Context) error {
 			return err
 		}
 		size := result{Work: binarySize, Contender: c.name, FileMiB: float64(info.Size()) / mebibyte}
-		b.report.Results = append(b.report.Results, size)
+		b.report.Trials = append(b.report.Trials, size)
 		progress("%s: %.1f MiB", c.name, size.FileMiB)
 	}
 	return nil

@@ -29,11 +29,13 @@ type sizes struct {
 	Growth  []int `json:"growth"`
 	// Clutter counts unrelated Secrets and ConfigMaps.
 	Clutter int `json:"clutter"`
+	// Rounds is how often a trial runs. The peers' add-on trials take so long that they run once.
+	Rounds int `json:"rounds"`
 }
 
 var (
-	quickSizes = sizes{Addons: 100, Workers: 20, Beside: 20, Growth: []int{30, 300}, Clutter: 1000}
-	fullSizes  = sizes{Addons: 1000, Workers: 200, Beside: 200, Growth: []int{100, 1000, 10_000}, Clutter: 20_000}
+	quickSizes = sizes{Addons: 100, Workers: 20, Beside: 20, Growth: []int{30, 300}, Clutter: 1000, Rounds: 1}
+	fullSizes  = sizes{Addons: 1000, Workers: 200, Beside: 200, Growth: []int{100, 1000, 10_000}, Clutter: 20_000, Rounds: 3}
 )
 
 // A bench is one run of the command.
@@ -74,6 +76,7 @@ func (b *bench) parseFlags(args []string) error {
 	f.IntVar(&b.sizes.Beside, "beside-clusters", b.sizes.Beside, "clusters for beside")
 	f.IntSliceVar(&b.sizes.Growth, "growth", b.sizes.Growth, "clusters for growth")
 	f.IntVar(&b.sizes.Clutter, "clutter", b.sizes.Clutter, "unrelated Secrets and ConfigMaps for growth")
+	f.IntVar(&b.sizes.Rounds, "rounds", b.sizes.Rounds, "times to run the trials whose ratios are judged; the median counts")
 	f.StringSliceVar(&b.only, "only", slices.Sorted(maps.Keys(scenarios)), "scenarios to run")
 	f.StringSliceVar(&b.contenders, "contenders", contenderNames(), "contenders to run")
 	f.StringVar(&b.out, "out", filepath.Join("bin", "bench-results"), "folder for bench.json, bench.svg and profiles")
@@ -83,6 +86,9 @@ func (b *bench) parseFlags(args []string) error {
 	}
 	if f.NArg() > 0 || slices.Min(append([]int{b.sizes.Addons, b.sizes.Workers, b.sizes.Beside}, b.sizes.Growth...)) < hangEvery {
 		return fmt.Errorf("use %d clusters or more, and no arguments but flags", hangEvery)
+	}
+	if b.sizes.Rounds < 1 || b.sizes.Clutter < 1 {
+		return errors.New("--rounds and --clutter must be 1 or more")
 	}
 	slices.Sort(b.sizes.Growth)
 	return errors.Join(checkNames("--only", b.only, slices.Sorted(maps.Keys(scenarios))), checkNames("--contenders", b.contenders, contenderNames()))
@@ -115,6 +121,19 @@ func (b *bench) run(ctx context.Context, tools *toolchain.Toolchain, dir string)
 	missed := b.report.print(os.Stdout)
 	fmt.Printf("\nThat took %s. The figures and the chart are in %s.\n", time.Since(started).Round(time.Second), b.out)
 	return missed
+}
+
+// inRounds has contenders take turns, so that a machine's slow spell does not fall on one alone.
+func (b *bench) inRounds(round func() error) error {
+	for i := range b.sizes.Rounds {
+		if b.sizes.Rounds > 1 {
+			fmt.Printf("\nRound %d of %d\n", i+1, b.sizes.Rounds)
+		}
+		if err := round(); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func progress(format string, args ...any) { fmt.Printf("  "+format+"\n", args...) }

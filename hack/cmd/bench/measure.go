@@ -26,22 +26,23 @@ const (
 type stopwatch struct {
 	*rig
 	started time.Time
-	// logged and served count the management and workload requests before the start.
-	logged, served int
+	// These count the management requests, workload requests and workload writes before the start.
+	logged, served, written int
 	// ended is the usage of a process that is gone.
 	ended process.Usage
 }
 
 func (r *rig) stopwatch() (*stopwatch, error) {
 	requests, err := r.plane.Requests()
-	return &stopwatch{rig: r, logged: len(requests), served: r.workloadRequests(), started: time.Now()}, err
+	served, written := r.workloadRequests()
+	return &stopwatch{rig: r, logged: len(requests), served: served, written: written, started: time.Now()}, err
 }
 
-func (r *rig) workloadRequests() (count int) {
+func (r *rig) workloadRequests() (all, writes int) {
 	for _, cluster := range r.clusters {
-		count += cluster.RequestCount()
+		all, writes = all+cluster.RequestCount(), writes+cluster.Writes()
 	}
-	return count
+	return all, writes
 }
 
 // record enters work that ended at the given time, with the requests since the
@@ -51,9 +52,10 @@ func (s *stopwatch) record(what work, ended time.Time) error {
 	if err != nil {
 		return err
 	}
+	served, written := s.workloadRequests()
 	result := result{
 		Work: what, Contender: s.contender.name, Clusters: s.size,
-		Seconds: ended.Sub(s.started).Seconds(), WorkloadRequests: s.workloadRequests() - s.served, RequestsByKind: map[string]int{},
+		Seconds: ended.Sub(s.started).Seconds(), WorkloadRequests: served - s.served, WorkloadWrites: written - s.written, RequestsByKind: map[string]int{},
 		CPUSeconds: s.ended.CPU.Seconds(), PeakMiB: float64(s.ended.PeakRSS) / mebibyte,
 	}
 	for _, request := range requests[s.logged:] {
@@ -74,7 +76,7 @@ func (s *stopwatch) record(what work, ended time.Time) error {
 		result.CPUSeconds += usage.CPU.Seconds()
 		result.PeakMiB += float64(usage.PeakRSS) / mebibyte
 	}
-	s.report.Results = append(s.report.Results, result)
+	s.report.Trials = append(s.report.Trials, result)
 	progress("%s: %.2f s, %d management requests, %.1f s of CPU so far, %.0f MiB", what, result.Seconds, result.Requests, result.CPUSeconds, result.PeakMiB)
 	return nil
 }

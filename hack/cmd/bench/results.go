@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -29,6 +30,8 @@ const (
 	hang                 work = "a tenth hang"
 	hangUnfinished       work = "a tenth hang: unfinished"
 	workers              work = "workers"
+	workersRestart       work = "workers: restart"
+	workersResync        work = "workers: resync"
 	besideAddons         work = "beside: add-ons"
 	besideWorkers        work = "beside: workers"
 	growth               work = "growth: first delivery"
@@ -50,6 +53,7 @@ type result struct {
 	Writes           int            `json:"writes"`
 	RequestsByKind   map[string]int `json:"requestsByKind,omitempty"`
 	WorkloadRequests int            `json:"workloadRequests"`
+	WorkloadWrites   int            `json:"workloadWrites"`
 	// CPUSeconds and PeakMiB count from the start of the processes, and add them up.
 	CPUSeconds float64 `json:"cpuSeconds"`
 	PeakMiB    float64 `json:"peakMiB"`
@@ -57,10 +61,12 @@ type result struct {
 }
 
 type report struct {
-	Machine  string    `json:"machine"`
-	Sizes    sizes     `json:"sizes"`
+	Machine string `json:"machine"`
+	Sizes   sizes  `json:"sizes"`
+	// Results has the medians of Trials, which has every round.
 	Results  []result  `json:"results"`
 	Verdicts []verdict `json:"verdicts"`
+	Trials   []result  `json:"trials"`
 }
 
 func newReport(sizes sizes) report {
@@ -72,11 +78,38 @@ func newReport(sizes sizes) report {
 	return report{Machine: machine, Sizes: sizes}
 }
 
-func (r *report) all(what work, c contender) []result {
-	return slices.DeleteFunc(slices.Clone(r.Results), func(found result) bool { return found.Work != what || found.Contender != c.name })
+func only(results []result, what work, c contender) []result {
+	return slices.DeleteFunc(slices.Clone(results), func(found result) bool { return found.Work != what || found.Contender != c.name })
+}
+
+func roundsOf(trials []result, one result) []result {
+	return slices.DeleteFunc(slices.Clone(trials), func(other result) bool { return !one.repeats(other) })
+}
+
+func (r result) repeats(other result) bool {
+	return r.Work == other.Work && r.Contender == other.Contender && r.Clusters == other.Clusters
+}
+
+// medians has the counts of the round whose requests are the median, so that they add up.
+func medians(trials []result) (results []result) {
+	for _, trial := range trials {
+		if slices.ContainsFunc(results, trial.repeats) {
+			continue
+		}
+		rounds := roundsOf(trials, trial)
+		middle := func(f figure) result {
+			slices.SortStableFunc(rounds, func(a, b result) int { return cmp.Compare(f(a), f(b)) })
+			return rounds[len(rounds)/2]
+		}
+		median := middle(requests)
+		median.Seconds, median.CPUSeconds, median.PeakMiB = middle(seconds).Seconds, middle(cpu).CPUSeconds, middle(memory).PeakMiB
+		results = append(results, median)
+	}
+	return results
 }
 
 func (r *report) save(dir string) error {
+	r.Results = medians(r.Trials)
 	r.Verdicts = r.judge()
 	text, err := json.MarshalIndent(r, "", " ")
 	return errors.Join(err,

@@ -33,7 +33,14 @@ type crew struct {
 }
 
 func (b *bench) workers(ctx context.Context) error {
-	return b.trials(ctx, "Workers", b.sizes.Workers, timeWorkers(workers), tether, floor, unlimited, peer)
+	return b.inRounds(func() error {
+		return b.trials(ctx, "Workers", b.sizes.Workers, func(r *rig, ctx context.Context) error {
+			if err := timeWorkers(workers)(r, ctx); err != nil || r.manager == nil {
+				return err
+			}
+			return r.atRest(ctx, workersRestart, workersResync, "machinedeployment", "machinepool", "ownership")
+		}, tether, peer, floor, unlimited)
+	})
 }
 
 // timeWorkers measures from creating a MachineDeployment and a pool for each
@@ -53,7 +60,7 @@ func timeWorkers(what work) func(*rig, context.Context) error {
 			return err
 		}
 
-		finishProfile := r.profiled(ctx, "workers", max(1, r.size/50))
+		finishProfile := r.profiled(ctx, "workers", max(1, r.size/25))
 		watch, err := r.stopwatch()
 		if err = errors.Join(err, r.hire(ctx, crews)); err != nil {
 			return err
