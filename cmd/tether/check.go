@@ -9,6 +9,8 @@ import (
 	"text/tabwriter"
 
 	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/tether/tether/controllers/ownership"
@@ -21,7 +23,21 @@ func (f *scopeFlags) survey(ctx context.Context, dropped []schema.GroupVersion) 
 		return nil, "", err
 	}
 	survey, err := ownership.Take(ctx, api, namespace, dropped)
+	if err == nil && survey.Objects() == 0 && isMissing(ctx, api, namespace) {
+		err = fmt.Errorf("there is no namespace %s; choose another with -n", namespace)
+	}
 	return survey, namespace, err
+}
+
+// isMissing keeps a typing error from passing for a clean result. It is false
+// for a user who may not read Namespaces.
+func isMissing(ctx context.Context, api *kube.API, namespace string) bool {
+	if namespace == metav1.NamespaceAll {
+		return false
+	}
+	namespaces := kube.ResourceOf(corev1.SchemeGroupVersion.WithKind("Namespace"), "namespaces", &metav1.PartialObjectMetadata{})
+	found, err := kube.NewClient(api, namespaces).Get(ctx, kube.Key{Name: namespace})
+	return found == nil && err == nil
 }
 
 func newCheckCommand() *cobra.Command {

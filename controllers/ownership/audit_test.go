@@ -179,6 +179,21 @@ func TestFindings(t *testing.T) {
 	}
 }
 
+func TestOnlyAKubeconfigThatStockCouldHaveSignedBelongsToItsCluster(t *testing.T) {
+	for hasAuthority, want := range map[bool]string{true: "Secret/c-kubeconfig MissingOwner true", false: ""} {
+		f := newFleet(t)
+		kubeconfig := *f["Secret/c-ca"]
+		kubeconfig.Name, kubeconfig.UID, kubeconfig.OwnerReferences = "c-kubeconfig", "kubeconfig", nil
+		f["Secret/c-kubeconfig"], f["Cluster/c"].links = &kubeconfig, f["Cluster/c"].links[:1]
+		if !hasAuthority {
+			delete(f, "Secret/c-ca")
+		}
+		if got := describe(slices.DeleteFunc(f.audit(), func(f Finding) bool { return f.Name != kubeconfig.Name })); got != want {
+			t.Errorf("with an authority (%t): got %q, want %q", hasAuthority, got, want)
+		}
+	}
+}
+
 func TestDroppingAVersionReachesClassTemplates(t *testing.T) {
 	got := describe(newFleet(t).audit(schema.GroupVersion{Group: "infrastructure.cluster.x-k8s.io", Version: "v1beta1"}))
 	if want := "ClusterClass/class DroppedVersion false"; got != want {

@@ -126,6 +126,15 @@ func TestAfterRepairOfUnservedVersionsDeletionLeavesNothing(t *testing.T) {
 	})
 }
 
+func TestATypingErrorDoesNotPassForACleanCheck(t *testing.T) {
+	w := withoutStock(t)
+	w.must(mentions(w.command(0, "check", "-n", w.namespace).Stderr, "No findings"))
+	w.must(mentions(w.command(2, "check", "-n", "nowhere").Stderr, "there is no namespace nowhere"))
+	for version, want := range (data{"cluster.x-k8s.oi/v1beta1": "no CRD is in the group", "cluster.x-k8s.io/v1bta1": "no CRD serves"}) {
+		w.must(mentions(w.command(2, "check", "-n", w.namespace, "--drop-version", version).Stderr, want, "spelling"))
+	}
+}
+
 func TestGeneratedSecretsRegainTheirOwnerAndAUsersStays(t *testing.T) {
 	w := withoutStock(t)
 	w.register(lab.Cluster{Name: "a"})
