@@ -31,13 +31,13 @@ type shipping struct {
 }
 
 func (b *bench) addons(ctx context.Context) error {
-	if err := b.inRounds(func() error { return b.trials(ctx, "Add-ons", b.sizes.Addons, timeAddons, tether, floor) }); err != nil {
+	if err := b.inRounds(func() error { return b.trials(ctx, "Add-ons", b.sizes.Addons, (*rig).timeAddons, tether, floor) }); err != nil {
 		return err
 	}
-	return b.trials(ctx, "Add-ons", b.sizes.Addons, timeAddons, unlimited, peer)
+	return b.trials(ctx, "Add-ons", b.sizes.Addons, (*rig).timeAddons, unlimited, peer)
 }
 
-func timeAddons(r *rig, ctx context.Context) error {
+func (r *rig) timeAddons(ctx context.Context) error {
 	s, err := r.prepareAddons(ctx)
 	if err != nil {
 		return err
