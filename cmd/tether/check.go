@@ -22,10 +22,10 @@ func (f *scopeFlags) survey(ctx context.Context, dropped []schema.GroupVersion) 
 	if err != nil {
 		return nil, "", err
 	}
-	survey, err := ownership.Take(ctx, api, namespace, dropped)
-	if err == nil && survey.Objects() == 0 && isMissing(ctx, api, namespace) {
-		err = fmt.Errorf("there is no namespace %s; choose another with -n", namespace)
+	if isMissing(ctx, api, namespace) {
+		return nil, "", fmt.Errorf("there is no namespace %s; choose another with -n", namespace)
 	}
+	survey, err := ownership.Take(ctx, api, namespace, dropped)
 	return survey, namespace, err
 }
 
