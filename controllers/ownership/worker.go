@@ -29,6 +29,8 @@ import (
 
 type metadata = metav1.PartialObjectMetadata
 
+var tendedFaults = []Fault{missingOwner, oldVersion, unservedVersion}
+
 // Config is what a Worker needs.
 type Config struct {
 	API         *kube.API
@@ -72,6 +74,9 @@ func New(config Config) *Worker {
 	w.repairs = promauto.With(config.Registry).NewCounterVec(prometheus.CounterOpts{
 		Name: "tether_ownership_repairs_total", Help: "References that the ownership worker has mended, by fault.",
 	}, []string{"fault"})
+	for _, fault := range tendedFaults {
+		w.repairs.WithLabelValues(string(fault)) // An alert would miss the first step of a series that did not start at 0.
+	}
 	for kind, plural := range map[schema.GroupKind]string{
 		clusterKind: kube.Clusters.Plural, deploymentKind: kube.MachineDeployments.Plural, setKind: kube.MachineSets.Plural,
 		poolKind: kube.MachinePools.Plural, resourceSetKind: kube.ResourceSets.Plural, bindingKind: kube.Bindings.Plural,
@@ -125,7 +130,7 @@ func (w *Worker) sync(ctx context.Context, key id) (queue.Outcome, error) {
 	for _, child := range children {
 		findings := slices.DeleteFunc(g.audit(child, nil), func(f Finding) bool {
 			return !f.Repairable || f.Paused || child.DeletionTimestamp != nil && f.Fault == missingOwner ||
-				!slices.Contains([]Fault{missingOwner, oldVersion, unservedVersion}, f.Fault)
+				!slices.Contains(tendedFaults, f.Fault)
 		})
 		firstErr = cmp.Or(firstErr, w.mend(ctx, findings))
 		if !g.isHeld(child) {
