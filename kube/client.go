@@ -2,6 +2,7 @@ package kube
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -249,7 +250,7 @@ func (c *Client[T]) do(ctx context.Context, verb string, key Key, request *rest.
 		var none T
 		return none, c.describe(verb, key, err)
 	}
-	return withoutKind(obj), nil
+	return obj, nil
 }
 
 // decode spares JSON the parse in which client-go looks for its kind.
@@ -258,7 +259,7 @@ func (c *Client[T]) decode(result rest.Result, obj T) error {
 	if err != nil || c.resource.isMetadata() {
 		return result.Into(obj)
 	}
-	return strictjson.UnmarshalCaseSensitivePreserveInts(body, obj)
+	return cmp.Or(strictjson.UnmarshalCaseSensitivePreserveInts(body, obj), c.resource.admit(obj))
 }
 
 func (c *Client[T]) describe(verb string, key Key, err error) error {

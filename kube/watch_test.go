@@ -3,35 +3,43 @@ package kube
 import (
 	"fmt"
 	"io"
+	"net/http"
+	"net/http/httptest"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/iotest"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 )
 
+const cluster = `"apiVersion":"cluster.x-k8s.io/v1beta2","kind":"Cluster",`
+
 func TestEventDecoder(t *testing.T) {
-	const added = `{"type":"ADDED","object":{"kind":"Cluster","metadata":{"name":"a"}}}` + "\n"
+	const added = `{"type":"ADDED","object":{` + cluster + `"metadata":{"name":"a"}}}` + "\n"
 	for name, test := range map[string]struct {
 		stream string
 		want   []string
 	}{
 		"events in either order of keys": {
-			added + `{"object":{"metadata":{"name":"b"}},"type":"DELETED"}` + "\n", []string{"ADDED a", "DELETED b", "EOF"},
+			added + `{"object":{` + cluster + `"metadata":{"name":"b"}},"type":"DELETED"}` + "\n", []string{"ADDED a", "DELETED b", "EOF"},
 		},
 		"an error, whose status is of another type than the object's": {
 			`{"object":{"kind":"Status","status":"Failure","code":410},"type":"ERROR"}` + "\n", []string{"ERROR 410", "EOF"},
 		},
 		"an event that is cut off": {added + added[:40], []string{"ADDED a", "EOF"}},
-		"no object":                {`{"type":"ADDED","object":null}` + "\n", []string{errBadEvent.Error()}},
+		"no object":                {`{"type":"ADDED"}` + "\n", []string{errWrongKind.Error()}},
+		"a null object":            {`{"type":"ADDED","object":null}` + "\n", []string{errWrongKind.Error()}},
+		"another kind":             {strings.Replace(added, "Cluster", "Machine", 1), []string{errWrongKind.Error()}},
 		"an unknown type":          {`{"type":"MOVED","object":{}}` + "\n", []string{errBadEvent.Error()}},
 		"no JSON":                  {"<html>\n", []string{"invalid character '<' looking for beginning of value"}},
 		"no end":                   {strings.Repeat(" ", maxEventBytes+1), []string{"bufio.Scanner: token too long"}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			events := newEventDecoder(io.NopCloser(iotest.HalfReader(strings.NewReader(test.stream))), Clusters.Empty)
+			events := newEventDecoder(io.NopCloser(iotest.HalfReader(strings.NewReader(test.stream))), Clusters)
 			var got []string
 			for {
 				eventType, obj, err := events.Decode()
@@ -50,5 +58,28 @@ func TestEventDecoder(t *testing.T) {
 				t.Errorf("got %q, want %q", got, test.want)
 			}
 		})
+	}
+}
+
+func TestAWatchOpensDespiteADroppedSocket(t *testing.T) {
+	var requests atomic.Int32
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		if requests.Add(1) == 1 {
+			panic(http.ErrAbortHandler)
+		}
+		fmt.Fprintln(w, `{"type":"ADDED","object":{`+cluster+`"metadata":{"name":"a"}}}`)
+	}))
+	defer server.Close()
+	api, err := NewAPI(&rest.Config{Host: server.URL})
+	if err != nil {
+		t.Fatal(err)
+	}
+	events, err := NewClient(api, Clusters).Source("", "", "").WatchWithContext(t.Context(), metav1.ListOptions{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer events.Stop()
+	if got, ok := (<-events.ResultChan()).Object.(*clusterv1.Cluster); !ok || got.Name != "a" {
+		t.Errorf("got %v", got)
 	}
 }

@@ -60,7 +60,7 @@ func (t target) create(ctx context.Context) error {
 // has stopped naming.
 func (t target) apply(ctx context.Context) error {
 	result := t.applyRequest().Do(ctx)
-	if body, err := result.Raw(); err == nil && !bytes.Contains(body, updateOperation) && json.Valid(body) {
+	if body, err := result.Raw(); err == nil && json.Valid(body) && body[0] == '{' && !bytes.Contains(body, updateOperation) {
 		return nil // There are no fields to take, so the reply needs no decoding.
 	}
 	live, err := metadataIn(result)
