@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -49,13 +50,13 @@ func newAddon(index, version int) addon {
 	return a
 }
 
-// arrival tells when a cluster got the last object of the add-ons, if it got them all since a time.
+// arrival tells when a cluster got the last object of the add-ons, if it got them all, as they are now, since a time.
 func arrival(addons []addon, since time.Time) func(*fleet.Cluster) (time.Time, bool) {
 	return func(cluster *fleet.Cluster) (last time.Time, complete bool) {
 		for _, a := range addons {
 			for i := range a.objects {
 				object, _ := cluster.Object("configmaps", a.objects[i].Namespace, a.objects[i].Name)
-				if object.Written.Before(since) {
+				if object.Written.Before(since) || !bytes.Contains(object.Body, []byte(a.objects[i].Data["payload"])) {
 					return time.Time{}, false
 				}
 				last = later(last, object.Written)

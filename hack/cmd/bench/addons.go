@@ -159,7 +159,17 @@ func (s *shipping) joinDuringEdit(ctx context.Context, what work) error {
 	}); err != nil {
 		return err
 	}
-	return s.joinAs(ctx, what)
+	if err := s.joinAs(ctx, what); err != nil {
+		return err
+	}
+	others, joined := s.clusters[:len(s.clusters)-1], s.clusters[len(s.clusters)-1]
+	served, _ := arrival(s.addons, edited)(joined)
+	for _, cluster := range others {
+		if at, _ := arrival(s.addons[:1], edited)(cluster); at.Before(served) {
+			s.report.Trials[len(s.report.Trials)-1].ServedFirst++
+		}
+	}
+	return nil
 }
 
 func (b *bench) hang(ctx context.Context) error {

@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"runtime/debug"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -56,6 +57,9 @@ var scenarios = map[string]func(*bench, context.Context) error{
 	"growth": (*bench).growth, "check": (*bench).check, "binary": (*bench).binarySize,
 }
 
+// usualOrder has the hanging runs next to the clean ones that they are compared with.
+var usualOrder = []string{"hang", "addons", "workers", "growth", "check", "binary", "beside"}
+
 func main() {
 	b := &bench{sizes: quickSizes}
 	if err := b.parseFlags(os.Args[1:]); errors.Is(err, pflag.ErrHelp) {
@@ -70,14 +74,20 @@ func main() {
 
 func (b *bench) parseFlags(args []string) error {
 	f := pflag.NewFlagSet("bench", pflag.ContinueOnError)
-	f.BoolFunc("full", "use the sizes for which the targets are set; later flags change them", func(string) error { b.sizes = fullSizes; return nil })
+	f.BoolFunc("full", "use the sizes for which the targets are set; later flags change them", func(value string) error {
+		full, err := strconv.ParseBool(value)
+		if full {
+			b.sizes = fullSizes
+		}
+		return err
+	})
 	f.IntVar(&b.sizes.Addons, "clusters", b.sizes.Addons, "clusters for addons, hang and check")
 	f.IntVar(&b.sizes.Workers, "worker-clusters", b.sizes.Workers, "clusters for workers")
 	f.IntVar(&b.sizes.Beside, "beside-clusters", b.sizes.Beside, "clusters for beside")
 	f.IntSliceVar(&b.sizes.Growth, "growth", b.sizes.Growth, "clusters for growth")
 	f.IntVar(&b.sizes.Clutter, "clutter", b.sizes.Clutter, "unrelated Secrets and ConfigMaps for growth")
 	f.IntVar(&b.sizes.Rounds, "rounds", b.sizes.Rounds, "times to run the trials whose ratios are judged; the median counts")
-	f.StringSliceVar(&b.only, "only", slices.Sorted(maps.Keys(scenarios)), "scenarios to run")
+	f.StringSliceVar(&b.only, "only", usualOrder, "scenarios to run, in this order")
 	f.StringSliceVar(&b.contenders, "contenders", contenderNames(), "contenders to run")
 	f.StringVar(&b.out, "out", filepath.Join("bin", "bench-results"), "folder for bench.json, bench.svg and profiles")
 	f.BoolVar(&b.profile, "profile", false, "keep CPU and heap profiles of tether's first delivery, edit and workers")
@@ -117,6 +127,9 @@ func (b *bench) run(ctx context.Context, tools *toolchain.Toolchain, dir string)
 		if err := errors.Join(scenarios[name](b, ctx), b.report.save(b.out)); err != nil {
 			return fmt.Errorf("%s: %w", name, err)
 		}
+	}
+	if len(b.report.Trials) == 0 {
+		return errors.New("nothing was measured: no scenario in --only has a contender in --contenders")
 	}
 	missed := b.report.print(os.Stdout)
 	fmt.Printf("\nThat took %s. The figures and the chart are in %s.\n", time.Since(started).Round(time.Second), b.out)

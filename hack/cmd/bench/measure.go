@@ -77,7 +77,11 @@ func (s *stopwatch) record(what work, ended time.Time) error {
 		result.PeakMiB += float64(usage.PeakRSS) / mebibyte
 	}
 	s.report.Trials = append(s.report.Trials, result)
-	progress("%s: %.2f s, %d management requests, %.1f s of CPU so far, %.0f MiB", what, result.Seconds, result.Requests, result.CPUSeconds, result.PeakMiB)
+	usage := fmt.Sprintf(", %.1f s of CPU so far, %.0f MiB", result.CPUSeconds, result.PeakMiB)
+	if s.contender.name == floor.name {
+		usage = ""
+	}
+	progress("%s: %.2f s, %d management requests%s", what, result.Seconds, result.Requests, usage)
 	return nil
 }
 

@@ -54,6 +54,8 @@ type result struct {
 	RequestsByKind   map[string]int `json:"requestsByKind,omitempty"`
 	WorkloadRequests int            `json:"workloadRequests"`
 	WorkloadWrites   int            `json:"workloadWrites"`
+	// ServedFirst counts the clusters that had an edit before one that joined during it.
+	ServedFirst int `json:"servedFirst,omitempty"`
 	// CPUSeconds and PeakMiB count from the start of the processes, and add them up.
 	CPUSeconds float64 `json:"cpuSeconds"`
 	PeakMiB    float64 `json:"peakMiB"`

@@ -29,6 +29,8 @@ func requests(r result) float64 { return float64(r.Requests) }
 func cpu(r result) float64      { return r.CPUSeconds }
 func memory(r result) float64   { return r.PeakMiB }
 
+func servedFirst(r result) float64 { return float64(r.ServedFirst) / float64(r.Clusters) }
+
 // worst is NaN if there are no rounds.
 func worst(rounds []result, f figure) float64 {
 	if len(rounds) == 0 {
@@ -67,6 +69,7 @@ func (r *report) judge() (verdicts []verdict) {
 	target("one source edited: time, of the peer's", over(edit, peer, seconds), 1.0/25, full)
 	target("one cluster joins: requests", most(join, requests), 10, true)
 	target("one joins during an edit: seconds", most(joinDuringEdit, seconds), 2, true)
+	target("one joins during an edit: share of the fleet served before it", most(joinDuringEdit, servedFirst), 0.5, full)
 	target("one joins during resyncs: seconds", most(joinDuringResync, seconds), 2, true)
 	target("a tenth hang: time, of a clean run's", of(hang, tether, seconds)/of(delivery, tether, seconds), 1.3, full)
 	target("resync: writes and workload requests", most(resync, traffic), 0, true)
