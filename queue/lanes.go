@@ -52,6 +52,13 @@ func (l *lanes[K]) lastPopped() Priority {
 	return l.popped
 }
 
+// urgent reports whether an Urgent key is waiting, or was the last to be popped.
+func (l *lanes[K]) urgent() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.popped == Urgent || l.lanes[Urgent].Len() > 0
+}
+
 func (l *lanes[K]) Push(key K) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

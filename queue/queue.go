@@ -52,7 +52,7 @@ type Queue[K comparable] struct {
 	lanes   *lanes[K]
 	keys    workqueue.TypedRateLimitingInterface[K]
 	busy    workqueue.TypedRateLimiter[K]
-	slots   slots
+	slots   *slots
 	window  window
 	metrics *Metrics
 }
@@ -77,8 +77,8 @@ func New[K comparable](cfg Config, sync Sync[K]) *Queue[K] {
 		lanes:   lanes,
 		keys:    keys,
 		busy:    workqueue.NewTypedItemExponentialFailureRateLimiter[K](firstBusyDelay, maxBusyDelay),
-		slots:   make(slots, concurrency),
-		window:  window{held: make(slots, cmp.Or(cfg.Window, max(defaultWindow, concurrency)))},
+		slots:   newSlots(concurrency, lanes.urgent),
+		window:  window{held: make(chan struct{}, cmp.Or(cfg.Window, max(defaultWindow, concurrency)))},
 		metrics: cfg.Metrics,
 	}
 }
@@ -124,8 +124,8 @@ func (q *Queue[K]) Run(ctx context.Context) {
 			break
 		}
 		priority := q.lanes.lastPopped()
-		leave := q.window.enter()
-		if !q.slots.takeUnlessDone(ctx) {
+		leave := q.window.enter(&q.slots.returns)
+		if !q.slots.takeToStart(ctx) {
 			leave()
 			break
 		}

@@ -128,6 +128,52 @@ func TestUrgentKeysGoFirst(t *testing.T) {
 	})
 }
 
+func TestAnUrgentKeyOvertakesTheSyncsThatAreBackFromWaiting(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const urgent, write = -1, 10 * time.Millisecond
+		served := make(chan time.Time, 1)
+		q := queue.New(queue.Config{}, func(ctx context.Context, key int) (queue.Outcome, error) {
+			if key == urgent {
+				served <- time.Now()
+			}
+			queue.Wait(ctx, func(context.Context) { time.Sleep(10 * write) })
+			time.Sleep(write)
+			return queue.Done(), nil
+		})
+		for key := range 1000 {
+			q.Add(key, queue.Bulk)
+		}
+		start(t, q)
+		time.Sleep(50 * write)
+		added := time.Now()
+		q.Add(urgent, queue.Urgent)
+		if waited := (<-served).Sub(added); waited > 5*write {
+			t.Errorf("it waited for %d other syncs", waited/write)
+		}
+	})
+}
+
+func TestSyncsThatAreSlowTogetherDoNotWidenTheWindow(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const window = 10
+		var started atomic.Int32
+		q := queue.New(queue.Config{Concurrency: window, Window: window}, func(ctx context.Context, _ int) (queue.Outcome, error) {
+			started.Add(1)
+			queue.Wait(ctx, func(context.Context) { time.Sleep(300 * time.Millisecond) })
+			queue.Wait(ctx, func(context.Context) { time.Sleep(300 * time.Millisecond) })
+			return queue.Done(), nil
+		})
+		for key := range 10 * window {
+			q.Add(key, queue.Bulk)
+		}
+		start(t, q)
+		time.Sleep(590 * time.Millisecond)
+		if got := started.Load(); got != window {
+			t.Errorf("%d syncs have started, with a window of %d", got, window)
+		}
+	})
+}
+
 func TestHangingSyncsDoNotStarveTheRest(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const hanging = 1000

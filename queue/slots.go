@@ -3,6 +3,7 @@ package queue
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -10,48 +11,78 @@ const (
 	// patience is how long a sync counts against the window. Were it shorter, a
 	// process that is short of CPU would take its own syncs for hanging ones.
 	patience = 2 * time.Second
-	// standstill is how long a full window may go with no sync leaving it.
+	// standstill is how long a full window may go with no sync leaving it, or coming back from Wait.
 	standstill = 400 * time.Millisecond
 )
 
-// slots is a semaphore that serves its waiters in order.
-type slots chan struct{}
+// slots is a semaphore that serves its waiters in order, but for the one that starts syncs.
+type slots struct {
+	held chan struct{}
+	// shortcut hands a slot to the starter while hurried is true. An urgent key
+	// would otherwise wait behind every sync that is back from Wait.
+	shortcut chan struct{}
+	hurried  func() bool
+	// returns counts the syncs that have come back from Wait.
+	returns atomic.Int64
+}
 
-func (s slots) take() { s <- struct{}{} }
-func (s slots) give() { <-s }
+func newSlots(size int, hurried func() bool) *slots {
+	return &slots{held: make(chan struct{}, size), shortcut: make(chan struct{}), hurried: hurried}
+}
 
-func (s slots) takeUnlessDone(ctx context.Context) bool {
+func (s *slots) takeBack() {
+	s.returns.Add(1)
+	s.held <- struct{}{}
+}
+
+func (s *slots) give() {
+	if s.hurried() {
+		select {
+		case s.shortcut <- struct{}{}:
+			return
+		default:
+		}
+	}
+	<-s.held
+}
+
+// takeToStart is for one goroutine at a time. It fails once ctx has ended.
+func (s *slots) takeToStart(ctx context.Context) bool {
 	// select picks at random among ready cases, so look at ctx first.
 	if ctx.Err() != nil {
 		return false
 	}
 	select {
-	case s <- struct{}{}:
-		return true
+	case s.held <- struct{}{}:
+	case <-s.shortcut:
 	case <-ctx.Done():
 		return false
 	}
+	return true
 }
 
 // window is a semaphore that gives way when its holders seem to hang. Each is
 // let go when patience runs out. In a standstill, a batch is let past, and each
 // batch is twice the last, so that no number of hanging syncs takes long.
 type window struct {
-	held slots
+	held chan struct{}
 	// batch is the size of the last one in this standstill, and free is what is left of it.
 	batch, free int
 }
 
 // enter is for one goroutine at a time.
-func (w *window) enter() (leave func()) {
-	if w.free == 0 {
+func (w *window) enter(returns *atomic.Int64) (leave func()) {
+	for w.free == 0 {
+		before := returns.Load()
 		select {
 		case w.held <- struct{}{}:
 			w.batch = 0
 			return w.hold()
 		case <-time.After(standstill):
-			w.batch = max(2*w.batch, cap(w.held))
-			w.free = w.batch
+			if returns.Load() == before {
+				w.batch = max(2*w.batch, cap(w.held))
+				w.free = w.batch
+			}
 		}
 	}
 	w.free--
@@ -59,7 +90,7 @@ func (w *window) enter() (leave func()) {
 }
 
 func (w *window) hold() (leave func()) {
-	give := sync.OnceFunc(w.held.give)
+	give := sync.OnceFunc(func() { <-w.held })
 	expiry := time.AfterFunc(patience, give)
 	return func() {
 		expiry.Stop()
@@ -69,7 +100,7 @@ func (w *window) hold() (leave func()) {
 
 // pass is what a running sync knows of its queue.
 type pass struct {
-	slots    slots
+	slots    *slots
 	priority Priority
 }
 
@@ -92,7 +123,7 @@ func Wait(ctx context.Context, slow func(context.Context)) {
 	p, _ := ctx.Value(passKey{}).(pass)
 	if p.slots != nil {
 		p.slots.give()
-		defer p.slots.take()
+		defer p.slots.takeBack()
 	}
 	slow(withPass(ctx, pass{priority: p.priority}))
 }
