@@ -58,7 +58,7 @@ the objects that were handed over with 'tether take'.`,
 	f.StringSliceVar(&o.controllerNames, "controllers", namesOf(controllers), "controllers to run")
 	f.StringSliceVarP(&o.namespaces, "namespace", "n", nil, "namespace to watch; repeatable (default all)")
 	f.DurationVar(&o.syncPeriod, "sync-period", 10*time.Minute, "how often every object is looked at again")
-	f.IntVar(&o.resourceSetConcurrency, "clusterresourceset-concurrency", 20, "sets, and Clusters, to work on at once; time spent waiting on a workload cluster does not count")
+	f.IntVar(&o.resourceSetConcurrency, "clusterresourceset-concurrency", 100, "sets, and Clusters, to work on at once; time spent waiting on a workload cluster does not count")
 	f.IntVar(&o.deploymentConcurrency, "machinedeployment-concurrency", 20, "MachineDeployments to work on at once")
 	f.IntVar(&o.poolConcurrency, "machinepool-concurrency", 20, "MachinePools to work on at once; time spent waiting on a workload cluster does not count")
 	f.IntVar(&o.remote.Concurrency, "clustercache-concurrency", 100, "workload clusters to dial at once; a slow dial stops counting")
