@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tether/tether/hack/internal/lab"
@@ -91,7 +92,7 @@ func TestALeaderThatWasFrozenWritesNothing(t *testing.T) {
 	w.writeSource("set", setting("a", "1"))
 	w.addSetWith("set")
 	w.start(quickElection...)
-	w.awaitVerdict("set", metav1.ConditionTrue)
+	w.awaitEvent(corev1.EventTypeNormal, "Applied") // Its last write. One in flight would end after the freeze.
 	frozen := w.manager
 	w.must(frozen.Signal(syscall.SIGSTOP))
 	w.start(quickElection...)
