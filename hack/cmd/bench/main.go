@@ -36,7 +36,7 @@ type sizes struct {
 
 var (
 	quickSizes = sizes{Addons: 100, Workers: 20, Beside: 20, Growth: []int{30, 300}, Clutter: 1000, Rounds: 1}
-	fullSizes  = sizes{Addons: 1000, Workers: 200, Beside: 200, Growth: []int{100, 1000, 10_000}, Clutter: 20_000, Rounds: 3}
+	fullSizes  = sizes{Addons: 1000, Workers: 200, Beside: 100, Growth: []int{100, 1000, 10_000}, Clutter: 20_000, Rounds: 3}
 )
 
 // A bench is one run of the command.
