@@ -158,11 +158,14 @@ func TestAfterOrdersSetsOnEachCluster(t *testing.T) {
 	w.addPlainSet("cpi", applyOnce, "cpi")
 	w.awaitNoCondition("app", "InvalidAnnotations")
 	w.awaitRealData("app", data{"a": "b"})
-	writes := w.writesSince(workload, 0)
-	app := slices.IndexFunc(writes, func(r plane.Request) bool { return r.Name == "app" })
-	if app < 2 || slices.ContainsFunc(writes[app:], func(r plane.Request) bool { return r.Name != "app" }) {
-		t.Errorf("app did not come last: %v", writes)
-	}
+	w.eventually(func() error { // A write is logged a moment after it shows.
+		writes := w.writesSince(workload, 0)
+		app := slices.IndexFunc(writes, func(r plane.Request) bool { return r.Name == "app" })
+		if app < 2 || slices.ContainsFunc(writes[app:], func(r plane.Request) bool { return r.Name != "app" }) {
+			return fmt.Errorf("app did not come last: %v", writes)
+		}
+		return nil
+	})
 
 	w.awaitVerdict("app", metav1.ConditionUnknown, "Waiting for 1 of 2", "Cluster blocked: it comes after the set cni, which is not applied yet")
 	blocked.AcceptWrites("cni")

@@ -32,7 +32,7 @@ func TestStatusSaysWhatIsWrongWhere(t *testing.T) {
 	w.start()
 	w.writeSource("set", "apiVersion: v1\nkind: Namespace\nmetadata: {name: $NS}\n", realConfigMap("a", "a: b"))
 	w.addSetWith("set")
-	w.awaitVerdict("set", metav1.ConditionFalse, "Failed on 2 of 4")
+	w.awaitVerdict("set", metav1.ConditionFalse, "Failed on 2 of 4", "(1 applied, 1 waiting)")
 	w.stop()
 
 	w.must(mentions(squeezed(w.command(1, "status", "-n", w.namespace).Stdout), w.namespace+" set 1 1 2 -"))
