@@ -9,7 +9,6 @@ package ownerref
 import (
 	"slices"
 
-	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
@@ -121,9 +120,15 @@ func MoveVersion(child metav1.Object, owner Owner) bool {
 }
 
 func store(child metav1.Object, refs []metav1.OwnerReference) bool {
-	if equality.Semantic.DeepEqual(child.GetOwnerReferences(), refs) {
+	if slices.EqualFunc(child.GetOwnerReferences(), refs, same) {
 		return false
 	}
 	child.SetOwnerReferences(refs)
 	return true
+}
+
+func same(a, b metav1.OwnerReference) bool {
+	sameFlag := func(a, b *bool) bool { return a == b || a != nil && b != nil && *a == *b }
+	return a.APIVersion == b.APIVersion && a.Kind == b.Kind && a.Name == b.Name && a.UID == b.UID &&
+		sameFlag(a.Controller, b.Controller) && sameFlag(a.BlockOwnerDeletion, b.BlockOwnerDeletion)
 }

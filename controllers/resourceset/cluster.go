@@ -3,9 +3,9 @@ package resourceset
 import (
 	"context"
 	"errors"
+	"reflect"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/retry"
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
@@ -98,7 +98,7 @@ func (p *pass) writeBinding(ctx context.Context, edit func(*addonsv1.ClusterReso
 			edit(after)
 		}
 		switch {
-		case equality.Semantic.DeepEqual(before, after):
+		case reflect.DeepEqual(before, after):
 			written = before
 		case after == nil:
 			err = p.bindings.Delete(ctx, before, metav1.DeletePropagationBackground)
