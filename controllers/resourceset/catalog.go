@@ -16,6 +16,12 @@ import (
 // statusPace spaces out the status writes of a set whose fleet is changing.
 const statusPace = time.Second
 
+// paceFor slows those writes while thousands of clusters are outstanding, so
+// that a long delivery costs not many more of them than a short one.
+func paceFor(outstanding int) time.Duration {
+	return min(max(statusPace*time.Duration(outstanding)/1000, statusPace), 5*statusPace)
+}
+
 // A catalog holds the current edition of each running set, and knows which
 // sets have a pass in flight.
 type catalog struct {
@@ -140,8 +146,16 @@ func (c *catalog) report(e *edition, cluster string, r report) {
 	case changed && complete:
 		c.wakeSet(kube.KeyOf(e.set), 0)
 	case changed:
-		c.wakeSet(kube.KeyOf(e.set), statusPace)
+		c.wakeSet(kube.KeyOf(e.set), paceFor(e.ledger.outstanding()))
 	}
+}
+
+// pace is how long a set's status may lag.
+func (c *catalog) pace(set kube.Key) time.Duration {
+	if e := c.get(set); e != nil {
+		return paceFor(e.ledger.outstanding())
+	}
+	return statusPace
 }
 
 func (c *catalog) reportOverlap(e *edition, cluster, overlap string) {

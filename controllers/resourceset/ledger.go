@@ -132,6 +132,13 @@ func (l *ledger) enter(cluster string, next report) (changed, complete bool) {
 	return true, len(l.others) == 0
 }
 
+// outstanding counts the matching clusters that are not applied.
+func (l *ledger) outstanding() int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return len(l.others)
+}
+
 // A tally sums up a ledger.
 type tally struct {
 	counts [applied + 1]int

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -138,5 +139,13 @@ func TestATallyNamesTheFirstClustersByName(t *testing.T) {
 	}
 	if want := []string{"c1", "c10", "c4", "c2", "c5", "c8"}; !slices.Equal(names, want) || got.counts[failed] != 5 {
 		t.Errorf("got %v of %d failures, want %v of 5", names, got.counts[failed], want)
+	}
+}
+
+func TestOnlyALongBacklogSlowsTheStatus(t *testing.T) {
+	for outstanding, want := range map[int]time.Duration{0: time.Second, 1000: time.Second, 2500: 2500 * time.Millisecond, 100_000: 5 * time.Second} {
+		if got := paceFor(outstanding); got != want {
+			t.Errorf("with %d clusters outstanding the pace is %s, want %s", outstanding, got, want)
+		}
 	}
 }

@@ -90,7 +90,7 @@ func (w *Worker) setChanged(change kube.Change[*addonsv1.ClusterResourceSet]) {
 		w.enqueueSets(w.orderedSets(change.Key.Namespace, afterAnnotation))
 	}
 	if old != nil && set != nil && onlyReported(old, set) {
-		w.setQueue.AddAfter(change.Key, queue.Bulk, statusPace) // Or each write of the status would cause the next.
+		w.setQueue.AddAfter(change.Key, queue.Bulk, w.catalog.pace(change.Key)) // Or each write of the status would cause the next.
 	} else {
 		w.setQueue.Add(change.Key, priorityOf(change))
 	}
