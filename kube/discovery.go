@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"net/url"
 	"strings"
 	"sync"
 
@@ -43,6 +44,29 @@ type Endpoint struct {
 func (e Endpoint) Address(request *rest.Request, namespace string) *rest.Request {
 	gv := e.Resource.GroupVersion()
 	return request.AbsPath(apiRoot(gv), gv.String()).NamespaceIfScoped(namespace, e.Namespaced).Resource(e.Resource.Resource)
+}
+
+// Path is where a server keeps an object, or its collection if the key has no
+// name. It is escaped for use in a URL.
+func (e Endpoint) Path(key Key) (string, error) {
+	gv := e.Resource.GroupVersion()
+	segments := append(make([]string, 0, 7), apiRoot(gv))
+	if gv.Group != "" {
+		segments = append(segments, gv.Group)
+	}
+	if segments = append(segments, gv.Version); e.Namespaced && key.Namespace != "" {
+		segments = append(segments, "namespaces", key.Namespace)
+	}
+	if segments = append(segments, e.Resource.Resource); key.Name != "" {
+		segments = append(segments, key.Name)
+	}
+	for i, segment := range segments[1:] {
+		if problems := rest.IsValidPathSegmentName(segment); len(problems) > 0 {
+			return "", fmt.Errorf("%q cannot be part of a path: it %s", segment, problems[0])
+		}
+		segments[1+i] = url.PathEscape(segment)
+	}
+	return strings.Join(segments, "/"), nil
 }
 
 // Discovery finds the endpoint of a kind. It asks about one group version at a

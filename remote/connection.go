@@ -36,6 +36,7 @@ type Connection struct {
 	// Identity is the UID of kube-system, which lasts as long as the cluster.
 	Identity types.UID
 
+	writer writer
 	// api has no time limit of its own, and so can watch.
 	api *kube.API
 	// hangUp closes the sockets.
@@ -77,7 +78,10 @@ func connect(ctx context.Context, config *rest.Config) (_ *Connection, err error
 	if err != nil {
 		return nil, err
 	}
-	c := &Connection{Client: client, Discovery: kube.NewDiscovery(client), Identity: identity, api: kube.NewAPIOver(config, httpClient), hangUp: hangUp}
+	c := &Connection{
+		Client: client, Discovery: kube.NewDiscovery(client), Identity: identity,
+		writer: newWriter(raw, httpClient, config.UserAgent), api: kube.NewAPIOver(config, httpClient), hangUp: hangUp,
+	}
 	c.unclaimed, c.claim = context.WithTimeout(open, claimPatience)
 	c.life, c.retire = context.WithCancel(context.Background())
 	return c, nil

@@ -97,7 +97,7 @@ func (b boundedReplies) RoundTrip(request *http.Request) (*http.Response, error)
 		return nil, err
 	}
 	// client-go bounds each event of a watch.
-	if response.StatusCode != http.StatusOK || !request.URL.Query().Has("watch") {
+	if request.Method != http.MethodGet || response.StatusCode != http.StatusOK || !request.URL.Query().Has("watch") {
 		response.Body = http.MaxBytesReader(nil, response.Body, maxReplyBytes)
 	}
 	// client-go sleeps for as long as it is told to, up to ten times.

@@ -41,7 +41,7 @@ func (c *courier) run(ctx context.Context, all errands) {
 	inventories := map[*errand]*inventory{}
 	for _, e := range all {
 		if e.sends() && e.prune && c.broken == nil && c.mayWrite() {
-			inv, err := readInventory(ctx, c.connection.Client, e.set.Name)
+			inv, err := readInventory(ctx, c.connection, e.set.Name)
 			if err == nil {
 				err = inv.widen(ctx, scopeOf(e.edition))
 			}
@@ -152,7 +152,7 @@ func (c *courier) send(ctx context.Context, it *item, unavailable map[schema.Gro
 
 func (c *courier) target(ctx context.Context, object *manifest.Object) (target, error) {
 	endpoint, err := c.connection.Discovery.Find(ctx, object.Kind)
-	return target{client: c.connection.Client, endpoint: endpoint, object: object}, err
+	return target{connection: c.connection, endpoint: endpoint, object: object}, err
 }
 
 // isUnknownPath tells a kind that is not served from a missing Namespace or

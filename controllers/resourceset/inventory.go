@@ -16,10 +16,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation"
-	"k8s.io/client-go/rest"
 
 	"github.com/tether/tether/internal/manifest"
 	"github.com/tether/tether/kube"
+	"github.com/tether/tether/remote"
 )
 
 // Kubernetes' ApplySet convention. This is stored data: see docs/stored-data.md.
@@ -80,11 +80,11 @@ func (s scope) add(id objectID) {
 	}
 }
 
-func readInventory(ctx context.Context, client rest.Interface, set string) (*inventory, error) {
+func readInventory(ctx context.Context, connection *remote.Connection, set string) (*inventory, error) {
 	inv := &inventory{id: applySetID(set), parent: target{
-		client:   client,
-		endpoint: kube.Endpoint{Resource: corev1.SchemeGroupVersion.WithResource("configmaps"), Namespaced: true},
-		object:   &manifest.Object{Kind: kube.ConfigMaps.Kind, Namespace: metav1.NamespaceSystem, Name: parentName(set)},
+		connection: connection,
+		endpoint:   kube.Endpoint{Resource: corev1.SchemeGroupVersion.WithResource("configmaps"), Namespaced: true},
+		object:     &manifest.Object{Kind: kube.ConfigMaps.Kind, Namespace: metav1.NamespaceSystem, Name: parentName(set)},
 	}}
 	live, err := inv.parent.get(ctx)
 	if apierrors.IsNotFound(err) {

@@ -9,7 +9,6 @@ import (
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/tether/tether/internal/manifest"
@@ -157,11 +156,11 @@ func (c *courier) forecast(ctx context.Context, e *edition, object *manifest.Obj
 	if !absent && (err != nil || !e.reconciles()) {
 		return Change{}, err
 	}
-	request := t.applyRequest()
+	request := t.dryApply()
 	if !e.reconciles() {
-		request = t.createRequest()
+		request = t.dryCreate()
 	}
-	after, err := wholeReply(ctx, request.Param("dryRun", metav1.DryRunAll))
+	after, err := wholeReply(ctx, request)
 	switch {
 	case absent && err == nil:
 		return creation()
@@ -181,7 +180,7 @@ func (c *courier) awaitsFoundation(is func(*manifest.Object) bool) bool {
 }
 
 func (c *courier) forecastPruning(ctx context.Context, e *edition) (changes []Change, err error) {
-	inv, err := readInventory(ctx, c.connection.Client, e.set.Name)
+	inv, err := readInventory(ctx, c.connection, e.set.Name)
 	if err != nil {
 		return nil, err
 	}

@@ -132,7 +132,7 @@ func (c *courier) leavers(ctx context.Context, inv *inventory, e *edition) (leav
 		for i, member := range members {
 			if id := (objectID{kind, member.Namespace, member.Name}); !e.ships(id) {
 				object := &manifest.Object{Kind: kind.WithVersion(endpoint.Resource.Version), Namespace: id.namespace, Name: id.name}
-				leavers = append(leavers, leaver{target{client: c.connection.Client, endpoint: endpoint, object: object}, id, &members[i].ObjectMeta})
+				leavers = append(leavers, leaver{target{connection: c.connection, endpoint: endpoint, object: object}, id, &members[i].ObjectMeta})
 			}
 		}
 	}
@@ -215,7 +215,7 @@ func (l leaver) bequeath(ctx context.Context, heir *edition) error {
 		label = fmt.Sprintf("%q", applySetID(heir.set.Name))
 	}
 	patch := fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q,"labels":{%q:%s}}}`, l.live.ResourceVersion, partOfLabel, label)
-	return l.write(l.client.Patch(types.MergePatchType).Name(l.id.name), patch).Do(ctx).Error()
+	return l.write(l.connection.Client.Patch(types.MergePatchType).Name(l.id.name), patch).Do(ctx).Error()
 }
 
 // selecting reads every set that selects the Cluster, whoever runs it. It fails

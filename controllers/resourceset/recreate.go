@@ -27,7 +27,7 @@ func (t target) replaceable(ctx context.Context, refusal error) bool {
 		return false
 	}
 	// Validation and admission come before the check of the name.
-	err := t.createRequest().Param("dryRun", metav1.DryRunAll).Param("fieldValidation", metav1.FieldValidationStrict).Do(ctx).Error()
+	err := t.dryCreate().Param("fieldValidation", metav1.FieldValidationStrict).Do(ctx).Error()
 	return err == nil || apierrors.IsAlreadyExists(err)
 }
 

@@ -19,6 +19,7 @@ import (
 
 	"github.com/tether/tether/internal/manifest"
 	"github.com/tether/tether/kube"
+	"github.com/tether/tether/remote"
 )
 
 // These spare the server from sending each object back.
@@ -34,16 +35,16 @@ var updateOperation = []byte(strconv.Quote(string(metav1.ManagedFieldsOperationU
 
 // A target is one object's place in a workload cluster.
 type target struct {
-	client   rest.Interface
-	endpoint kube.Endpoint
-	object   *manifest.Object
+	connection *remote.Connection
+	endpoint   kube.Endpoint
+	object     *manifest.Object
 	// shared is set if an ApplyOnce set ships the object too. What that created stays.
 	shared bool
 }
 
 // create never changes an object that exists.
 func (t target) create(ctx context.Context) error {
-	err := t.createRequest().Do(ctx).Error()
+	_, err := t.connection.Create(ctx, t.endpoint, t.key().Namespace, t.object.JSON)
 	if apierrors.IsAlreadyExists(err) {
 		return nil
 	}
@@ -59,11 +60,11 @@ func (t target) create(ctx context.Context) error {
 // apply forces the fields that the manifest names, and removes those that it
 // has stopped naming.
 func (t target) apply(ctx context.Context) error {
-	result := t.applyRequest().Do(ctx)
-	if body, err := result.Raw(); err == nil && json.Valid(body) && body[0] == '{' && !bytes.Contains(body, updateOperation) {
-		return nil // There are no fields to take, so the reply needs no decoding.
+	reply, err := t.connection.Apply(ctx, t.endpoint, t.key(), t.object.JSON)
+	if err != nil || json.Valid(reply) && reply[0] == '{' && !bytes.Contains(reply, updateOperation) {
+		return err // There are no fields to take, so the reply needs no decoding.
 	}
-	live, err := metadataIn(result)
+	live, err := metadataIn(reply)
 	if err != nil {
 		return err
 	}
@@ -71,25 +72,26 @@ func (t target) apply(ctx context.Context) error {
 	if moved, err := t.takeFields(ctx, live, kube.FieldManager); !moved || err != nil {
 		return err
 	}
-	return t.applyRequest().Do(ctx).Error()
+	_, err = t.connection.Apply(ctx, t.endpoint, t.key(), t.object.JSON)
+	return err
 }
 
-func (t target) createRequest() *rest.Request {
-	return t.write(t.client.Post().SetHeader("Content-Type", runtime.ContentTypeJSON), t.object.JSON)
+func (t target) dryCreate() *rest.Request {
+	return t.write(t.connection.Client.Post().SetHeader("Content-Type", runtime.ContentTypeJSON), t.object.JSON).Param("dryRun", metav1.DryRunAll)
 }
 
-func (t target) applyRequest() *rest.Request {
-	return t.write(t.client.Patch(types.ApplyYAMLPatchType).Name(t.object.Name).Param("force", "true"), t.object.JSON)
+func (t target) dryApply() *rest.Request {
+	return t.write(t.connection.Client.Patch(types.ApplyYAMLPatchType).Name(t.object.Name).Param("force", "true"), t.object.JSON).Param("dryRun", metav1.DryRunAll)
 }
 
 func (t target) remove(ctx context.Context, unchanged metav1.Preconditions, propagation metav1.DeletionPropagation) error {
 	options, _ := json.Marshal(metav1.DeleteOptions{Preconditions: &unchanged, PropagationPolicy: &propagation}) // Strings always encode.
-	return t.address(t.client.Delete().Name(t.object.Name)).SetHeader("Content-Type", runtime.ContentTypeJSON).Body(options).Do(ctx).Error()
+	return t.address(t.connection.Client.Delete().Name(t.object.Name)).SetHeader("Content-Type", runtime.ContentTypeJSON).Body(options).Do(ctx).Error()
 }
 
 // read returns the whole object.
 func (t target) read(ctx context.Context) ([]byte, error) {
-	return wholeReply(ctx, t.address(t.client.Get().Name(t.object.Name)))
+	return wholeReply(ctx, t.address(t.connection.Client.Get().Name(t.object.Name)))
 }
 
 func wholeReply(ctx context.Context, request *rest.Request) ([]byte, error) {
@@ -125,11 +127,16 @@ func (t target) takeFields(ctx context.Context, live *metav1.PartialObjectMetada
 	} else if patch == nil {
 		return false, nil
 	}
-	return true, t.write(t.client.Patch(types.JSONPatchType).Name(t.object.Name), patch).Do(ctx).Error()
+	return true, t.write(t.connection.Client.Patch(types.JSONPatchType).Name(t.object.Name), patch).Do(ctx).Error()
 }
 
 func (t target) get(ctx context.Context) (*metav1.PartialObjectMetadata, error) {
-	return metadataIn(t.address(t.client.Get().Name(t.object.Name)).Do(ctx))
+	result := t.address(t.connection.Client.Get().Name(t.object.Name)).Do(ctx)
+	if err := result.Error(); err != nil {
+		return nil, err
+	}
+	reply, _ := result.Raw()
+	return metadataIn(reply)
 }
 
 func (t target) write(request *rest.Request, body []byte) *rest.Request {
@@ -137,16 +144,16 @@ func (t target) write(request *rest.Request, body []byte) *rest.Request {
 }
 
 func (t target) address(request *rest.Request) *rest.Request {
-	return t.endpoint.Address(request, cmp.Or(t.object.Namespace, metav1.NamespaceDefault)).SetHeader("Accept", metadataOnly)
+	return t.endpoint.Address(request, t.key().Namespace).SetHeader("Accept", metadataOnly)
 }
 
-func metadataIn(result rest.Result) (*metav1.PartialObjectMetadata, error) {
-	if err := result.Error(); err != nil {
-		return nil, err
-	}
-	body, _ := result.Raw()
+func (t target) key() kube.Key {
+	return kube.Key{Namespace: cmp.Or(t.object.Namespace, metav1.NamespaceDefault), Name: t.object.Name}
+}
+
+func metadataIn(reply []byte) (*metav1.PartialObjectMetadata, error) {
 	var object metav1.PartialObjectMetadata
-	if json.Unmarshal(body, &object) != nil {
+	if json.Unmarshal(reply, &object) != nil {
 		return nil, errBadReply
 	}
 	return &object, nil
