@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -13,13 +12,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/tether/tether/hack/internal/fleet"
-	"github.com/tether/tether/hack/internal/plane"
 	"github.com/tether/tether/hack/internal/provider"
 	"github.com/tether/tether/kube"
 	"github.com/tether/tether/ownerref"
@@ -40,43 +36,6 @@ func eachCluster(clusters []*fleet.Cluster, send func(*fleet.Cluster) error) err
 	return group.Wait()
 }
 
-func dial(cluster *fleet.Cluster) (rest.Interface, error) {
-	config, err := clientcmd.RESTConfigFromKubeConfig(cluster.Kubeconfig())
-	if err != nil {
-		return nil, err
-	}
-	config.QPS = -1
-	client, err := rest.HTTPClientFor(config)
-	if err != nil {
-		return nil, err
-	}
-	return kube.NewRawClient(config, client)
-}
-
-func (r *rig) floorClient() (rest.Interface, error) {
-	config := r.plane.Config(plane.Stock)
-	client, err := rest.HTTPClientFor(config)
-	if err != nil {
-		return nil, err
-	}
-	return kube.NewRawClient(config, client)
-}
-
-// write sends obj as a new object, or as a merge patch.
-func write[T kube.Object](ctx context.Context, client rest.Interface, method string, resource kube.Resource[T], obj T, subresource ...string) error {
-	obj.GetObjectKind().SetGroupVersionKind(resource.Kind)
-	body, err := json.Marshal(obj)
-	if err != nil {
-		return err
-	}
-	request := client.Post().SetHeader("Content-Type", "application/json")
-	if method == http.MethodPatch {
-		request = client.Patch(types.MergePatchType).Name(obj.GetName()).SubResource(subresource...)
-	}
-	endpoint := kube.Endpoint{Resource: resource.GroupVersionResource(), Namespaced: !resource.ClusterScoped}
-	return endpoint.Address(request, namespace).Body(body).Do(ctx).Error()
-}
-
 type addonFloor struct {
 	*shipping
 	// connections has the clusters that have had their first delivery.
@@ -91,7 +50,7 @@ func (f *addonFloor) send(ctx context.Context, clusters []*fleet.Cluster, due []
 	}
 	return eachCluster(clusters, func(cluster *fleet.Cluster) error {
 		known, _ := f.connections.Load(cluster)
-		workload, connected := known.(rest.Interface)
+		workload, connected := known.(wire)
 		if !connected {
 			var err error
 			if workload, err = dial(cluster); err != nil {
@@ -100,14 +59,14 @@ func (f *addonFloor) send(ctx context.Context, clusters []*fleet.Cluster, due []
 			f.connections.Store(cluster, workload)
 			if err := errors.Join(
 				write(ctx, management, http.MethodPost, kube.Bindings, f.binding(cluster, false)),
-				workload.Get().AbsPath("/api/v1/namespaces/default/services/kubernetes").Do(ctx).Error(),
+				workload.get(ctx, "/api/v1/namespaces/default/services/kubernetes"),
 			); err != nil {
 				return err
 			}
 		}
 		for _, a := range due {
 			for i, document := range a.documents {
-				if err := workload.Patch(types.ApplyYAMLPatchType).AbsPath("/api/v1/namespaces/default/configmaps", a.objects[i].Name).Body(document).Do(ctx).Error(); err != nil {
+				if err := workload.patch(ctx, types.ApplyYAMLPatchType, "/api/v1/namespaces/default/configmaps/"+a.objects[i].Name, document); err != nil {
 					return err
 				}
 			}
@@ -134,7 +93,7 @@ func (f *addonFloor) binding(cluster *fleet.Cluster, applied bool) *addonsv1.Clu
 }
 
 // workersFloor is nine management writes, and a list and a patch of each Node.
-func workersFloor(ctx context.Context, management rest.Interface, c *crew) error {
+func workersFloor(ctx context.Context, management wire, c *crew) error {
 	name, md, pool := c.cluster.Name(), c.md.DeepCopy(), c.pool.DeepCopy()
 	md.ResourceVersion, md.ManagedFields, pool.ResourceVersion, pool.ManagedFields = "", nil, "", nil
 	ofCluster := []metav1.OwnerReference{{APIVersion: clusterv1.GroupVersion.String(), Kind: "Cluster", Name: name, UID: c.uid}}
@@ -165,13 +124,13 @@ func workersFloor(ctx context.Context, management rest.Interface, c *crew) error
 	})
 	ofPool := *metav1.NewControllerRef(pool, kube.MachinePools.Kind)
 	err = errors.Join(write(ctx, management, http.MethodPatch, kube.MachinePools, pool), own(provider.MachinePool, ofPool), own(provider.Config, ofPool),
-		workload.Get().AbsPath("/api/v1/nodes").Do(ctx).Error())
+		workload.get(ctx, "/api/v1/nodes"))
 	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}},"spec":{"taints":null}}`, clusterv1.OwnerNameAnnotation, name)
 	for _, id := range pool.Spec.ProviderIDList {
 		node := provider.NewNode(id).Name
 		pool.Status.NodeRefs = append(pool.Status.NodeRefs, corev1.ObjectReference{Kind: "Node", Name: node})
 		writes.Go(func() error {
-			return workload.Patch(types.MergePatchType).AbsPath("/api/v1/nodes", node).Body(patch).Do(ctx).Error()
+			return workload.patch(ctx, types.MergePatchType, "/api/v1/nodes/"+node, patch)
 		})
 	}
 	pool.Generation = 0
