@@ -114,7 +114,7 @@ func (s *shipping) timed(ctx context.Context, what work, cause func() ([]*fleet.
 	if err != nil {
 		return err
 	}
-	return inTurn(ctx, s.awaitQuiet, s.verify, func(context.Context) error { return watch.record(what, ended) })
+	return inTurn(ctx, watch.stop, s.awaitQuiet, s.verify, func(context.Context) error { return watch.record(what, ended) })
 }
 
 func (s *shipping) verify(ctx context.Context) error { return s.verifyAddons(ctx, s.addons) }

@@ -90,7 +90,7 @@ func (b *bench) parseFlags(args []string) error {
 	f.StringSliceVar(&b.only, "only", usualOrder, "scenarios to run, in this order")
 	f.StringSliceVar(&b.contenders, "contenders", contenderNames(), "contenders to run")
 	f.StringVar(&b.out, "out", filepath.Join("bin", "bench-results"), "folder for bench.json, bench.svg and profiles")
-	f.BoolVar(&b.profile, "profile", false, "keep CPU and heap profiles of tether's first delivery, edit and workers")
+	f.BoolVar(&b.profile, "profile", false, "keep profiles of tether, the API server and the fleet during first deliveries, edits and workers")
 	if err := f.Parse(args); err != nil {
 		return err
 	}

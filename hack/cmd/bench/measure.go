@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"time"
@@ -20,6 +19,8 @@ const (
 	progressEvery = 10 * time.Second
 	// quietAfter outlasts the pauses that any contender makes within one piece of work.
 	quietAfter = 3 * time.Second
+	// briefWork is too short for its load to be worth a line of progress.
+	briefWork = 2 * time.Second
 )
 
 // A stopwatch measures one piece of work.
@@ -30,12 +31,22 @@ type stopwatch struct {
 	logged, served, written int
 	// ended is the usage of a process that is gone.
 	ended process.Usage
+	// idle is the load at the start, and load what was added to it until stop.
+	idle, load load
 }
 
 func (r *rig) stopwatch() (*stopwatch, error) {
 	requests, err := r.plane.Requests()
 	served, written := r.workloadRequests()
-	return &stopwatch{rig: r, logged: len(requests), served: served, written: written, started: time.Now()}, err
+	idle, loadErr := r.loadSoFar()
+	return &stopwatch{rig: r, logged: len(requests), served: served, written: written, idle: idle, started: time.Now()}, errors.Join(err, loadErr)
+}
+
+// stop notes the load before the checks of the result add to it.
+func (s *stopwatch) stop(context.Context) error {
+	now, err := s.loadSoFar()
+	s.load = now.minus(s.idle)
+	return err
 }
 
 func (r *rig) workloadRequests() (all, writes int) {
@@ -56,7 +67,7 @@ func (s *stopwatch) record(what work, ended time.Time) error {
 	result := result{
 		Work: what, Contender: s.contender.name, Clusters: s.size,
 		Seconds: ended.Sub(s.started).Seconds(), WorkloadRequests: served - s.served, WorkloadWrites: written - s.written, RequestsByKind: map[string]int{},
-		CPUSeconds: s.ended.CPU.Seconds(), PeakMiB: float64(s.ended.PeakRSS) / mebibyte,
+		CPUSeconds: s.ended.CPU.Seconds(), PeakMiB: float64(s.ended.PeakRSS) / mebibyte, Load: s.load,
 	}
 	for _, request := range requests[s.logged:] {
 		if request.User == plane.Admin {
@@ -82,6 +93,9 @@ func (s *stopwatch) record(what work, ended time.Time) error {
 		usage = ""
 	}
 	progress("%s: %.2f s, %d management requests%s", what, result.Seconds, result.Requests, usage)
+	if s.load != (load{}) && result.Seconds >= briefWork.Seconds() {
+		progress("  %s", s.load)
+	}
 	return nil
 }
 
@@ -151,23 +165,4 @@ func (r *rig) awaitQuiet(ctx context.Context) error {
 		}
 		return nil
 	})
-}
-
-// profiled keeps tether's profiles of the next few seconds, if they are asked for.
-func (r *rig) profiled(ctx context.Context, name string, seconds int) (finish func() error) {
-	if !r.profile || r.manager == nil {
-		return func() error { return nil }
-	}
-	keep := func(kind, path string) error {
-		profile, err := r.manager.Diagnostic(ctx, "/debug/pprof/"+path)
-		if err != nil {
-			return err
-		}
-		return os.WriteFile(filepath.Join(r.out, fmt.Sprintf("%s-%d-%s.pprof", name, r.size, kind)), []byte(profile), 0o644)
-	}
-	result := make(chan error, 1)
-	go func() {
-		result <- errors.Join(keep("cpu", fmt.Sprint("profile?seconds=", seconds)), keep("heap", "heap"))
-	}()
-	return func() error { return <-result }
 }

@@ -60,6 +60,7 @@ type result struct {
 	CPUSeconds float64 `json:"cpuSeconds"`
 	PeakMiB    float64 `json:"peakMiB"`
 	FileMiB    float64 `json:"fileMiB,omitempty"`
+	Load       load    `json:"load,omitzero"`
 }
 
 type report struct {
@@ -105,6 +106,7 @@ func medians(trials []result) (results []result) {
 		}
 		median := middle(requests)
 		median.Seconds, median.CPUSeconds, median.PeakMiB = middle(seconds).Seconds, middle(cpu).CPUSeconds, middle(memory).PeakMiB
+		median.Load = middle(seconds).Load
 		results = append(results, median)
 	}
 	return results

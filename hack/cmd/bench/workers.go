@@ -69,7 +69,7 @@ func timeWorkers(what work) func(*rig, context.Context) error {
 		if err != nil {
 			return err
 		}
-		return errors.Join(inTurn(ctx, r.awaitQuiet, r.verifyWorkers, func(context.Context) error { return watch.record(what, ended) }), finishProfile())
+		return errors.Join(inTurn(ctx, watch.stop, r.awaitQuiet, r.verifyWorkers, func(context.Context) error { return watch.record(what, ended) }), finishProfile())
 	}
 }
 

@@ -38,6 +38,7 @@ type Plane struct {
 	kube       kubernetes.Interface
 	extensions apiextensions.ApiextensionsV1Interface
 	processes  []*process.Process
+	etcd       *process.Process
 	apiServer  *process.Process
 	// launch starts the API server, the same way each time.
 	launch func() (*process.Process, error)
@@ -95,6 +96,9 @@ func (p *Plane) Dir() string { return p.dir }
 // URL returns the API server's address.
 func (p *Plane) URL() string { return p.url }
 
+// PIDs returns the process ids of etcd and of the API server.
+func (p *Plane) PIDs() (etcd, apiServer int) { return p.etcd.PID(), p.apiServer.PID() }
+
 func (p *Plane) path(name string) string { return filepath.Join(p.dir, name) }
 
 func (p *Plane) run(name, program string, args ...string) (*process.Process, error) {
@@ -116,7 +120,7 @@ func (p *Plane) startEtcd(ctx context.Context) (url string, err error) {
 		return "", err
 	}
 	client, peer := "http://"+loopback(ports[0]), "http://"+loopback(ports[1])
-	etcd, err := p.run("etcd", program,
+	p.etcd, err = p.run("etcd", program,
 		"--data-dir="+p.path("etcd"),
 		"--unsafe-no-fsync",
 		"--log-level=warn",
@@ -129,7 +133,7 @@ func (p *Plane) startEtcd(ctx context.Context) (url string, err error) {
 	if err != nil {
 		return "", err
 	}
-	return client, etcd.AwaitOK(ctx, startTimeout, client+"/readyz")
+	return client, p.etcd.AwaitOK(ctx, startTimeout, client+"/readyz")
 }
 
 func (p *Plane) startAPIServer(ctx context.Context, etcd string, extraArgs []string) error {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"strconv"
 	"strings"
 	"time"
 
@@ -22,12 +23,15 @@ type Usage struct {
 
 // Usage is for a running process. The ru_maxrss of one that has ended is of no
 // use: it starts out at its parent's, and the parent may be hosting a whole fleet.
-func (p *Process) Usage() (usage Usage, err error) {
-	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", p.PID()))
+func (p *Process) Usage() (Usage, error) { return UsageOf(p.PID()) }
+
+// UsageOf is Usage for any process of the machine.
+func UsageOf(pid int) (usage Usage, err error) {
+	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
 	if err != nil {
 		return usage, err
 	}
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.PID()))
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
 	if err != nil {
 		return usage, err
 	}
@@ -36,9 +40,20 @@ func (p *Process) Usage() (usage Usage, err error) {
 	const userTimeField = 11
 	var user, system, kib int64
 	if _, err := fmt.Sscan(strings.Join(strings.Fields(afterName)[userTimeField:userTimeField+2], " ")+peak, &user, &system, &kib); err != nil {
-		return usage, fmt.Errorf("reading the usage of %s: %w", p.name(), err)
+		return usage, fmt.Errorf("reading the usage of process %d: %w", pid, err)
 	}
 	return Usage{CPU: time.Duration(user+system) * clockTick, PeakRSS: kib << 10}, nil
+}
+
+// Stolen is the time, over all cores, that a virtual machine has waited for its host since it booted.
+func Stolen() (time.Duration, error) {
+	stat, err := os.ReadFile("/proc/stat")
+	if err != nil {
+		return 0, err
+	}
+	const stealField = 8
+	ticks, err := strconv.ParseInt(strings.Fields(string(stat))[stealField], 10, 64)
+	return time.Duration(ticks) * clockTick, err
 }
 
 // AwaitEnd is for a program that ends by itself. It returns the last Usage that it saw.
