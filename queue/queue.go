@@ -40,6 +40,7 @@ type Config struct {
 	Concurrency int
 	// Window bounds the recently started syncs, those in Wait included, and so
 	// the memory of a burst. The default is 100, or Concurrency if larger.
+	// Urgent keys have a tenth more.
 	Window int
 	// Metrics may be nil.
 	Metrics *Metrics
@@ -78,7 +79,7 @@ func New[K comparable](cfg Config, sync Sync[K]) *Queue[K] {
 		keys:    keys,
 		busy:    workqueue.NewTypedItemExponentialFailureRateLimiter[K](firstBusyDelay, maxBusyDelay),
 		slots:   newSlots(concurrency, lanes.urgent),
-		window:  window{held: make(chan struct{}, cmp.Or(cfg.Window, max(defaultWindow, concurrency)))},
+		window:  newWindow(cmp.Or(cfg.Window, max(defaultWindow, concurrency)), lanes.urgent),
 		metrics: cfg.Metrics,
 	}
 }

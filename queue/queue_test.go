@@ -153,6 +153,82 @@ func TestAnUrgentKeyOvertakesTheSyncsThatAreBackFromWaiting(t *testing.T) {
 	})
 }
 
+func TestAFloodOfUrgentKeysLetsWaitingSyncsEnd(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		started := time.Now()
+		var ended time.Duration
+		q := queue.New(queue.Config{}, func(ctx context.Context, key int) (queue.Outcome, error) {
+			if time.Sleep(time.Millisecond); key == 0 {
+				queue.Wait(ctx, func(context.Context) { time.Sleep(50 * time.Millisecond) })
+				ended = time.Since(started)
+			}
+			return queue.Done(), nil
+		})
+		for key := range 1000 {
+			q.Add(key, queue.Urgent)
+		}
+		_, stop := start(t, q)
+		time.Sleep(time.Minute)
+		if stop(); ended == 0 || ended > 60*time.Millisecond {
+			t.Errorf("a sync that waited for 50ms ended after %s", ended)
+		}
+	})
+}
+
+func TestAnUrgentKeyPassesAFullWindow(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const urgent = -1
+		served := make(chan time.Time, 1)
+		q := queue.New(queue.Config{Concurrency: 10}, func(ctx context.Context, key int) (queue.Outcome, error) {
+			if key == urgent {
+				served <- time.Now()
+				return queue.Done(), nil
+			}
+			// They keep coming back, so the window sees no standstill.
+			for range 50 {
+				queue.Wait(ctx, func(context.Context) { time.Sleep(100 * time.Millisecond) })
+			}
+			return queue.Done(), nil
+		})
+		for key := range 200 {
+			q.Add(key, queue.Bulk)
+		}
+		start(t, q)
+		time.Sleep(10 * time.Millisecond)
+		added := time.Now()
+		q.Add(urgent, queue.Urgent)
+		if waited := (<-served).Sub(added); waited > 500*time.Millisecond {
+			t.Errorf("the urgent key waited for %s", waited)
+		}
+	})
+}
+
+func TestAPastStandstillDoesNotWidenTheWindow(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const hanging, window = 801, 100
+		var healthy atomic.Int64
+		q := queue.New(queue.Config{}, func(ctx context.Context, key int) (queue.Outcome, error) {
+			if key >= hanging {
+				healthy.Add(1)
+			}
+			queue.Wait(ctx, func(context.Context) { time.Sleep(time.Minute) })
+			return queue.Done(), nil
+		})
+		start(t, q)
+		for key := range hanging {
+			q.Add(key, queue.Bulk)
+		}
+		time.Sleep(time.Hour)
+		for key := range 1000 {
+			q.Add(hanging+key, queue.Bulk)
+		}
+		if synctest.Wait(); healthy.Load() != window {
+			t.Errorf("%d syncs started at once, want %d", healthy.Load(), window)
+		}
+		time.Sleep(time.Hour)
+	})
+}
+
 func TestSyncsThatAreSlowTogetherDoNotWidenTheWindow(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const window = 10

@@ -2,17 +2,7 @@ package queue
 
 import (
 	"context"
-	"sync"
 	"sync/atomic"
-	"time"
-)
-
-const (
-	// patience is how long a sync counts against the window. Were it shorter, a
-	// process that is short of CPU would take its own syncs for hanging ones.
-	patience = 2 * time.Second
-	// standstill is how long a full window may go with no sync leaving it, or coming back from Wait.
-	standstill = 400 * time.Millisecond
 )
 
 // slots is a semaphore that serves its waiters in order, but for the one that starts syncs.
@@ -22,6 +12,9 @@ type slots struct {
 	// would otherwise wait behind every sync that is back from Wait.
 	shortcut chan struct{}
 	hurried  func() bool
+	// cutIn is set if the last slot took the shortcut. The next may not, or a
+	// flood of urgent keys would keep syncs that have begun from ending.
+	cutIn atomic.Bool
 	// returns counts the syncs that have come back from Wait.
 	returns atomic.Int64
 }
@@ -36,13 +29,14 @@ func (s *slots) takeBack() {
 }
 
 func (s *slots) give() {
-	if s.hurried() {
+	if s.hurried() && !s.cutIn.Swap(true) {
 		select {
 		case s.shortcut <- struct{}{}:
 			return
 		default:
 		}
 	}
+	s.cutIn.Store(false)
 	<-s.held
 }
 
@@ -59,43 +53,6 @@ func (s *slots) takeToStart(ctx context.Context) bool {
 		return false
 	}
 	return true
-}
-
-// window is a semaphore that gives way when its holders seem to hang. Each is
-// let go when patience runs out. In a standstill, a batch is let past, and each
-// batch is twice the last, so that no number of hanging syncs takes long.
-type window struct {
-	held chan struct{}
-	// batch is the size of the last one in this standstill, and free is what is left of it.
-	batch, free int
-}
-
-// enter is for one goroutine at a time.
-func (w *window) enter(returns *atomic.Int64) (leave func()) {
-	for w.free == 0 {
-		before := returns.Load()
-		select {
-		case w.held <- struct{}{}:
-			w.batch = 0
-			return w.hold()
-		case <-time.After(standstill):
-			if returns.Load() == before {
-				w.batch = max(2*w.batch, cap(w.held))
-				w.free = w.batch
-			}
-		}
-	}
-	w.free--
-	return func() {}
-}
-
-func (w *window) hold() (leave func()) {
-	give := sync.OnceFunc(func() { <-w.held })
-	expiry := time.AfterFunc(patience, give)
-	return func() {
-		expiry.Stop()
-		give()
-	}
 }
 
 // pass is what a running sync knows of its queue.
