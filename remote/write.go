@@ -2,8 +2,10 @@ package remote
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -36,6 +38,9 @@ var (
 // Apply is a forced server-side apply of an object in JSON. It returns the reply,
 // which has at least the object's metadata. It fails as a request of Client does.
 func (c *Connection) Apply(ctx context.Context, endpoint kube.Endpoint, key kube.Key, object []byte) ([]byte, error) {
+	if key.Name == "" {
+		return nil, errors.New("an object to apply needs a name")
+	}
 	return c.writer.send(ctx, write{http.MethodPatch, string(types.ApplyYAMLPatchType), applyQuery, endpoint, key, object})
 }
 
@@ -56,14 +61,15 @@ type write struct {
 type writer struct {
 	client            *http.Client
 	server, userAgent string
-	// limiter is shared with the connection's Client. It may be nil.
+	// limiter is shared with the connection's Client.
 	limiter flowcontrol.RateLimiter
 }
 
 func newWriter(raw rest.Interface, client *http.Client, userAgent string) writer {
 	server := raw.Get().URL()
-	server.RawQuery, server.Fragment = "", ""
-	return writer{client: client, server: strings.TrimSuffix(server.String(), "/"), userAgent: userAgent, limiter: raw.GetRateLimiter()}
+	server.RawPath, server.RawQuery, server.Fragment = "", "", ""
+	limiter := cmp.Or(raw.GetRateLimiter(), flowcontrol.NewFakeAlwaysRateLimiter())
+	return writer{client: client, server: strings.TrimSuffix(server.String(), "/"), userAgent: userAgent, limiter: limiter}
 }
 
 func (w writer) send(ctx context.Context, what write) ([]byte, error) {
@@ -72,10 +78,8 @@ func (w writer) send(ctx context.Context, what write) ([]byte, error) {
 		return nil, err
 	}
 	// Time spent on tether's own limit is not the server's slowness.
-	if w.limiter != nil {
-		if err := w.limiter.Wait(ctx); err != nil {
-			return nil, err
-		}
+	if err := w.limiter.Wait(ctx); err != nil {
+		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
@@ -88,6 +92,9 @@ func (w writer) send(ctx context.Context, what write) ([]byte, error) {
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		case <-time.After(time.Second):
+		}
+		if err := w.limiter.Wait(ctx); err != nil {
+			return nil, err
 		}
 	}
 }
@@ -127,7 +134,7 @@ func (what write) refusal(response *http.Response, body []byte) error {
 		return &apierrors.StatusError{ErrStatus: status}
 	}
 	quote := "unknown"
-	if strings.HasPrefix(response.Header.Get("Content-Type"), "text/") {
+	if contentType := response.Header.Get("Content-Type"); contentType == "" || strings.HasPrefix(contentType, "text/") {
 		quote = string(bytes.TrimSpace(body[:min(len(body), maxQuotedBytes)]))
 	}
 	return apierrors.NewGenericServerResponse(response.StatusCode, what.method, what.endpoint.Resource.GroupResource(), what.key.Name, quote, 0, true)

@@ -92,7 +92,7 @@ func refuseWith(code int, fields string) http.HandlerFunc {
 }
 
 func TestWritesAreSentAsClientGoSendsThem(t *testing.T) {
-	for _, host := range []string{"https://prod:6443", "https://prod/", "https://gateway/k8s/clusters/c-1", "https://gateway/a%20b/?ignored=1#too"} {
+	for _, host := range []string{"https://prod:6443", "https://prod/", "https://gateway/k8s/clusters/c-1", "https://gateway/a%2Fb", "https://gateway/a%20b/?ignored=1#too"} {
 		for _, endpoint := range []kube.Endpoint{configMaps, roles} {
 			for _, name := range []string{"settings", "system:node", "what? #ever & ü"} {
 				c, server := connectInProcess(t, &rest.Config{Host: host}, answer(http.StatusOK, "application/json", "{}"))
@@ -121,6 +121,7 @@ func TestWritesFailAsClientGosDo(t *testing.T) {
 		"an invalid object":    refuseWith(http.StatusUnprocessableEntity, `"reason":"Invalid","message":"no","details":{"causes":[{"field":"spec"}]}`),
 		"expired credentials":  refuseWith(http.StatusUnauthorized, `"reason":"Unauthorized"`),
 		"a proxy's page":       answer(http.StatusInternalServerError, "text/html", strings.Repeat("<p>", 1000)),
+		"an untyped page":      answer(http.StatusBadRequest, "", "go away"),
 		"a proxy's JSON":       answer(http.StatusForbidden, "application/json", `{"status":"Failure","message":"go away"}`),
 		"a busy server":        withRetryAfter(refuseWith(http.StatusTooManyRequests, `"reason":"TooManyRequests"`)),
 		"a server that starts": withRetryAfter(refuseWith(http.StatusServiceUnavailable, `"reason":"ServiceUnavailable"`)),
@@ -180,9 +181,18 @@ func TestWritesShareTheClientsRateLimit(t *testing.T) {
 	})
 }
 
+func TestRetriesCountAgainstTheRateLimit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, server := connectInProcess(t, &rest.Config{Host: "https://prod", QPS: 0.25, Burst: 1}, withRetryAfter(answer(http.StatusTooManyRequests, "text/plain", "")))
+		if _, err := c.Apply(t.Context(), configMaps, settings, anObject); err == nil || len(server.seen) != 4 {
+			t.Errorf("got %v after %d requests, want an error after one in each 4 of 15 seconds", err, len(server.seen))
+		}
+	})
+}
+
 func TestANameCannotLeadAWriteElsewhere(t *testing.T) {
 	c, server := connectInProcess(t, &rest.Config{Host: "https://prod"}, answer(http.StatusOK, "application/json", "{}"))
-	for _, key := range []kube.Key{{Namespace: "default", Name: ".."}, {Namespace: "default", Name: "a/status"}, {Namespace: "..", Name: "a"}, {Namespace: "default", Name: "%2F"}} {
+	for _, key := range []kube.Key{{Namespace: "default"}, {Namespace: "default", Name: ".."}, {Namespace: "default", Name: "a/status"}, {Namespace: "..", Name: "a"}, {Namespace: "default", Name: "%2F"}} {
 		if _, err := c.Apply(t.Context(), configMaps, key, anObject); err == nil || Broken(err) || len(server.seen) > 0 {
 			t.Errorf("%s: got %v after sending %q, want a refusal and no request", key, err, server.seen)
 		}
