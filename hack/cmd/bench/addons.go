@@ -121,7 +121,7 @@ func (s *shipping) verify(ctx context.Context) error { return s.verifyAddons(ctx
 
 func (s *shipping) deliverAs(what work) func(context.Context) error {
 	return func(ctx context.Context) error {
-		finish := s.profiled(ctx, "addons", max(1, s.size/120))
+		finish := s.profiled(ctx, "delivery", max(1, s.size/120))
 		return errors.Join(s.timed(ctx, what, func() ([]*fleet.Cluster, []addon, error) { return s.clusters, s.addons, s.createSets(ctx) }), finish())
 	}
 }
@@ -162,7 +162,7 @@ func (s *shipping) joinDuringEdit(ctx context.Context, what work) error {
 	if err := s.joinAs(ctx, what); err != nil {
 		return err
 	}
-	others, joined := s.clusters[:len(s.clusters)-1], s.clusters[len(s.clusters)-1]
+	others, joined := s.clusters[:s.size], s.clusters[len(s.clusters)-1]
 	served, _ := arrival(s.addons, edited)(joined)
 	for _, cluster := range others {
 		if at, _ := arrival(s.addons[:1], edited)(cluster); at.Before(served) {
@@ -178,7 +178,7 @@ func (b *bench) hang(ctx context.Context) error {
 		return err
 	}
 	few := max(b.sizes.Addons/10, hangEvery)
-	return b.trials(ctx, title, few, hangingFor(time.Duration(few)*peerHangPatience), peer)
+	return b.trials(ctx, title, few, hangingFor(time.Duration(few)*peerHangPatience), unlimited, peer)
 }
 
 func hangingFor(patience time.Duration) func(*rig, context.Context) error {

@@ -87,7 +87,9 @@ func (f *addonFloor) binding(cluster *fleet.Cluster, applied bool) *addonsv1.Clu
 			}}
 		}
 		binding.Spec.Bindings = append(binding.Spec.Bindings, entry)
-		_, _ = ownerref.SetOwner(binding, ownerref.Of(set, kube.ResourceSets.Kind)) // They share a namespace.
+		if !applied {
+			_, _ = ownerref.SetOwner(binding, ownerref.Of(set, kube.ResourceSets.Kind)) // They share a namespace.
+		}
 	}
 	return binding
 }

@@ -19,11 +19,13 @@ func (r *rig) profiled(ctx context.Context, name string, seconds int) (finish fu
 	if !r.profile || r.manager == nil {
 		return func() error { return nil }
 	}
+	prefix := fmt.Sprintf("trial%d-%s-%d", r.rigs, name, r.size)
+	progress("Profiling as %s", prefix)
 	keep := func(kind string, profile []byte, err error) error {
 		if err != nil {
 			return fmt.Errorf("taking the %s profile: %w", kind, err)
 		}
-		return os.WriteFile(filepath.Join(r.out, fmt.Sprintf("%s-%d-%s.pprof", name, r.size, kind)), profile, 0o644)
+		return os.WriteFile(filepath.Join(r.out, fmt.Sprintf("%s-%s.pprof", prefix, kind)), profile, 0o644)
 	}
 	ofTether := func(kind, path string) error {
 		profile, err := r.manager.Diagnostic(ctx, "/debug/pprof/"+path)

@@ -105,7 +105,7 @@ func (r *report) judge() (verdicts []verdict) {
 	}
 	if len(grown) > 0 {
 		bodies := float64(r.Sizes.Clutter*clutterBytes) / mebibyte
-		target("unrelated objects: added RSS, of their bodies", (of(cluttered, tether, memory)-grown[0].PeakMiB)/bodies, 0.5, r.Sizes.Clutter >= fullSizes.Clutter)
+		target("unrelated objects: added RSS, of their bodies", (of(cluttered, tether, memory)-grown[0].PeakMiB)/bodies, 0.25, r.Sizes.Clutter >= fullSizes.Clutter)
 	}
 	return verdicts
 }

@@ -9,10 +9,12 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/klog/v2"
+	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/tether/tether/hack/internal/fleet"
@@ -193,9 +195,21 @@ func (r *rig) verifyWorkers(ctx context.Context) error {
 	err := errors.Join(
 		checkOwned(ctx, r, kube.MachineDeployments, "Cluster"), checkOwned(ctx, r, kube.MachineSets, "MachineDeployment"), checkOwned(ctx, r, kube.MachinePools, "Cluster"),
 		checkOwned(ctx, r, provider.Machine.Template().Resource, "Cluster"), checkOwned(ctx, r, provider.Config.Template().Resource, "Cluster"),
-		checkOwned(ctx, r, provider.MachinePool.Resource, "MachinePool"))
+		checkOwned(ctx, r, provider.MachinePool.Resource, "MachinePool"), r.checkMachineSets(ctx))
 	for _, cluster := range r.clusters {
 		err = errors.Join(err, checkNodes(cluster))
+	}
+	return err
+}
+
+func (r *rig) checkMachineSets(ctx context.Context) error {
+	sets, err := kube.NewClient(r.client.API, kube.MachineSets).List(ctx, namespace, metav1.ListOptions{})
+	for _, set := range sets {
+		name := set.Spec.ClusterName
+		got, want := set.Spec, lab.NewDeployment(name, name, name, 1).Spec
+		if !ptr.Equal(got.Replicas, want.Replicas) || !equality.Semantic.DeepEqual(got.Template.Spec, want.Template.Spec) {
+			err = errors.Join(err, fmt.Errorf("the MachineSet %s lacks its MachineDeployment's replicas or template", set.Name))
+		}
 	}
 	return err
 }
