@@ -25,6 +25,8 @@ type lanes[K comparable] struct {
 	places    map[K]place
 	requested map[K]Priority
 	popped    Priority
+	// urged is signalled when an Urgent key arrives.
+	urged chan struct{}
 }
 
 type place struct {
@@ -33,7 +35,7 @@ type place struct {
 }
 
 func newLanes[K comparable]() *lanes[K] {
-	return &lanes[K]{places: map[K]place{}, requested: map[K]Priority{}}
+	return &lanes[K]{places: map[K]place{}, requested: map[K]Priority{}, urged: make(chan struct{}, 1)}
 }
 
 func (l *lanes[K]) request(key K, priority Priority) {
@@ -68,6 +70,12 @@ func (l *lanes[K]) Push(key K) {
 func (l *lanes[K]) push(key K) {
 	lane := l.requested[key]
 	l.places[key] = place{lane: lane, element: l.lanes[lane].PushBack(key)}
+	if lane == Urgent {
+		select {
+		case l.urged <- struct{}{}:
+		default:
+		}
+	}
 }
 
 // Touch is called when a waiting key is added again.

@@ -40,7 +40,7 @@ type Config struct {
 	Concurrency int
 	// Window bounds the recently started syncs, those in Wait included, and so
 	// the memory of a burst. The default is 100, or Concurrency if larger.
-	// Urgent keys have a tenth more.
+	// It is a tenth wider while an Urgent key waits.
 	Window int
 	// Metrics may be nil.
 	Metrics *Metrics
@@ -54,7 +54,7 @@ type Queue[K comparable] struct {
 	keys    workqueue.TypedRateLimitingInterface[K]
 	busy    workqueue.TypedRateLimiter[K]
 	slots   *slots
-	window  window
+	window  *window
 	metrics *Metrics
 }
 
@@ -79,7 +79,7 @@ func New[K comparable](cfg Config, sync Sync[K]) *Queue[K] {
 		keys:    keys,
 		busy:    workqueue.NewTypedItemExponentialFailureRateLimiter[K](firstBusyDelay, maxBusyDelay),
 		slots:   newSlots(concurrency, lanes.urgent),
-		window:  newWindow(cmp.Or(cfg.Window, max(defaultWindow, concurrency)), lanes.urgent),
+		window:  newWindow(cmp.Or(cfg.Window, max(defaultWindow, concurrency)), lanes.urgent, lanes.urged),
 		metrics: cfg.Metrics,
 	}
 }
@@ -125,16 +125,16 @@ func (q *Queue[K]) Run(ctx context.Context) {
 			break
 		}
 		priority := q.lanes.lastPopped()
-		leave := q.window.enter(&q.slots.returns)
+		ticket := q.window.enter()
 		if !q.slots.takeToStart(ctx) {
-			leave()
+			ticket.leave()
 			break
 		}
 		running.Go(func() {
-			defer leave()
+			defer ticket.leave()
 			defer q.slots.give()
 			defer q.keys.Done(key)
-			q.process(withPass(work, pass{slots: q.slots, priority: priority}), key)
+			q.process(withPass(work, pass{slots: q.slots, returns: ticket.returns, priority: priority}), key)
 		})
 	}
 	defer time.AfterFunc(drainTimeout, abandon).Stop()

@@ -197,9 +197,39 @@ func TestAnUrgentKeyPassesAFullWindow(t *testing.T) {
 		time.Sleep(10 * time.Millisecond)
 		added := time.Now()
 		q.Add(urgent, queue.Urgent)
-		if waited := (<-served).Sub(added); waited > 500*time.Millisecond {
+		if waited := (<-served).Sub(added); waited > 0 {
 			t.Errorf("the urgent key waited for %s", waited)
 		}
+	})
+}
+
+func TestUrgentKeysDoNotHideAStandstill(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const hanging = 5000
+		var served atomic.Bool
+		q := queue.New(queue.Config{}, func(ctx context.Context, key int) (queue.Outcome, error) {
+			switch {
+			case key < 0:
+				queue.Wait(ctx, func(context.Context) { time.Sleep(20 * time.Millisecond) })
+			case key < hanging:
+				queue.Wait(ctx, func(context.Context) { time.Sleep(time.Minute) })
+			default:
+				served.Store(true)
+			}
+			return queue.Done(), nil
+		})
+		for key := range hanging + 1 {
+			q.Add(key, queue.Bulk)
+		}
+		start(t, q)
+		for key := range 100 {
+			time.Sleep(100 * time.Millisecond)
+			q.Add(-1-key, queue.Urgent)
+		}
+		if !served.Load() {
+			t.Errorf("the key behind %d hanging ones was not served in 10 seconds", hanging)
+		}
+		time.Sleep(time.Hour)
 	})
 }
 

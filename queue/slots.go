@@ -15,18 +15,13 @@ type slots struct {
 	// cutIn is set if the last slot took the shortcut. The next may not, or a
 	// flood of urgent keys would keep syncs that have begun from ending.
 	cutIn atomic.Bool
-	// returns counts the syncs that have come back from Wait.
-	returns atomic.Int64
 }
 
 func newSlots(size int, hurried func() bool) *slots {
 	return &slots{held: make(chan struct{}, size), shortcut: make(chan struct{}), hurried: hurried}
 }
 
-func (s *slots) takeBack() {
-	s.returns.Add(1)
-	s.held <- struct{}{}
-}
+func (s *slots) takeBack() { s.held <- struct{}{} }
 
 func (s *slots) give() {
 	if s.hurried() && !s.cutIn.Swap(true) {
@@ -58,6 +53,7 @@ func (s *slots) takeToStart(ctx context.Context) bool {
 // pass is what a running sync knows of its queue.
 type pass struct {
 	slots    *slots
+	returns  *atomic.Int64
 	priority Priority
 }
 
@@ -80,7 +76,10 @@ func Wait(ctx context.Context, slow func(context.Context)) {
 	p, _ := ctx.Value(passKey{}).(pass)
 	if p.slots != nil {
 		p.slots.give()
-		defer p.slots.takeBack()
+		defer func() {
+			p.returns.Add(1)
+			p.slots.takeBack()
+		}()
 	}
 	slow(withPass(ctx, pass{priority: p.priority}))
 }
