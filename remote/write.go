@@ -73,6 +73,9 @@ func newWriter(raw rest.Interface, client *http.Client, userAgent string) writer
 }
 
 func (w writer) send(ctx context.Context, what write) ([]byte, error) {
+	if what.endpoint.Namespaced && what.key.Namespace == "" {
+		return nil, fmt.Errorf("%s need a namespace", what.endpoint.Resource.Resource)
+	}
 	path, err := what.endpoint.Path(what.key)
 	if err != nil {
 		return nil, err

@@ -192,7 +192,7 @@ func TestRetriesCountAgainstTheRateLimit(t *testing.T) {
 
 func TestANameCannotLeadAWriteElsewhere(t *testing.T) {
 	c, server := connectInProcess(t, &rest.Config{Host: "https://prod"}, answer(http.StatusOK, "application/json", "{}"))
-	for _, key := range []kube.Key{{Namespace: "default"}, {Namespace: "default", Name: ".."}, {Namespace: "default", Name: "a/status"}, {Namespace: "..", Name: "a"}, {Namespace: "default", Name: "%2F"}} {
+	for _, key := range []kube.Key{{Namespace: "default"}, {Name: "a"}, {Namespace: "default", Name: ".."}, {Namespace: "default", Name: "a/status"}, {Namespace: "..", Name: "a"}, {Namespace: "default", Name: "%2F"}} {
 		if _, err := c.Apply(t.Context(), configMaps, key, anObject); err == nil || Broken(err) || len(server.seen) > 0 {
 			t.Errorf("%s: got %v after sending %q, want a refusal and no request", key, err, server.seen)
 		}
