@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -195,7 +195,7 @@ func (r *rig) verifyWorkers(ctx context.Context) error {
 	err := errors.Join(
 		checkOwned(ctx, r, kube.MachineDeployments, "Cluster"), checkOwned(ctx, r, kube.MachineSets, "MachineDeployment"), checkOwned(ctx, r, kube.MachinePools, "Cluster"),
 		checkOwned(ctx, r, provider.Machine.Template().Resource, "Cluster"), checkOwned(ctx, r, provider.Config.Template().Resource, "Cluster"),
-		checkOwned(ctx, r, provider.MachinePool.Resource, "MachinePool"), r.checkMachineSets(ctx))
+		checkOwned(ctx, r, provider.MachinePool.Resource, "MachinePool"), checkOwned(ctx, r, provider.Config.Resource, "MachinePool"), r.checkMachineSets(ctx))
 	for _, cluster := range r.clusters {
 		err = errors.Join(err, checkNodes(cluster))
 	}
@@ -219,8 +219,11 @@ func checkOwned[T kube.Object](ctx context.Context, r *rig, resource kube.Resour
 	objects, err := kube.NewClient(r.client.API, resource.Metadata()).List(ctx, namespace, metav1.ListOptions{})
 	owners := map[string]bool{}
 	for _, obj := range objects {
-		if at := slices.IndexFunc(obj.OwnerReferences, func(ref metav1.OwnerReference) bool { return ref.Kind == ownerKind }); at >= 0 {
-			owners[obj.OwnerReferences[at].Name] = true
+		for _, ref := range obj.OwnerReferences {
+			// A MachineSet's name has a suffix.
+			if ref.Kind == ownerKind && strings.HasPrefix(obj.Name+"-", ref.Name+"-") {
+				owners[ref.Name] = true
+			}
 		}
 	}
 	if err == nil && (len(objects) != r.size || len(owners) != r.size) {
