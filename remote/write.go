@@ -96,8 +96,9 @@ func (w writer) send(ctx context.Context, what write) ([]byte, error) {
 			return nil, ctx.Err()
 		case <-time.After(time.Second):
 		}
-		if err := w.limiter.Wait(ctx); err != nil {
-			return nil, err
+		// With no turn left before the deadline, the server's refusal says more than the limiter's.
+		if w.limiter.Wait(ctx) != nil {
+			return nil, cmp.Or(ctx.Err(), err)
 		}
 	}
 }

@@ -184,8 +184,8 @@ func TestWritesShareTheClientsRateLimit(t *testing.T) {
 func TestRetriesCountAgainstTheRateLimit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c, server := connectInProcess(t, &rest.Config{Host: "https://prod", QPS: 0.25, Burst: 1}, withRetryAfter(answer(http.StatusTooManyRequests, "text/plain", "")))
-		if _, err := c.Apply(t.Context(), configMaps, settings, anObject); err == nil || len(server.seen) != 4 {
-			t.Errorf("got %v after %d requests, want an error after one in each 4 of 15 seconds", err, len(server.seen))
+		if _, err := c.Apply(t.Context(), configMaps, settings, anObject); !apierrors.IsTooManyRequests(err) || len(server.seen) != 4 {
+			t.Errorf("got %v after %d requests, want the server's refusal after one in each 4 of 15 seconds", err, len(server.seen))
 		}
 	})
 }
