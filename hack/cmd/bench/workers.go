@@ -218,10 +218,12 @@ func (r *rig) checkMachineSets(ctx context.Context) error {
 // checkOwned requires one object of a kind for each cluster, with an owner of that cluster's name.
 func checkOwned[T kube.Object](ctx context.Context, r *rig, resource kube.Resource[T], ownerKind string) error {
 	objects, err := kube.NewClient(r.client.API, resource.Metadata()).List(ctx, namespace, metav1.ListOptions{})
-	// Where stock's MachineSet controller runs, it clones a bootstrap config for each Machine.
-	objects = slices.DeleteFunc(objects, func(obj *metav1.PartialObjectMetadata) bool {
-		return obj.Labels[clusterv1.MachineSetNameLabel] != ""
-	})
+	if r.contender.withStock && resource.Plural == provider.Config.Plural {
+		// Stock's MachineSet controller clones one more for each Machine.
+		objects = slices.DeleteFunc(objects, func(obj *metav1.PartialObjectMetadata) bool {
+			return obj.Labels[clusterv1.MachineSetNameLabel] != ""
+		})
+	}
 	owners := map[string]bool{}
 	for _, obj := range objects {
 		for _, ref := range obj.OwnerReferences {
