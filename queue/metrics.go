@@ -31,10 +31,16 @@ func NewMetrics(registry prometheus.Registerer) *Metrics {
 	}
 }
 
-func (m *Metrics) trackDepth(queue string, depth func() int) {
+// register creates all of a queue's series, so that rate() sees the first
+// increment of each, and a missing series always means a missing queue.
+func (m *Metrics) register(queue string, depth func() int) {
 	if m == nil {
 		return
 	}
+	for outcome := range failed + 1 {
+		m.syncs.WithLabelValues(queue, outcome.String())
+	}
+	m.durations.WithLabelValues(queue)
 	m.factory.NewGaugeFunc(prometheus.GaugeOpts{
 		Name:        "tether_queue_depth",
 		Help:        "Keys that are due and waiting for a sync.",

@@ -24,6 +24,8 @@ const (
 	maxBackoff     = time.Minute
 	firstBusyDelay = 10 * time.Millisecond
 	maxBusyDelay   = 250 * time.Millisecond
+	// conflictsBeforeLogging keeps ordinary lost races out of the log.
+	conflictsBeforeLogging = 5
 	// drainTimeout fits in a Pod's default grace period of 30 seconds.
 	drainTimeout  = 20 * time.Second
 	defaultWindow = 100
@@ -48,21 +50,22 @@ type Config struct {
 
 // A Queue runs a Sync for the keys added to it.
 type Queue[K comparable] struct {
-	name    string
-	sync    Sync[K]
-	lanes   *lanes[K]
-	keys    workqueue.TypedRateLimitingInterface[K]
-	busy    workqueue.TypedRateLimiter[K]
-	slots   *slots
-	window  *window
-	metrics *Metrics
+	name      string
+	sync      Sync[K]
+	lanes     *lanes[K]
+	keys      workqueue.TypedRateLimitingInterface[K]
+	busy      workqueue.TypedRateLimiter[K]
+	conflicts workqueue.TypedRateLimiter[K]
+	slots     *slots
+	window    *window
+	metrics   *Metrics
 }
 
 // New returns a Queue that collects keys until Run starts it.
 func New[K comparable](cfg Config, sync Sync[K]) *Queue[K] {
 	concurrency := max(cfg.Concurrency, 1)
 	lanes := newLanes[K]()
-	cfg.Metrics.trackDepth(cfg.Name, lanes.Len)
+	cfg.Metrics.register(cfg.Name, lanes.Len)
 	// Backoff is per key only: client-go's default limiter also caps all
 	// retries together at 10 a second, which a fleet would exhaust.
 	keys := workqueue.NewTypedRateLimitingQueueWithConfig(
@@ -73,14 +76,15 @@ func New[K comparable](cfg Config, sync Sync[K]) *Queue[K] {
 			}),
 		})
 	return &Queue[K]{
-		name:    cfg.Name,
-		sync:    sync,
-		lanes:   lanes,
-		keys:    keys,
-		busy:    workqueue.NewTypedItemExponentialFailureRateLimiter[K](firstBusyDelay, maxBusyDelay),
-		slots:   newSlots(concurrency, lanes.urgent),
-		window:  newWindow(cmp.Or(cfg.Window, max(defaultWindow, concurrency)), lanes.urgent, lanes.urged),
-		metrics: cfg.Metrics,
+		name:      cfg.Name,
+		sync:      sync,
+		lanes:     lanes,
+		keys:      keys,
+		busy:      workqueue.NewTypedItemExponentialFailureRateLimiter[K](firstBusyDelay, maxBusyDelay),
+		conflicts: workqueue.NewTypedItemExponentialFailureRateLimiter[K](firstBusyDelay, maxBackoff),
+		slots:     newSlots(concurrency, lanes.urgent),
+		window:    newWindow(cmp.Or(cfg.Window, max(defaultWindow, concurrency)), lanes.urgent, lanes.urged),
+		metrics:   cfg.Metrics,
 	}
 }
 
@@ -153,7 +157,16 @@ func (q *Queue[K]) process(ctx context.Context, key K) {
 	if outcome.kind != busy {
 		q.busy.Forget(key)
 	}
+	if outcome.kind != conflict {
+		q.conflicts.Forget(key)
+	}
 	switch outcome.kind {
+	case conflict:
+		delay := min(wait.Jitter(q.conflicts.When(key), 1), maxBackoff)
+		if conflicts := q.conflicts.NumRequeues(key); conflicts >= conflictsBeforeLogging {
+			logger.Error(outcome.cause, "A write keeps conflicting and will be retried; check whether another controller writes the same object", "conflicts", conflicts)
+		}
+		q.AddAfter(key, PriorityOf(ctx), delay)
 	case failed:
 		logger.Error(err, "Sync failed and will be retried")
 		q.keys.AddRateLimited(key)

@@ -3,6 +3,7 @@ package queue_test
 import (
 	"context"
 	"errors"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -97,6 +98,45 @@ func TestBusyCostsMillisecondsAndNoBackoff(t *testing.T) {
 	}
 	if logged := strings.Count(log, "Sync failed"); logged != 1 {
 		t.Errorf("%d failures were logged, want 1", logged)
+	}
+}
+
+func TestAConflictThatPersistsBacksOffAndIsLogged(t *testing.T) {
+	lose := end(queue.Conflict(errors.New("the object has been modified")))
+
+	pauses, log := replay(t, lose, lose, end(queue.After(time.Second)), lose, lose, lose)
+	for _, first := range []time.Duration{pauses[0], pauses[3]} {
+		if first < 10*time.Millisecond || first > 20*time.Millisecond {
+			t.Errorf("a first conflict waited %s, want 10 to 20 ms", first)
+		}
+	}
+	if log != "" {
+		t.Errorf("brief conflicts were logged:\n%s", log)
+	}
+
+	pauses, log = replay(t, slices.Repeat([]step{lose}, 20)...)
+	if !slices.IsSorted(pauses) || pauses[19] != time.Minute {
+		t.Errorf("got retries after %v, want them to slow down to one a minute", pauses)
+	}
+	if !strings.Contains(log, "the object has been modified") {
+		t.Errorf("the cause is not in the log:\n%s", log)
+	}
+}
+
+func TestEverySeriesStartsAtZero(t *testing.T) {
+	registry := prometheus.NewRegistry()
+	queue.New[int](queue.Config{Name: "sets", Metrics: queue.NewMetrics(registry)}, nil)
+	families, err := registry.Gather()
+	if err != nil {
+		t.Fatal(err)
+	}
+	got := map[string]int{}
+	for _, family := range families {
+		got[family.GetName()] = len(family.GetMetric())
+	}
+	want := map[string]int{"tether_syncs_total": 5, "tether_sync_duration_seconds": 1, "tether_queue_depth": 1}
+	if !maps.Equal(got, want) {
+		t.Errorf("got series %v, want %v", got, want)
 	}
 }
 
