@@ -5,13 +5,11 @@ import (
 	"encoding/base64"
 	"fmt"
 	"net/http"
-	"net/http/httptest"
 	"strings"
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
-	"k8s.io/client-go/util/cert"
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
 
 	"github.com/tether/tether/hack/internal/lab"
@@ -19,23 +17,6 @@ import (
 
 // memoryCap is how much bad input may add to the peak, in a binary with the race detector's own overhead.
 const memoryCap = 512 << 20
-
-type editOfKubeconfig = func(*clientcmdapi.Cluster, *clientcmdapi.AuthInfo)
-
-// addImpostor registers a Cluster that leads to a server of the test's own.
-func (w *world) addImpostor(name string, serve http.HandlerFunc, edits ...editOfKubeconfig) {
-	w.Helper()
-	server := httptest.NewTLSServer(serve)
-	w.Cleanup(func() { _ = server.Config.Close() })
-	authority, err := cert.EncodeCertificates(server.Certificate())
-	w.must(err)
-	w.register(lab.Cluster{Name: name, Kubeconfig: w.editKubeconfig(w.simulate(name), func(cluster *clientcmdapi.Cluster, user *clientcmdapi.AuthInfo) {
-		cluster.Server, cluster.CertificateAuthorityData = server.URL, authority
-		for _, edit := range edits {
-			edit(cluster, user)
-		}
-	})})
-}
 
 // greeting answers what tether asks of a new connection, and leaves writes to another handler.
 func greeting(write http.HandlerFunc) http.HandlerFunc {
@@ -54,17 +35,6 @@ func endless(w http.ResponseWriter, _ *http.Request) {
 			return
 		}
 	}
-}
-
-func (w *world) awaitCause(set, cluster, cause string) {
-	w.Helper()
-	w.eventually(func() error {
-		result, err := w.tether.Run(w.ctx, "status", set, "-n", w.namespace)
-		w.must(err)
-		_, row, _ := strings.Cut(result.Stdout, "\n"+cluster+" ")
-		row, _, _ = strings.Cut(row, "\n")
-		return mentions(row, "Failed", cause)
-	})
 }
 
 func TestBadInputIsRefusedAndHarmsNoOtherCluster(t *testing.T) {

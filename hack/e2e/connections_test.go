@@ -9,33 +9,11 @@ import (
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/tether/tether/hack/internal/fleet"
 	"github.com/tether/tether/hack/internal/lab"
 )
-
-func (w *world) awaitHangingWrite(cluster *fleet.Cluster) {
-	w.Helper()
-	w.eventually(func() error {
-		if cluster.Writes() == 0 {
-			return fmt.Errorf("no write has reached %s", cluster.Name())
-		}
-		return nil
-	})
-}
-
-func (w *world) editKubeconfig(cluster *fleet.Cluster, edit func(*clientcmdapi.Cluster, *clientcmdapi.AuthInfo)) []byte {
-	w.Helper()
-	config, err := clientcmd.Load(cluster.Kubeconfig())
-	w.must(err)
-	current := config.Contexts[config.CurrentContext]
-	edit(config.Clusters[current.Cluster], config.AuthInfos[current.AuthInfo])
-	edited, err := clientcmd.Write(*config)
-	w.must(err)
-	return edited
-}
 
 func TestHangingClustersHoldUpNobody(t *testing.T) {
 	w := withoutStock(t)

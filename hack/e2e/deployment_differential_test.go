@@ -3,59 +3,13 @@ package e2e
 import (
 	"fmt"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
-
-	"github.com/tether/tether/hack/internal/provider"
 )
-
-func deploymentPortrait(w *world) string {
-	md, sets := w.getDeployment(workers), w.machineSets()
-	md.Status.Conditions = withoutWords(md.Status.Conditions)
-	deprecatedWithoutWords(md.GetV1Beta1Conditions())
-	objects, names := []metav1.Object{md}, []string{}
-	for i := range sets {
-		sets[i].Status = clusterv1.MachineSetStatus{}
-		objects = append(objects, &sets[i])
-		names = append(names, sets[i].Labels[clusterv1.MachineDeploymentUniqueLabel], fmt.Sprint("HASH-", i), sets[i].Name, fmt.Sprint("SET-", i))
-	}
-	for _, kind := range []provider.Kind{provider.Machine, provider.Config} {
-		templates, err := w.client.Provided(kind.Template()).List(w.ctx, w.namespace, metav1.ListOptions{})
-		w.must(err)
-		for _, template := range templates {
-			objects = append(objects, template)
-		}
-	}
-	cluster, err := w.client.Clusters(w.namespace).Get(w.ctx, realName)
-	w.must(err)
-	objects = append(objects, &clusterv1.Cluster{Status: clusterv1.ClusterStatus{Workers: cluster.Status.Workers}})
-	return strings.NewReplacer(names...).Replace(w.sketch(objects...))
-}
-
-func deploymentTwins(t *testing.T, replicas int32, edits ...func(*deployment)) twins {
-	tw := newTwins(t, deploymentPortrait)
-	tw.step("create", func(w *world) {
-		if w == tw.tether {
-			edits = append(edits, tethers)
-		}
-		w.addDeployment(replicas, edits...)
-	}, rolledOut)
-	tw.both(func(w *world) { w.census.Reset() })
-	return tw
-}
-
-func edit(edits ...func(*deployment)) func(*world) {
-	return func(w *world) { w.editDeployment(edits...) }
-}
-
-func rolledOut(w *world) { w.awaitRolledOut(workers) }
-
-func sizes(want ...string) func(*world) { return func(w *world) { w.awaitSizes(want...) } }
 
 func TestLikeStockScalingAndRolling(t *testing.T) {
 	tw := deploymentTwins(t, 1)
@@ -122,12 +76,6 @@ func TestLikeStockABrokenTemplateIsNotDrainedInto(t *testing.T) {
 	tw.step("roll", edit(template(heldTemplate)), sizes("3/3/0", "1/1/0"))
 	tw.tether.expectChurn(1, 1, 0)
 	tw.step("one is available", (*world).launchOne, sizes("2/2/0", "2/2/1"))
-}
-
-func (w *world) setNodeReady(name string, status corev1.ConditionStatus) {
-	w.Helper()
-	w.done(workload.client.CoreV1().Nodes().PatchStatus(w.ctx, name, fmt.Appendf(nil,
-		`{"status":{"conditions":[{"type":"Ready","status":%q,"lastTransitionTime":%q}]}}`, status, time.Now().Format(time.RFC3339))))
 }
 
 func TestLikeStockATerminatingMachineTakesUpRoom(t *testing.T) {

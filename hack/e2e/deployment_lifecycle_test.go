@@ -9,40 +9,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/tether/tether/hack/internal/lab"
 	"github.com/tether/tether/hack/internal/plane"
 	"github.com/tether/tether/hack/internal/provider"
 )
-
-// scale does what kubectl scale does.
-func (w *world) scale(resource string, count int) {
-	w.Helper()
-	w.must(w.client.CoreV1().RESTClient().Patch(types.MergePatchType).AbsPath("/apis", clusterv1.GroupVersion.String()).
-		Namespace(w.namespace).Resource(resource).Name(workers).SubResource("scale").Body(fmt.Appendf(nil, `{"spec":{"replicas":%d}}`, count)).Do(w.ctx).Error())
-}
-
-func (w *world) awaitMachineLabel(key, want string) {
-	w.Helper()
-	w.eventually(func() error {
-		for _, machine := range w.machines() {
-			if got := machine.Labels[key]; got != want {
-				return fmt.Errorf("%s has %s=%q, want %q", machine.Name, key, got, want)
-			}
-		}
-		return nil
-	})
-}
-
-func templateLabel(key, value string) func(*deployment) {
-	return func(md *deployment) {
-		if md.Spec.Template.Labels[key] = value; value == "" {
-			delete(md.Spec.Template.Labels, key)
-		}
-	}
-}
 
 func TestADeploymentChangesHandsMidRollout(t *testing.T) {
 	w := besideStock(t).withWorkers()
@@ -97,41 +69,6 @@ func TestASettledDeploymentCostsNoWrites(t *testing.T) {
 	if writes := w.writesSince(w.server, written); len(writes) > 0 {
 		t.Errorf("tether wrote %v", writes)
 	}
-}
-
-// addClassCluster creates a ClusterClass Cluster that leads to the real workload server.
-func (w *world) addClassCluster(workers clusterv1.WorkersTopology) {
-	w.Helper()
-	w.done(w.client.CreateClass(w.ctx, w.namespace))
-	w.must(w.client.SetKubeconfig(w.ctx, w.namespace, realName, workload.Kubeconfig(plane.Tether)))
-	w.done(w.client.Clusters(w.namespace).Create(w.ctx, &clusterv1.Cluster{
-		ObjectMeta: metav1.ObjectMeta{Name: realName},
-		Spec: clusterv1.ClusterSpec{Topology: clusterv1.Topology{
-			ClassRef: clusterv1.ClusterClassRef{Name: lab.ClassName}, Version: lab.Version, Workers: workers,
-		}},
-	}))
-}
-
-func (w *world) addClassDeployment(annotations data) (name string) {
-	w.Helper()
-	w.addClassCluster(clusterv1.WorkersTopology{MachineDeployments: []clusterv1.MachineDeploymentTopology{{
-		Class: lab.ClassName, Name: workers, Replicas: new(int32(1)), Metadata: clusterv1.ObjectMeta{Annotations: annotations},
-	}}})
-	w.eventually(func() error {
-		list, err := w.deployments().List(w.ctx)
-		if w.must(err); len(list.Items) != 1 {
-			return fmt.Errorf("the topology has made %d MachineDeployments", len(list.Items))
-		}
-		name = list.Items[0].Name
-		return nil
-	})
-	w.awaitRolledOut(name)
-	return name
-}
-
-func (w *world) editTopology(edit func(*clusterv1.MachineDeploymentTopology)) {
-	w.Helper()
-	w.editCluster(realName, func(cluster *clusterv1.Cluster) { edit(&cluster.Spec.Topology.Workers.MachineDeployments[0]) })
 }
 
 func TestAClusterClassDeploymentChangesHandsThroughItsTopology(t *testing.T) {

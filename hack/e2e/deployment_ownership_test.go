@@ -6,8 +6,6 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
-	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
@@ -15,48 +13,6 @@ import (
 	"github.com/tether/tether/hack/internal/provider"
 	"github.com/tether/tether/hack/internal/proxy"
 )
-
-const oldVersion = "cluster.x-k8s.io/v1alpha3"
-
-// checkOwners takes the results of a Get, and wants "Kind/name", with "!" for a blocking controller.
-func checkOwners(want ...string) func(metav1.Object, error) error {
-	return func(obj metav1.Object, err error) error {
-		if err != nil {
-			return err
-		}
-		var got []string
-		for _, ref := range obj.GetOwnerReferences() {
-			text := ref.Kind + "/" + ref.Name
-			if ref.Controller != nil || ref.BlockOwnerDeletion != nil {
-				text += map[bool]string{true: "!", false: "?"}[ref.Controller != nil && *ref.Controller && ref.BlockOwnerDeletion != nil && *ref.BlockOwnerDeletion]
-			}
-			if ref.APIVersion != clusterv1.GroupVersion.String() {
-				text += "@" + ref.APIVersion
-			}
-			got = append(got, text)
-		}
-		if fmt.Sprint(got) != fmt.Sprint(want) {
-			return fmt.Errorf("%s has the owners %v, want %v", obj.GetName(), got, want)
-		}
-		return nil
-	}
-}
-
-func (w *world) editProvided(kind provider.Kind, name string, edit func(*provider.Object)) {
-	w.Helper()
-	obj, err := w.provided(kind, name)
-	w.must(err)
-	w.done(w.client.Provided(kind).Edit(w.ctx, obj, edit))
-}
-
-// provided fails with NotFound for an object that is absent, as the other clients do.
-func (w *world) provided(kind provider.Kind, name string) (*provider.Object, error) {
-	obj, err := w.client.Provided(kind).Get(w.ctx, w.key(name))
-	if obj == nil && err == nil {
-		err = apierrors.NewNotFound(kind.GroupVersionResource().GroupResource(), name)
-	}
-	return obj, err
-}
 
 func TestGuarantee4OwnerVersionsAndTheRevisionAreMendedTogether(t *testing.T) {
 	w := besideStock(t).withWorkers()
@@ -89,40 +45,6 @@ func TestGuarantee4OwnerVersionsAndTheRevisionAreMendedTogether(t *testing.T) {
 	w.awaitNoWorkers()
 }
 
-// ownKind is a kind in a group of the test's own, whose CRD it may change.
-func (w *world) ownKind(name string) provider.Kind {
-	w.Helper()
-	w.grantOwnGroup()
-	return provider.NewKind(w.namespace+".example.com", name, "v1beta2")
-}
-
-// grantOwnGroup adds the rule that docs/security.md gives for a provider in another group.
-func (w *world) grantOwnGroup() {
-	w.Helper()
-	w.kubectl(`---
-{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: $NS-provider},
-  rules: [{apiGroups: [$NS.example.com], resources: ["*"], verbs: [get, list, watch, patch, delete]}]}
----
-{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: $NS-provider},
-  roleRef: {kind: ClusterRole, name: $NS-provider}, subjects: [{kind: ServiceAccount, name: tether, namespace: tether-system}]}`, "apply", "-f", "-")
-}
-
-// moveToV2 does what a provider's upgrade does, and returns the kind at its new version.
-func (w *world) moveToV2(kind provider.Kind) provider.Kind {
-	w.Helper()
-	w.must(w.EditCRD(w.ctx, kind.Definition().Name, func(crd *apiextensionsv1.CustomResourceDefinition) {
-		next := crd.Spec.Versions[0]
-		next.Name, crd.Spec.Versions[0].Served, crd.Spec.Versions[0].Storage = "v2", false, false
-		crd.Spec.Versions, crd.Labels = append(crd.Spec.Versions, next), data{"cluster.x-k8s.io/v1beta2": "v2"}
-	}))
-	kind.Kind.Version = "v2"
-	w.eventually(func() error {
-		_, err := w.client.Provided(kind).List(w.ctx, w.namespace, metav1.ListOptions{})
-		return err
-	})
-	return kind
-}
-
 func TestGuarantee4ATemplateIsFollowedToItsNewVersion(t *testing.T) {
 	w := withoutStock(t).withWorkers()
 	w.start("--manage=all")
@@ -139,22 +61,6 @@ func TestGuarantee4ATemplateIsFollowedToItsNewVersion(t *testing.T) {
 	w.editProvided(upgraded, "late", func(template *provider.Object) { template.OwnerReferences = nil })
 	w.eventually(func() error { return checkOwners("Cluster/real")(w.provided(upgraded, "late")) })
 	w.expectChurn(1, 0, 0)
-}
-
-// named gives a MachineDeployment a name, and a selector that matches all of its Cluster's sets.
-func named(name string) func(*deployment) {
-	return func(md *deployment) {
-		md.Name, md.Spec.Selector.MatchLabels = name, data{clusterv1.ClusterNameLabel: realName}
-	}
-}
-
-func (w *world) editAllMachineSets(edit func(*clusterv1.MachineSet)) {
-	w.Helper()
-	sets, err := w.client.MachineSets(w.namespace).List(w.ctx)
-	w.must(err)
-	for _, set := range sets.Items {
-		w.editMachineSet(set.Name, edit)
-	}
 }
 
 func TestEachSetReturnsToItsOwnDeploymentAfterARestore(t *testing.T) {

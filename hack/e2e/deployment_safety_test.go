@@ -20,13 +20,6 @@ import (
 	"github.com/tether/tether/kube"
 )
 
-func (w *world) awaitRevision(want string) {
-	w.Helper()
-	w.eventually(func() error {
-		return mentions(w.getDeployment(workers).Annotations[clusterv1.RevisionAnnotation], want)
-	})
-}
-
 func TestOneSetPerRolloutWhateverGoesWrong(t *testing.T) {
 	for name, fault := range map[string]func(*world) proxy.Fault{
 		"a stale cache": func(*world) proxy.Fault { return proxy.Fault{} },
@@ -157,28 +150,6 @@ func TestAnInvalidSpecChangesNoSet(t *testing.T) {
 		}
 		return nil
 	})
-}
-
-func (w *world) expectUntouched(cause string) {
-	w.Helper()
-	written := len(w.writesSince(w.server, 0))
-	// The ownership worker would still give the template the owner that stock gives it.
-	w.start("--manage=all", "--controllers=machinedeployment", resyncOften)
-	w.awaitEvent(corev1.EventTypeWarning, "NotSupported", cause)
-	w.awaitSyncs(deploymentQueue, 2)
-	w.must(mentions(w.handOver(1, data{workers: "refused"}, "take", "--all", "--force"), cause))
-	w.expectNoWritesButEvents(written)
-}
-
-// withPendingRollout leaves a changed MachineDeployment for the next tether to find.
-func (w *world) withPendingRollout() *world {
-	w.Helper()
-	w.withWorkers().start("--manage=all")
-	w.addDeployment(1)
-	w.awaitSizes("1/0/0")
-	w.stop()
-	w.editDeployment(replicas(3), template(secondTemplate))
-	return w
 }
 
 func TestAnInPlaceUpdateIsLeftToStock(t *testing.T) {

@@ -128,11 +128,3 @@ func TestGuarantee5BlockOwnerDeletionIsTheCallersChoice(t *testing.T) {
 		}
 	}
 }
-
-// awaitGarbageCollector has it finish a foreground deletion that begins now.
-func (w *world) awaitGarbageCollector() {
-	w.Helper()
-	w.writeSource("garbage", "")
-	w.must(w.client.CoreV1().ConfigMaps(w.namespace).Delete(w.ctx, "garbage", metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationForeground)}))
-	w.eventually(func() error { return gone(w.source("garbage")) })
-}

@@ -1,9 +1,7 @@
 package e2e
 
 import (
-	"encoding/json"
 	"fmt"
-	"maps"
 	"reflect"
 	"strings"
 	"testing"
@@ -15,23 +13,6 @@ import (
 
 	"github.com/tether/tether/hack/internal/lab"
 )
-
-// handOver runs take or release in the world's namespace, and requires a result for each name.
-func (w *world) handOver(exitCode int, want map[string]string, args ...string) (reasons string) {
-	w.Helper()
-	var output struct {
-		Items []struct{ Name, Result, Reason string }
-	}
-	w.must(json.Unmarshal([]byte(w.command(exitCode, append(args, "-n", w.namespace, "-o", "json")...).Stdout), &output))
-	got := map[string]string{}
-	for _, item := range output.Items {
-		got[item.Name], reasons = item.Result, reasons+item.Reason+"\n"
-	}
-	if !maps.Equal(got, want) {
-		w.Errorf("tether %v gave %v, want %v\n%s", args, got, want, reasons)
-	}
-	return reasons
-}
 
 func TestStockToTetherAndBackWritesNothingToTheWorkload(t *testing.T) {
 	w := besideStock(t)
@@ -62,29 +43,6 @@ func TestStockToTetherAndBackWritesNothingToTheWorkload(t *testing.T) {
 	after := w.awaitIdentified(realName)
 	if !reflect.DeepEqual(after.Spec, before.Spec) || metav1.HasAnnotation(after.ObjectMeta, clusterv1.PausedAnnotation) {
 		t.Errorf("the binding went from %+v to %+v", before, after)
-	}
-}
-
-// awaitStocksPass returns when stock has been over all Clusters for each set.
-// Stock lists them as a pass begins, so the pass that served the first of two
-// newcomers has ended once the second is served.
-func (w *world) awaitStocksPass(sets ...string) {
-	w.Helper()
-	for _, name := range []string{"newcomer-1", "newcomer-2"} {
-		cluster := w.addCluster(name)
-		for _, set := range sets {
-			w.awaitBinding(name, func(binding *addonsv1.ClusterResourceSetBinding) error {
-				for _, entry := range binding.Spec.Bindings {
-					if entry.ClusterResourceSetName == set && len(entry.Resources) > 0 {
-						return nil
-					}
-				}
-				return fmt.Errorf("stock has not tried %s on %s", set, name)
-			})
-		}
-		if requests := requestsFromTether(cluster); len(requests) > 0 {
-			w.Errorf("tether sent %v after the release", requests)
-		}
 	}
 }
 

@@ -1,80 +1,13 @@
 package e2e
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"regexp"
-	"strconv"
 	"testing"
-
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tether/tether/hack/internal/lab"
 	"github.com/tether/tether/hack/internal/provider"
 )
-
-// A footprint is what a manager holds on to.
-type footprint struct{ Goroutines, Files, HeapKiB int }
-
-func (w *world) footprint() footprint {
-	w.Helper()
-	profile, err := w.manager.Diagnostic(w.ctx, "/debug/pprof/heap?gc=1&debug=1")
-	w.must(err)
-	heap, err := strconv.Atoi(regexp.MustCompile(`# HeapAlloc = (\d+)`).FindStringSubmatch(profile)[1])
-	w.must(err)
-	return footprint{int(w.metric("go_goroutines")), int(w.metric("process_open_fds")), heap >> 10}
-}
-
-// comeAndGo gives each cluster add-ons, and a pool whose Nodes are watched.
-func (w *world) comeAndGo(prefix string, count int) (peak footprint) {
-	w.Helper()
-	each := func(do func(ctx context.Context, name string) error) {
-		w.Helper()
-		w.must(lab.InBulk(w.ctx, count, func(ctx context.Context, i int) error { return do(ctx, fmt.Sprint(prefix, i)) }))
-	}
-	each(func(ctx context.Context, name string) error {
-		cluster, err := w.fleet.Add(ctx, name)
-		if err == nil {
-			err = exists(w.client.CreateCluster(ctx, lab.Cluster{Namespace: w.namespace, Name: name, Labels: fleetLabels, Kubeconfig: cluster.Kubeconfig(), NoProviders: true}))
-		}
-		if err != nil {
-			return err
-		}
-		pool := lab.NewPool(name, name, provider.MachinePool, provider.Config, 1)
-		pool.Spec.ProviderIDList = []string{provider.InstanceID(w.namespace, name)}
-		tethersPool(pool)
-		return exists(w.pools().Create(ctx, pool))
-	})
-	w.eventually(func() error {
-		if applied, open := w.metric(`tether_addon_deliveries{state="applied"}`), w.metric("tether_workload_connections"); int(applied) != count || int(open) != count {
-			return fmt.Errorf("%g are served and %g connected, of %d", applied, open, count)
-		}
-		return nil
-	})
-	peak = w.footprint()
-
-	each(func(ctx context.Context, name string) error {
-		return w.pools().Delete(ctx, name, metav1.DeleteOptions{})
-	})
-	each(func(ctx context.Context, name string) error {
-		if err := w.client.Clusters(w.namespace).Delete(ctx, name, metav1.DeleteOptions{}); err != nil {
-			return err
-		}
-		return w.client.CoreV1().Secrets(w.namespace).Delete(ctx, name+"-kubeconfig", metav1.DeleteOptions{})
-	})
-	w.eventually(func() error {
-		bindings, err := w.bindings().List(w.ctx)
-		w.must(err)
-		pools, err := w.pools().List(w.ctx)
-		w.must(err)
-		if open := w.metric("tether_workload_connections"); len(bindings.Items)+int(open) > 0 || len(pools.Items) > 1 {
-			return fmt.Errorf("%d bindings, %d pools and %g connections are left", len(bindings.Items), len(pools.Items), open)
-		}
-		return nil
-	})
-	return peak
-}
 
 func TestNothingLeaksAsClustersComeAndGo(t *testing.T) {
 	count := 1000

@@ -3,7 +3,6 @@ package e2e
 import (
 	"encoding/json"
 	"errors"
-	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -19,21 +18,6 @@ import (
 	"github.com/tether/tether/hack/internal/plane"
 	"github.com/tether/tether/hack/internal/proxy"
 )
-
-var (
-	election      = []string{"--leader-elect", "--leader-elect-resource-namespace=" + plane.TetherNamespace, "--leader-elect-retry-period=500ms"}
-	quickElection = append([]string{"--leader-elect-lease-duration=10s", "--leader-elect-renew-deadline=8s"}, election...)
-)
-
-func (w *world) awaitLeading() {
-	w.Helper()
-	w.eventually(func() error {
-		if w.metric("tether_leader") != 1 {
-			return fmt.Errorf("%s does not lead", w.manager.LogPath())
-		}
-		return nil
-	})
-}
 
 func TestSIGTERMHandsTheLeaseToAWarmStandby(t *testing.T) {
 	w := withoutStock(t)

@@ -1,9 +1,7 @@
 package e2e
 
 import (
-	"encoding/json"
 	"fmt"
-	"os/exec"
 	"slices"
 	"strings"
 	"testing"
@@ -17,56 +15,6 @@ import (
 	"github.com/tether/tether/hack/internal/provider"
 	"github.com/tether/tether/hack/internal/proxy"
 )
-
-// findings reads "Kind/name Fault repairable", one to a line.
-func (w *world) findings(args ...string) (lines string) {
-	w.Helper()
-	result, err := w.tether.Run(w.ctx, append([]string{"check", "-n", w.namespace, "-o", "json"}, args...)...)
-	w.must(err)
-	var output struct {
-		Findings []struct {
-			Kind, Name, Fault, Harm string
-			Repairable              bool
-		}
-	}
-	if err := json.Unmarshal([]byte(result.Stdout), &output); err != nil || result.ExitCode != min(len(output.Findings), 1) {
-		w.Fatalf("tether check gave %+v", result)
-	}
-	for _, f := range output.Findings {
-		lines += fmt.Sprintf("%s/%s %s %t\n", f.Kind, f.Name, f.Fault, f.Repairable)
-	}
-	return lines
-}
-
-func (w *world) awaitNoFindings() {
-	w.Helper()
-	w.eventually(func() error {
-		if found := w.findings(); found != "" {
-			return fmt.Errorf("tether check finds:\n%s", found)
-		}
-		return nil
-	})
-}
-
-// withStocksFleet has stock alone build a ClusterClass Cluster with workers and add-ons, and pauses it.
-func (w *world) withStocksFleet() *world {
-	w.Helper()
-	w.withProvider().addClassDeployment(nil)
-	w.editCluster(realName, func(cluster *clusterv1.Cluster) {
-		cluster.Labels["fleet"] = fleetLabels["fleet"]
-		cluster.Spec.Topology.Workers.MachinePools = []clusterv1.MachinePoolTopology{{Class: lab.ClassName, Name: workers, Replicas: new(int32(1))}}
-	})
-	w.addPool(poolKind{provider.MachinePool, provider.Config, provider.Spec{WithMachines: true}}, 1)
-	w.writeSource("addon", setting(w.namespace, "1"))
-	w.addPlainSet("set", applyOnce, "addon")
-	w.awaitRunning(workers)
-	w.awaitNodes(3)
-	w.awaitVerdict("set", metav1.ConditionTrue)
-	w.awaitNoFindings()
-	w.pauseCluster(realName, true)
-	w.awaitPoolCondition(clusterv1.PausedCondition, metav1.ConditionTrue)
-	return w
-}
 
 func TestRepairRestoresExactlyWhatStockMade(t *testing.T) {
 	w := besideStock(t).withStocksFleet()
@@ -89,17 +37,6 @@ func TestRepairRestoresExactlyWhatStockMade(t *testing.T) {
 	w.awaitGarbageCollector()
 	if after := w.ownerGraph(); after != before {
 		t.Errorf("stock made (-), and repair (+):\n%s", diff.Diff(strings.Split(before, "\n"), strings.Split(after, "\n")))
-	}
-}
-
-// repairAll answers the question as a person would.
-func (w *world) repairAll() {
-	w.Helper()
-	repair := exec.CommandContext(w.ctx, binary, "repair", "-n", w.namespace, "--include-paused", "--kubeconfig", w.tether.Kubeconfig)
-	repair.Stdin = strings.NewReader("Yes\r\n")
-	output, err := repair.CombinedOutput()
-	if err != nil || mentions(string(output), "[y/N]", "[##############################]") != nil {
-		w.Fatalf("tether repair: %v\n%s", err, output)
 	}
 }
 

@@ -16,8 +16,6 @@ import (
 	"github.com/tether/tether/hack/internal/provider"
 )
 
-const onlyOwnership = "--controllers=ownership"
-
 func TestGuarantee3ObjectsOfAPoolThatNeverAppearedGoWithTheirCluster(t *testing.T) {
 	w := withoutStock(t)
 	w.addCluster("a")

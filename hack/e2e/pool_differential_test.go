@@ -1,50 +1,12 @@
 package e2e
 
 import (
-	"slices"
 	"testing"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/tether/tether/hack/internal/provider"
 )
-
-func (kind poolKind) portrait(w *world) string {
-	p := w.getPool(workers)
-	w.remindStock(p)
-	p.Status.Conditions, p.Status.ObservedGeneration = nil, p.Generation-p.Status.ObservedGeneration
-	deprecatedWithoutWords(p.GetV1Beta1Conditions())
-	objects := []metav1.Object{p}
-	for _, node := range w.nodes() {
-		for i, ref := range p.Status.NodeRefs {
-			if ref.UID == node.UID {
-				p.Status.NodeRefs[i].UID = "CURRENT"
-			}
-		}
-		objects = append(objects, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: node.Name, Annotations: node.Annotations}, Spec: corev1.NodeSpec{
-			Taints: slices.DeleteFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key != clusterv1.NodeUninitializedTaint.Key }),
-		}})
-	}
-	for _, each := range []provider.Kind{kind.infra, kind.config} {
-		all, err := w.client.Provided(each).List(w.ctx, w.namespace, metav1.ListOptions{})
-		w.must(err)
-		for _, obj := range all {
-			delete(obj.Annotations, "tether/pool-generation")
-			objects = append(objects, obj)
-		}
-	}
-	for _, machine := range w.machines() {
-		machine.Status = clusterv1.MachineStatus{Conditions: withoutWords(machine.Status.Conditions)}
-		// A Machine that is made before its Node is seen gets its version a generation later.
-		for i := range machine.Status.Conditions {
-			machine.Status.Conditions[i].ObservedGeneration = 0
-		}
-		objects = append(objects, &machine)
-	}
-	return w.sketch(objects...)
-}
 
 func TestLikeStockPools(t *testing.T) {
 	withMachines := provider.Spec{WithMachines: true}

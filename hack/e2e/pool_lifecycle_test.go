@@ -42,34 +42,6 @@ func TestAPoolChangesHandsAndKeepsItsNodesAndMachines(t *testing.T) {
 	w.awaitNodes(2)
 }
 
-// addClassPool returns the pool once it runs.
-func (w *world) addClassPool(annotations data) *pool {
-	w.Helper()
-	w.addClassCluster(clusterv1.WorkersTopology{MachinePools: []clusterv1.MachinePoolTopology{{
-		Class: lab.ClassName, Name: workers, Replicas: new(int32(1)), Metadata: clusterv1.ObjectMeta{Annotations: annotations},
-	}}})
-	var name string
-	w.eventually(func() error {
-		list, err := w.pools().List(w.ctx)
-		if w.must(err); len(list.Items) != 1 {
-			return fmt.Errorf("the topology has made %d MachinePools", len(list.Items))
-		}
-		name = list.Items[0].Name
-		return nil
-	})
-	return w.awaitRunning(name)
-}
-
-func (w *world) expectNoParts() {
-	w.Helper()
-	for _, kind := range []provider.Kind{provider.MachinePool, provider.Config} {
-		left, err := w.client.Provided(kind).List(w.ctx, w.namespace, metav1.ListOptions{})
-		if w.must(err); len(left) > 0 {
-			w.Errorf("%s %s is left", kind.Kind.Kind, left[0].Name)
-		}
-	}
-}
-
 func TestGuarantee3AClassPoolsObjectsAreOwnedByTheirCluster(t *testing.T) {
 	w := besideStock(t).withProvider()
 	w.start()
@@ -117,15 +89,6 @@ func TestGuarantee4APoolsReferencesFollowAPIVersions(t *testing.T) {
 	w.awaitPoolCondition(clusterv1.InfrastructureReadyCondition, metav1.ConditionTrue)
 	w.eventually(func() error { return checkOwners("MachinePool/workers!")(w.provided(kind, workers)) })
 	w.eventually(func() error { return checkOwners("Cluster/real")(w.pools().Get(w.ctx, workers)) })
-}
-
-// withPool runs a pool of one Node under --manage=all.
-func (w *world) withPool(edits ...func(*pool)) *world {
-	w.Helper()
-	w.withWorkers().start("--manage=all")
-	w.addPool(plainPool, 1, edits...)
-	w.awaitRunning(workers)
-	return w
 }
 
 func TestForegroundDeletionOfAClassPoolLeaksNothing(t *testing.T) {

@@ -14,31 +14,6 @@ import (
 	"github.com/tether/tether/hack/internal/proxy"
 )
 
-// withListedPool runs a heldPool of the instances a and b, whose cluster is behind a proxy.
-func (w *world) withListedPool(edits ...func(*pool)) *proxy.Proxy {
-	w.Helper()
-	link, err := proxy.Start(workload.Config(plane.Tether))
-	w.must(err)
-	w.Cleanup(link.Close)
-	w.withWorkers()
-	w.must(w.client.SetKubeconfig(w.ctx, w.namespace, realName, link.Kubeconfig(workload.Config(plane.Tether).BearerToken)))
-	w.start("--manage=all")
-	w.addPool(heldPool, 2, edits...)
-	w.list("a", "b")
-	w.awaitRunning(workers)
-	return link
-}
-
-func (w *world) recreateNode(instance, providerID string) *corev1.Node {
-	w.Helper()
-	node := provider.NewNode(provider.InstanceID(w.namespace, instance))
-	node.Spec.ProviderID = providerID
-	w.must(workload.client.CoreV1().Nodes().Delete(w.ctx, node.Name, metav1.DeleteOptions{}))
-	node, err := workload.client.CoreV1().Nodes().Create(w.ctx, node, metav1.CreateOptions{})
-	w.must(err)
-	return node
-}
-
 func TestReadinessFollowsTheNodes(t *testing.T) {
 	w := withoutStock(t)
 	w.withListedPool(func(p *pool) { p.Spec.Template.Spec.MinReadySeconds = new(int32(3)) })

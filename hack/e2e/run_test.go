@@ -2,8 +2,6 @@ package e2e
 
 import (
 	"bytes"
-	"context"
-	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -16,13 +14,6 @@ import (
 
 	"github.com/tether/tether/hack/internal/plane"
 )
-
-func (w *world) writeFile(content []byte) string {
-	w.Helper()
-	path := filepath.Join(w.TempDir(), "file")
-	w.must(os.WriteFile(path, content, 0o600))
-	return path
-}
 
 func TestAFailedStartIsOneLineWithCauseAndRemedy(t *testing.T) {
 	w := besideStock(t)
@@ -65,16 +56,6 @@ func TestSIGTERMDrainsTheWorkInFlight(t *testing.T) {
 	cluster.ReleaseWrites()
 	w.expectExit(0)
 	w.awaitRecord("a", "set", "addon", content)
-}
-
-func (w *world) expectExit(want int) {
-	w.Helper()
-	ctx, cancel := context.WithTimeout(w.ctx, patience)
-	defer cancel()
-	code, err := w.manager.Wait(ctx)
-	if w.must(err); code != want {
-		w.Errorf("tether exited with %d, want %d", code, want)
-	}
 }
 
 // This test runs alone: its Lease would stop every other --manage=all.
@@ -120,25 +101,6 @@ func TestNamespacesAreAllThatTetherNeedsOrTouches(t *testing.T) {
 	second.awaitVerdict("set", metav1.ConditionTrue)
 	w.must(gone(outside.bindings().Get(w.ctx, "a")))
 	w.must(mentions(w.log(), "Cannot read stock Cluster API's Lease"))
-}
-
-// grantNamespace makes tether a user who has the rules of tether-workers in the world's namespace, and nothing else.
-func (w *world) grantNamespace() {
-	w.Helper()
-	workers, err := w.client.RbacV1().ClusterRoles().Get(w.ctx, "tether-workers", metav1.GetOptions{})
-	w.must(err)
-	w.done(w.client.RbacV1().Roles(w.namespace).Create(w.ctx, &rbacv1.Role{ObjectMeta: metav1.ObjectMeta{Name: "tether"}, Rules: workers.Rules}, metav1.CreateOptions{}))
-	w.done(w.client.RbacV1().RoleBindings(w.namespace).Create(w.ctx, &rbacv1.RoleBinding{
-		ObjectMeta: metav1.ObjectMeta{Name: "tether"},
-		RoleRef:    rbacv1.RoleRef{Kind: "Role", Name: "tether"},
-		Subjects:   []rbacv1.Subject{{Kind: rbacv1.UserKind, Name: string(plane.Nobody)}},
-	}, metav1.CreateOptions{}))
-	w.tether.Kubeconfig, w.tether.RunKubeconfig = w.KubeconfigFile(plane.Nobody), ""
-	w.eventually(func() error {
-		result, err := w.tether.Run(w.ctx, "take", "--all", "--dry-run", "-n", w.namespace)
-		w.must(err)
-		return mentions(result.Stdout, "taken")
-	})
 }
 
 func TestVersionNeedsNoCluster(t *testing.T) {

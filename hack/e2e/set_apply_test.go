@@ -10,43 +10,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	corev1apply "k8s.io/client-go/applyconfigurations/core/v1"
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 )
 
 // These tests are about what an apply means, so they use the real workload server.
-
-type data = map[string]string
-
-func realConfigMap(name, fields string) string {
-	return fmt.Sprintf("---\napiVersion: v1\nkind: ConfigMap\nmetadata: {name: %s, namespace: $NS}\ndata: {%s}\n", name, fields)
-}
-
-const (
-	widgetDefinition = `---
-apiVersion: apiextensions.k8s.io/v1
-kind: CustomResourceDefinition
-metadata: {name: widgets.$NS.example.com}
-spec:
-  group: $NS.example.com
-  scope: Namespaced
-  names: {kind: Widget, plural: widgets}
-  versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]
-`
-	widget = "---\napiVersion: $NS.example.com/v1\nkind: Widget\nmetadata: {name: one, namespace: $NS}\n"
-)
-
-// applyAsSomeoneElse sets fields of a ConfigMap on the workload server.
-func (w *world) applyAsSomeoneElse(name string, fields data) {
-	w.Helper()
-	w.done(workload.client.CoreV1().ConfigMaps(w.namespace).Apply(w.ctx,
-		corev1apply.ConfigMap(name, w.namespace).WithData(fields), metav1.ApplyOptions{FieldManager: "someone", Force: true}))
-}
-
-func (w *world) readReal(path string) error {
-	return workload.client.CoreV1().RESTClient().Get().AbsPath(strings.ReplaceAll(path, "$NS", w.namespace)).Do(w.ctx).Error()
-}
 
 func TestApplyOnceOnlyCreates(t *testing.T) {
 	w := besideStock(t)

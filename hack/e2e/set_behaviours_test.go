@@ -7,48 +7,13 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
 
-	"github.com/tether/tether/hack/internal/lab"
 	"github.com/tether/tether/hack/internal/plane"
 )
 
 const moveLabel = "clusterctl.cluster.x-k8s.io/move"
-
-// addSetWith creates a Reconcile set with one source of the same name, and annotations of the form KEY=VALUE.
-func (w *world) addSetWith(name string, annotations ...string) *addonsv1.ClusterResourceSet {
-	w.Helper()
-	set := handedOver(lab.NewResourceSet(name, reconcile, fleetLabels, name))
-	for _, annotation := range annotations {
-		key, value, _ := strings.Cut(annotation, "=")
-		set.Annotations["tether/"+key] = value
-	}
-	return w.createSet(set)
-}
-
-func (w *world) awaitNoCondition(set, conditionType string) {
-	w.Helper()
-	w.eventually(func() error {
-		if condition := meta.FindStatusCondition(w.getSet(set).Status.Conditions, conditionType); condition != nil {
-			return fmt.Errorf("%s has %v", set, condition)
-		}
-		return nil
-	})
-}
-
-// onWorkload runs kubectl in the world's namespace of the real workload server.
-func (w *world) onWorkload(input string, args ...string) string {
-	w.Helper()
-	output, err := workload.Kubectl(w.ctx, strings.ReplaceAll(input, "$NS", w.namespace), append([]string{"-n", w.namespace}, args...)...)
-	w.must(err)
-	return output
-}
-
-func (w *world) realConfigMap(name string) (*corev1.ConfigMap, error) {
-	return workload.client.CoreV1().ConfigMaps(w.namespace).Get(w.ctx, name, metav1.GetOptions{})
-}
 
 func TestABadAnnotationIsNamedAndDoesNothing(t *testing.T) {
 	w := withoutStock(t)

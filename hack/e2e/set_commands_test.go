@@ -19,9 +19,6 @@ import (
 	"github.com/tether/tether/hack/internal/plane"
 )
 
-// squeezed makes a table's columns one space apart.
-func squeezed(text string) string { return regexp.MustCompile(` +`).ReplaceAllString(text, " ") }
-
 func TestStatusSaysWhatIsWrongWhere(t *testing.T) {
 	w := withoutStock(t)
 	w.addRealCluster()

@@ -6,19 +6,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
-
-	"github.com/tether/tether/hack/internal/fleet"
 )
-
-// deliverOnce starts tether, and has it serve one cluster with one ApplyOnce set.
-func (w *world) deliverOnce() (*fleet.Cluster, *addonsv1.ClusterResourceSetBinding) {
-	w.Helper()
-	cluster := w.addCluster("a")
-	w.start()
-	content := w.writeSource("addon", setting("a", "1"))
-	w.addSet("set", applyOnce, "addon")
-	return cluster, w.awaitRecord("a", "set", "addon", content)
-}
 
 func TestABindingGoesWithItsCluster(t *testing.T) {
 	for name, enter := range map[string]func(*testing.T) *world{"after finalizers": besideStock, "at once": withoutStock} {

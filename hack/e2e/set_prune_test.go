@@ -12,32 +12,6 @@ import (
 
 const partOfLabel = "applyset.kubernetes.io/part-of"
 
-// withPruning returns the name of a pruning set. The worlds share a workload
-// cluster, and an inventory goes by the name of its set.
-func (w *world) withPruning(manifests ...string) (set string) {
-	w.Helper()
-	w.addRealCluster()
-	w.start()
-	w.writeSource(w.namespace, manifests...)
-	w.addSetWith(w.namespace, "prune=true")
-	w.awaitVerdict(w.namespace, metav1.ConditionTrue)
-	return w.namespace
-}
-
-// editAndSettle returns when an edit has been applied and pruned.
-func (w *world) editAndSettle(set string, manifests ...string) {
-	w.Helper()
-	w.writeSource(set, manifests...)
-	w.command(0, "status", set, "-n", w.namespace, "--watch")
-}
-
-func (w *world) expectReal(names ...string) {
-	w.Helper()
-	for _, name := range names {
-		w.must(exists(w.realConfigMap(name)))
-	}
-}
-
 func TestPruneDeletesWhatLeftAndNothingElse(t *testing.T) {
 	w := withoutStock(t)
 	stays := realConfigMap("stays", "a: b") +

@@ -6,14 +6,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
 )
-
-func (w *world) patchSource(name, patch string) {
-	w.Helper()
-	w.done(w.client.CoreV1().ConfigMaps(w.namespace).Patch(w.ctx, name, types.MergePatchType, []byte(patch), metav1.PatchOptions{}))
-}
 
 func TestASourceThatDoesNotParseAppliesNothingAndKeepsItsRecord(t *testing.T) {
 	for _, strategy := range []addonsv1.ClusterResourceSetStrategy{applyOnce, reconcile} {

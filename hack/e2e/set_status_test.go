@@ -1,18 +1,13 @@
 package e2e
 
 import (
-	"net/http"
-	"slices"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tether/tether/hack/internal/lab"
-	"github.com/tether/tether/hack/internal/plane"
 )
-
-var overQuota = metav1.Status{Code: http.StatusForbidden, Reason: metav1.StatusReasonForbidden, Message: "over quota"}
 
 func TestTheConditionIsUnknownWhileAClusterProvisions(t *testing.T) {
 	w := besideStock(t)
@@ -67,15 +62,6 @@ func TestAFailureIsNamedAndStaysSteady(t *testing.T) {
 	w.awaitVerdict("set", metav1.ConditionTrue)
 	if _, back := strict.Object("configmaps", "default", "fine"); back {
 		t.Error("a retry repeated a source that was recorded as applied")
-	}
-}
-
-// expectNoWritesButEvents lets Events pass because they are sent in the background.
-func (w *world) expectNoWritesButEvents(since int) {
-	w.Helper()
-	writes := slices.DeleteFunc(w.writesSince(w.server, since), func(r plane.Request) bool { return r.Resource == "events" })
-	if len(writes) > 0 {
-		w.Errorf("tether wrote %v", writes)
 	}
 }
 

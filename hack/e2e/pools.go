@@ -3,16 +3,16 @@ package e2e
 import (
 	"fmt"
 	"slices"
-	"strings"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/tether/tether/hack/internal/lab"
+	"github.com/tether/tether/hack/internal/plane"
 	"github.com/tether/tether/hack/internal/provider"
+	"github.com/tether/tether/hack/internal/proxy"
 )
 
 const poolQueue = "machinepool"
@@ -114,29 +114,6 @@ func counts(ready, available int32) func(*pool) error {
 	}
 }
 
-func (w *world) node(name string) (*corev1.Node, error) {
-	return workload.client.CoreV1().Nodes().Get(w.ctx, name, metav1.GetOptions{})
-}
-
-// nodes are those of the world's provider.
-func (w *world) nodes() []corev1.Node {
-	w.Helper()
-	list, err := workload.client.CoreV1().Nodes().List(w.ctx, metav1.ListOptions{})
-	w.must(err)
-	prefix := provider.InstanceID(w.namespace, "")
-	return slices.DeleteFunc(list.Items, func(node corev1.Node) bool { return !strings.HasPrefix(node.Spec.ProviderID, prefix) })
-}
-
-func (w *world) awaitNodes(count int) {
-	w.Helper()
-	w.eventually(func() error {
-		if nodes := w.nodes(); len(nodes) != count {
-			return fmt.Errorf("there are %d Nodes, want %d", len(nodes), count)
-		}
-		return nil
-	})
-}
-
 // list plays the provider of a heldPool: it lists these instances, and makes their Nodes.
 func (w *world) list(instances ...string) {
 	w.Helper()
@@ -156,4 +133,38 @@ func (w *world) deletePool(name string, propagation metav1.DeletionPropagation) 
 	w.Helper()
 	w.must(w.pools().Delete(w.ctx, name, metav1.DeleteOptions{PropagationPolicy: &propagation}))
 	w.eventually(func() error { return gone(w.pools().Get(w.ctx, name)) })
+}
+
+func (w *world) expectNoParts() {
+	w.Helper()
+	for _, kind := range []provider.Kind{provider.MachinePool, provider.Config} {
+		left, err := w.client.Provided(kind).List(w.ctx, w.namespace, metav1.ListOptions{})
+		if w.must(err); len(left) > 0 {
+			w.Errorf("%s %s is left", kind.Kind.Kind, left[0].Name)
+		}
+	}
+}
+
+// withPool runs a pool of one Node under --manage=all.
+func (w *world) withPool(edits ...func(*pool)) *world {
+	w.Helper()
+	w.withWorkers().start("--manage=all")
+	w.addPool(plainPool, 1, edits...)
+	w.awaitRunning(workers)
+	return w
+}
+
+// withListedPool runs a heldPool of the instances a and b, whose cluster is behind a proxy.
+func (w *world) withListedPool(edits ...func(*pool)) *proxy.Proxy {
+	w.Helper()
+	link, err := proxy.Start(workload.Config(plane.Tether))
+	w.must(err)
+	w.Cleanup(link.Close)
+	w.withWorkers()
+	w.must(w.client.SetKubeconfig(w.ctx, w.namespace, realName, link.Kubeconfig(workload.Config(plane.Tether).BearerToken)))
+	w.start("--manage=all")
+	w.addPool(heldPool, 2, edits...)
+	w.list("a", "b")
+	w.awaitRunning(workers)
+	return link
 }

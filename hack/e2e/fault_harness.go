@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"context"
+	"flag"
 	"hash/fnv"
 	"math/rand/v2"
 	"net/http"
@@ -179,3 +180,8 @@ func (l *lifecycle) eachLink(do func(*proxy.Proxy)) {
 	}
 	do(l.toWorkload)
 }
+
+var (
+	sweep = flag.Bool("sweep", false, "run every fault, and the leak test at full size")
+	seed  = flag.Uint64("seed", 1, "seed of the faults' random choices")
+)

@@ -1,19 +1,21 @@
 package e2e
 
 import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"slices"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	"k8s.io/client-go/util/cert"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/tether/tether/hack/internal/fleet"
 	"github.com/tether/tether/hack/internal/lab"
-	"github.com/tether/tether/hack/internal/plane"
 )
-
-// realName is the Cluster that leads to the real workload server.
-const realName = "real"
 
 var fleetLabels = map[string]string{"fleet": "test"}
 
@@ -41,14 +43,6 @@ func (w *world) join(cluster *fleet.Cluster) *fleet.Cluster {
 func (w *world) addCluster(name string) *fleet.Cluster {
 	w.Helper()
 	return w.join(w.simulate(name))
-}
-
-// addRealCluster also gives the world its namespace on the workload server.
-// Stock reaches that server as plane.Tether too.
-func (w *world) addRealCluster() {
-	w.Helper()
-	w.must(workload.client.CreateNamespace(w.ctx, w.namespace))
-	w.register(lab.Cluster{Name: realName, Kubeconfig: workload.Kubeconfig(plane.Tether)})
 }
 
 func (w *world) editCluster(name string, edit func(*clusterv1.Cluster)) {
@@ -79,3 +73,43 @@ func (w *world) expectWrites(cluster *fleet.Cluster, want int) {
 		w.Errorf("%s got %d writes, want %d: %v", cluster.Name(), got, want, cluster.Requests())
 	}
 }
+
+type editOfKubeconfig = func(*clientcmdapi.Cluster, *clientcmdapi.AuthInfo)
+
+// addImpostor registers a Cluster that leads to a server of the test's own.
+func (w *world) addImpostor(name string, serve http.HandlerFunc, edits ...editOfKubeconfig) {
+	w.Helper()
+	server := httptest.NewTLSServer(serve)
+	w.Cleanup(func() { _ = server.Config.Close() })
+	authority, err := cert.EncodeCertificates(server.Certificate())
+	w.must(err)
+	w.register(lab.Cluster{Name: name, Kubeconfig: w.editKubeconfig(w.simulate(name), func(cluster *clientcmdapi.Cluster, user *clientcmdapi.AuthInfo) {
+		cluster.Server, cluster.CertificateAuthorityData = server.URL, authority
+		for _, edit := range edits {
+			edit(cluster, user)
+		}
+	})})
+}
+
+func (w *world) awaitHangingWrite(cluster *fleet.Cluster) {
+	w.Helper()
+	w.eventually(func() error {
+		if cluster.Writes() == 0 {
+			return fmt.Errorf("no write has reached %s", cluster.Name())
+		}
+		return nil
+	})
+}
+
+func (w *world) editKubeconfig(cluster *fleet.Cluster, edit func(*clientcmdapi.Cluster, *clientcmdapi.AuthInfo)) []byte {
+	w.Helper()
+	config, err := clientcmd.Load(cluster.Kubeconfig())
+	w.must(err)
+	current := config.Contexts[config.CurrentContext]
+	edit(config.Clusters[current.Cluster], config.AuthInfos[current.AuthInfo])
+	edited, err := clientcmd.Write(*config)
+	w.must(err)
+	return edited
+}
+
+var overQuota = metav1.Status{Code: http.StatusForbidden, Reason: metav1.StatusReasonForbidden, Message: "over quota"}

@@ -84,13 +84,3 @@ func deprecatedWithoutWords(conditions clusterv1.Conditions) {
 		conditions[i].Message, conditions[i].LastTransitionTime = "", metav1.Time{}
 	}
 }
-
-// eventReasons lists the distinct reasons that a component has given.
-func (w *world) eventReasons(component string) (reasons []string) {
-	for _, event := range w.events() {
-		if event.Source.Component == component && event.Type == "Normal" {
-			reasons = append(reasons, event.Reason)
-		}
-	}
-	return slices.Compact(slices.Sorted(slices.Values(reasons)))
-}

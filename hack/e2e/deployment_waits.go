@@ -1,0 +1,111 @@
+package e2e
+
+import (
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+)
+
+func (w *world) awaitRolledOut(name string) {
+	w.Helper()
+	w.eventually(func() error { return w.client.CheckRolledOut(w.ctx, w.namespace, name) })
+	w.eventually(func() error {
+		if tally, want := w.census.Tally(), len(w.machines()); tally.Machines != want || tally.Available != want {
+			return fmt.Errorf("the census has %+v, want %d Machines, all available", tally, want)
+		}
+		return nil
+	})
+}
+
+// awaitSizes waits for the sets, by revision, to read "target/machines/available".
+func (w *world) awaitSizes(want ...string) {
+	w.Helper()
+	w.eventually(func() error {
+		var got []string
+		for _, set := range w.machineSets() {
+			got = append(got, fmt.Sprintf("%d/%d/%d", *set.Spec.Replicas, ptr.Deref(set.Status.Replicas, 0), ptr.Deref(set.Status.AvailableReplicas, 0)))
+		}
+		if !slices.Equal(got, want) {
+			return fmt.Errorf("the sets are %v, want %v: %v", got, want, w.getDeployment(workers).Status.Conditions)
+		}
+		return nil
+	})
+}
+
+func (w *world) awaitStalled(name string, parts ...string) {
+	w.Helper()
+	w.eventually(func() error {
+		return checkCondition(w.getDeployment(name).Status.Conditions, "Stalled", metav1.ConditionTrue, parts...)
+	})
+}
+
+// expectChurn checks how much was made and deleted since the census was reset.
+func (w *world) expectChurn(sets, made, deleted int) {
+	w.Helper()
+	// The census may be a little behind. It never counts down.
+	w.eventually(func() error {
+		if tally := w.census.Tally(); tally.SetsMade < sets || tally.MachinesMade < made || tally.MachinesDeleted < deleted {
+			return fmt.Errorf("the census has %+v", tally)
+		}
+		return nil
+	})
+	if tally := w.census.Tally(); tally.SetsMade != sets || tally.MachinesMade != made || tally.MachinesDeleted != deleted || tally.EverPaused {
+		w.Errorf("the census has %+v, want %d sets and %d Machines made, %d deleted and none paused", tally, sets, made, deleted)
+	}
+}
+
+func (w *world) expectBounds(mostMachines, fewestAvailable int) {
+	w.Helper()
+	if tally := w.census.Tally(); tally.MostMachines > mostMachines || tally.FewestAvailable < fewestAvailable {
+		w.Errorf("the census has %+v, want at most %d Machines and at least %d available", tally, mostMachines, fewestAvailable)
+	}
+}
+
+// awaitNoWorkers waits until no deployment, set or Machine is left.
+func (w *world) awaitNoWorkers() {
+	w.Helper()
+	w.eventually(func() error {
+		deployments, err := w.deployments().List(w.ctx)
+		w.must(err)
+		sets, err := w.client.MachineSets(w.namespace).List(w.ctx)
+		w.must(err)
+		if machines := w.machines(); len(deployments.Items)+len(sets.Items)+len(machines) > 0 {
+			return fmt.Errorf("%d deployments, %d sets and %d Machines are left", len(deployments.Items), len(sets.Items), len(machines))
+		}
+		return nil
+	})
+}
+
+func (w *world) awaitMachineLabel(key, want string) {
+	w.Helper()
+	w.eventually(func() error {
+		for _, machine := range w.machines() {
+			if got := machine.Labels[key]; got != want {
+				return fmt.Errorf("%s has %s=%q, want %q", machine.Name, key, got, want)
+			}
+		}
+		return nil
+	})
+}
+
+func (w *world) awaitRevision(want string) {
+	w.Helper()
+	w.eventually(func() error {
+		return mentions(w.getDeployment(workers).Annotations[clusterv1.RevisionAnnotation], want)
+	})
+}
+
+func (w *world) expectUntouched(cause string) {
+	w.Helper()
+	written := len(w.writesSince(w.server, 0))
+	// The ownership worker would still give the template the owner that stock gives it.
+	w.start("--manage=all", "--controllers=machinedeployment", resyncOften)
+	w.awaitEvent(corev1.EventTypeWarning, "NotSupported", cause)
+	w.awaitSyncs(deploymentQueue, 2)
+	w.must(mentions(w.handOver(1, data{workers: "refused"}, "take", "--all", "--force"), cause))
+	w.expectNoWritesButEvents(written)
+}

@@ -1,0 +1,92 @@
+package e2e
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/tether/tether/hack/internal/provider"
+)
+
+func deploymentPortrait(w *world) string {
+	md, sets := w.getDeployment(workers), w.machineSets()
+	md.Status.Conditions = withoutWords(md.Status.Conditions)
+	deprecatedWithoutWords(md.GetV1Beta1Conditions())
+	objects, names := []metav1.Object{md}, []string{}
+	for i := range sets {
+		sets[i].Status = clusterv1.MachineSetStatus{}
+		objects = append(objects, &sets[i])
+		names = append(names, sets[i].Labels[clusterv1.MachineDeploymentUniqueLabel], fmt.Sprint("HASH-", i), sets[i].Name, fmt.Sprint("SET-", i))
+	}
+	for _, kind := range []provider.Kind{provider.Machine, provider.Config} {
+		templates, err := w.client.Provided(kind.Template()).List(w.ctx, w.namespace, metav1.ListOptions{})
+		w.must(err)
+		for _, template := range templates {
+			objects = append(objects, template)
+		}
+	}
+	cluster, err := w.client.Clusters(w.namespace).Get(w.ctx, realName)
+	w.must(err)
+	objects = append(objects, &clusterv1.Cluster{Status: clusterv1.ClusterStatus{Workers: cluster.Status.Workers}})
+	return strings.NewReplacer(names...).Replace(w.sketch(objects...))
+}
+
+func deploymentTwins(t *testing.T, replicas int32, edits ...func(*deployment)) twins {
+	tw := newTwins(t, deploymentPortrait)
+	tw.step("create", func(w *world) {
+		if w == tw.tether {
+			edits = append(edits, tethers)
+		}
+		w.addDeployment(replicas, edits...)
+	}, rolledOut)
+	tw.both(func(w *world) { w.census.Reset() })
+	return tw
+}
+
+func edit(edits ...func(*deployment)) func(*world) {
+	return func(w *world) { w.editDeployment(edits...) }
+}
+
+func rolledOut(w *world) { w.awaitRolledOut(workers) }
+
+func sizes(want ...string) func(*world) { return func(w *world) { w.awaitSizes(want...) } }
+
+func (kind poolKind) portrait(w *world) string {
+	p := w.getPool(workers)
+	w.remindStock(p)
+	p.Status.Conditions, p.Status.ObservedGeneration = nil, p.Generation-p.Status.ObservedGeneration
+	deprecatedWithoutWords(p.GetV1Beta1Conditions())
+	objects := []metav1.Object{p}
+	for _, node := range w.nodes() {
+		for i, ref := range p.Status.NodeRefs {
+			if ref.UID == node.UID {
+				p.Status.NodeRefs[i].UID = "CURRENT"
+			}
+		}
+		objects = append(objects, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: node.Name, Annotations: node.Annotations}, Spec: corev1.NodeSpec{
+			Taints: slices.DeleteFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key != clusterv1.NodeUninitializedTaint.Key }),
+		}})
+	}
+	for _, each := range []provider.Kind{kind.infra, kind.config} {
+		all, err := w.client.Provided(each).List(w.ctx, w.namespace, metav1.ListOptions{})
+		w.must(err)
+		for _, obj := range all {
+			delete(obj.Annotations, "tether/pool-generation")
+			objects = append(objects, obj)
+		}
+	}
+	for _, machine := range w.machines() {
+		machine.Status = clusterv1.MachineStatus{Conditions: withoutWords(machine.Status.Conditions)}
+		// A Machine that is made before its Node is seen gets its version a generation later.
+		for i := range machine.Status.Conditions {
+			machine.Status.Conditions[i].ObservedGeneration = 0
+		}
+		objects = append(objects, &machine)
+	}
+	return w.sketch(objects...)
+}

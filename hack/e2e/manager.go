@@ -1,0 +1,107 @@
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+	"strings"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tether/tether/hack/internal/lab"
+	"github.com/tether/tether/hack/internal/plane"
+	"github.com/tether/tether/hack/internal/proxy"
+)
+
+var lackedPermission = regexp.MustCompile(`.*is forbidden: (User ."system:serviceaccount:tether-system:tether."|cannot set).*`)
+
+// start runs tether on the world's namespace until stop, or the end of the test.
+func (w *world) start(args ...string) {
+	w.Helper()
+	manager, err := w.tether.Start(w.ctx, append([]string{"--namespace", w.namespace, "-v=2"}, args...)...)
+	w.must(err)
+	w.manager = manager
+	w.Cleanup(func() { w.dismiss(manager) })
+}
+
+// dismiss ends a manager, and fails the test on what its log gives away.
+func (w *world) dismiss(manager *lab.Manager) {
+	manager.Kill()
+	if log, err := manager.Log(); err != nil || strings.Contains(log, "DATA RACE") || strings.Contains(log, "panic:") {
+		w.Errorf("tether raced or panicked (%v):\n%s", err, log)
+	} else if refusal := lackedPermission.FindString(log); refusal != "" && !w.restarted.Load() {
+		w.Errorf("deploy/ lacks a permission: %s", refusal)
+	} else if w.Failed() {
+		w.Logf("%s ends with:\n%s", manager.LogPath(), manager.Tail())
+	}
+}
+
+// throughProxy has every later tether reach the management cluster through a proxy.
+func (w *world) throughProxy() *proxy.Proxy {
+	w.Helper()
+	link, err := proxy.Start(w.Config(plane.Tether))
+	w.must(err)
+	w.Cleanup(link.Close)
+	w.tether.Kubeconfig = w.writeFile(link.Kubeconfig(w.Config(plane.Tether).BearerToken))
+	w.tether.RunKubeconfig = w.writeFile(link.Kubeconfig(w.Config(plane.Deployed).BearerToken))
+	return link
+}
+
+func (w *world) stop() {
+	w.Helper()
+	w.must(w.manager.Stop())
+}
+
+func (w *world) log() string {
+	w.Helper()
+	log, err := w.manager.Log()
+	w.must(err)
+	return log
+}
+
+var (
+	election      = []string{"--leader-elect", "--leader-elect-resource-namespace=" + plane.TetherNamespace, "--leader-elect-retry-period=500ms"}
+	quickElection = append([]string{"--leader-elect-lease-duration=10s", "--leader-elect-renew-deadline=8s"}, election...)
+)
+
+func (w *world) awaitLeading() {
+	w.Helper()
+	w.eventually(func() error {
+		if w.metric("tether_leader") != 1 {
+			return fmt.Errorf("%s does not lead", w.manager.LogPath())
+		}
+		return nil
+	})
+}
+
+const onlyOwnership = "--controllers=ownership"
+
+func (w *world) expectExit(want int) {
+	w.Helper()
+	ctx, cancel := context.WithTimeout(w.ctx, patience)
+	defer cancel()
+	code, err := w.manager.Wait(ctx)
+	if w.must(err); code != want {
+		w.Errorf("tether exited with %d, want %d", code, want)
+	}
+}
+
+// grantNamespace makes tether a user who has the rules of tether-workers in the world's namespace, and nothing else.
+func (w *world) grantNamespace() {
+	w.Helper()
+	workers, err := w.client.RbacV1().ClusterRoles().Get(w.ctx, "tether-workers", metav1.GetOptions{})
+	w.must(err)
+	w.done(w.client.RbacV1().Roles(w.namespace).Create(w.ctx, &rbacv1.Role{ObjectMeta: metav1.ObjectMeta{Name: "tether"}, Rules: workers.Rules}, metav1.CreateOptions{}))
+	w.done(w.client.RbacV1().RoleBindings(w.namespace).Create(w.ctx, &rbacv1.RoleBinding{
+		ObjectMeta: metav1.ObjectMeta{Name: "tether"},
+		RoleRef:    rbacv1.RoleRef{Kind: "Role", Name: "tether"},
+		Subjects:   []rbacv1.Subject{{Kind: rbacv1.UserKind, Name: string(plane.Nobody)}},
+	}, metav1.CreateOptions{}))
+	w.tether.Kubeconfig, w.tether.RunKubeconfig = w.KubeconfigFile(plane.Nobody), ""
+	w.eventually(func() error {
+		result, err := w.tether.Run(w.ctx, "take", "--all", "--dry-run", "-n", w.namespace)
+		w.must(err)
+		return mentions(result.Stdout, "taken")
+	})
+}

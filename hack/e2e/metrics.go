@@ -1,0 +1,29 @@
+package e2e
+
+// awaitResyncs returns when tether has been over everything again. It needs resyncOften.
+func (w *world) awaitResyncs() {
+	w.Helper()
+	sets, err := w.sets().List(w.ctx)
+	w.must(err)
+	bindings, err := w.bindings().List(w.ctx)
+	w.must(err)
+	clusters, err := w.client.Clusters(w.namespace).List(w.ctx)
+	w.must(err)
+	w.awaitSyncs(setQueue, 2*len(sets.Items))
+	w.awaitSyncs(bindingQueue, 2*max(len(bindings.Items), len(clusters.Items)))
+}
+
+// metric adds up the series that start with prefix.
+func (w *world) metric(prefix string) float64 {
+	w.Helper()
+	sum, err := w.manager.Metric(w.ctx, prefix)
+	w.must(err)
+	return sum
+}
+
+// awaitSyncs returns when a queue has ended so many more syncs. It is how a test
+// knows that tether has had its chance to do what it must not.
+func (w *world) awaitSyncs(queue string, count int) {
+	w.Helper()
+	w.must(w.manager.AwaitSyncs(w.ctx, patience, queue, count))
+}
