@@ -8,8 +8,9 @@ import (
 
 // writesSince lists tether's writes in the world's namespace on a server, after
 // the first few.
-func (w *world) writesSince(s server, skip int) []plane.Request {
+func (w *world) writesSince(s *server, skip int) []plane.Request {
 	w.Helper()
+	s.ensureStarted(w.T)
 	requests, err := s.Requests()
 	w.must(err)
 	return slices.DeleteFunc(slices.Clone(requests), func(r plane.Request) bool {

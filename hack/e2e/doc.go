@@ -22,6 +22,7 @@
 // administrator's. The test fails if tether's log shows a data race, a panic or
 // a missing permission.
 //
+// Control planes start when a test first needs them, so running one test is cheap.
 // Choose the management cluster by what must run beside tether:
 //
 //   - withoutStock has Cluster API's CRDs and the garbage collector. It is the cheapest.

@@ -69,14 +69,14 @@ func newLifecycle(t *testing.T, trouble trouble) *lifecycle {
 	l.must(err)
 	l.toSimulated = l.newLink(direct, l.judge)
 	l.must(l.client.SetKubeconfig(l.ctx, l.namespace, l.simulated.Name(), l.toSimulated.Kubeconfig(direct.BearerToken)))
-	l.toWorkload = l.newLink(workload.Config(plane.Tether), func(r proxy.Request) proxy.Fault {
+	l.toWorkload = l.newLink(l.workload().Config(plane.Tether), func(r proxy.Request) proxy.Fault {
 		if revoked := l.revoked.Load(); revoked != nil && *revoked == r.Token {
 			l.struck.Add(1)
 			return proxy.Fault{Code: http.StatusUnauthorized}
 		}
 		return l.judge(r)
 	})
-	l.must(l.client.SetKubeconfig(l.ctx, l.namespace, realName, l.toWorkload.Kubeconfig(workload.Config(plane.Tether).BearerToken)))
+	l.must(l.client.SetKubeconfig(l.ctx, l.namespace, realName, l.toWorkload.Kubeconfig(l.workload().Config(plane.Tether).BearerToken)))
 	l.startReplicas()
 	return l
 }
@@ -117,7 +117,7 @@ func (l *lifecycle) startReplicas() {
 	l.Cleanup(l.stopReplicas)
 
 	args, replicas := []string{"--namespace", w.namespace, "-v=2"}, 1
-	if w.Plane == withRemainder.Plane {
+	if w.server == withRemainder {
 		args = append(args, "--manage=all")
 	}
 	if l.trouble.elects {

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -172,15 +171,14 @@ func takeClustersAway() trouble {
 }
 
 func rotateCredentials() trouble {
-	tokens := sync.OnceValue(func() []string {
-		return []string{workload.Config(plane.Tether).BearerToken, workload.Config(plane.Admin).BearerToken}
-	})
+	// The first user's token is in use, and the two swap places at each rotation.
+	users := []plane.User{plane.Tether, plane.Admin}
 	return trouble{name: "rotate credentials", during: func(l *lifecycle) {
-		l.revoked.Store(new(tokens()[0]))
-		slices.Reverse(tokens())
+		l.revoked.Store(new(workload.Config(users[0]).BearerToken))
+		slices.Reverse(users)
 		l.simulated.SetTokens("token-of-" + *l.stage.Load())
 		l.last(time.Second)
-		l.must(l.client.SetKubeconfig(l.ctx, l.namespace, realName, l.toWorkload.Kubeconfig(tokens()[0])))
+		l.must(l.client.SetKubeconfig(l.ctx, l.namespace, realName, l.toWorkload.Kubeconfig(workload.Config(users[0]).BearerToken)))
 		l.must(l.client.SetKubeconfig(l.ctx, l.namespace, l.simulated.Name(), l.toSimulated.Kubeconfig("token-of-"+*l.stage.Load())))
 	}}
 }

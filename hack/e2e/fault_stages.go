@@ -79,7 +79,7 @@ func (l *lifecycle) edit() {
 	l.poolNodes = l.getPool(workers).Status.NodeRefs
 	// From here on the source is recorded as applied, so these must never return.
 	l.simulated.Delete("configmaps", l.namespace, "once")
-	l.must(workload.client.CoreV1().ConfigMaps(l.namespace).Delete(l.ctx, "once", metav1.DeleteOptions{}))
+	l.must(l.workload().client.CoreV1().ConfigMaps(l.namespace).Delete(l.ctx, "once", metav1.DeleteOptions{}))
 	l.census.Reset()
 	l.editDeployment(template(secondTemplate))
 	l.editPool(func(p *pool) { p.Spec.Replicas = new(int32(1)) })
@@ -205,7 +205,7 @@ func (l *lifecycle) portrait() string {
 		lines = append(lines, fmt.Sprintf("%s: replicas %d, revision %q, entries %d, owners %v, finalizers %v", obj.GetKind(), replicas,
 			obj.GetAnnotations()["machinedeployment.clusters.x-k8s.io/revision"], len(entries), slices.Sorted(slices.Values(owners)), slices.Sorted(slices.Values(obj.GetFinalizers()))))
 	}
-	delivered, err := workload.client.CoreV1().ConfigMaps(l.namespace).List(l.ctx, metav1.ListOptions{})
+	delivered, err := l.workload().client.CoreV1().ConfigMaps(l.namespace).List(l.ctx, metav1.ListOptions{})
 	l.must(err)
 	for _, configMap := range delivered.Items {
 		lines = append(lines, fmt.Sprint("delivered: ", configMap.Name, configMap.Data))

@@ -16,13 +16,24 @@ func TestMain(m *testing.M) {
 	_ = flag.Set("test.parallel", "12")
 	flag.Parse()
 	os.Exit(command.Run("e2e", func(ctx context.Context, found *toolchain.Toolchain, dir string) error {
+		suiteCtx = ctx
+		suiteDir = dir
 		tools = found
-		defer stopServers()
-		if err := startServers(ctx, dir); err != nil {
+		if err := findPrograms(ctx); err != nil {
 			return err
 		}
+		defer stopServers()
 		return runTests(ctx, m)
 	}))
+}
+
+func findPrograms(ctx context.Context) (err error) {
+	binary, err = tools.TetherWithRaceDetector(ctx)
+	if err != nil {
+		return err
+	}
+	clusterctl, err = tools.Clusterctl(ctx)
+	return err
 }
 
 func runTests(ctx context.Context, m *testing.M) error {

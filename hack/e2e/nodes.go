@@ -13,13 +13,13 @@ import (
 )
 
 func (w *world) node(name string) (*corev1.Node, error) {
-	return workload.client.CoreV1().Nodes().Get(w.ctx, name, metav1.GetOptions{})
+	return w.workload().client.CoreV1().Nodes().Get(w.ctx, name, metav1.GetOptions{})
 }
 
 // nodes are those of the world's provider.
 func (w *world) nodes() []corev1.Node {
 	w.Helper()
-	list, err := workload.client.CoreV1().Nodes().List(w.ctx, metav1.ListOptions{})
+	list, err := w.workload().client.CoreV1().Nodes().List(w.ctx, metav1.ListOptions{})
 	w.must(err)
 	prefix := provider.InstanceID(w.namespace, "")
 	return slices.DeleteFunc(list.Items, func(node corev1.Node) bool { return !strings.HasPrefix(node.Spec.ProviderID, prefix) })
@@ -37,7 +37,7 @@ func (w *world) awaitNodes(count int) {
 
 func (w *world) setNodeReady(name string, status corev1.ConditionStatus) {
 	w.Helper()
-	w.done(workload.client.CoreV1().Nodes().PatchStatus(w.ctx, name, fmt.Appendf(nil,
+	w.done(w.workload().client.CoreV1().Nodes().PatchStatus(w.ctx, name, fmt.Appendf(nil,
 		`{"status":{"conditions":[{"type":"Ready","status":%q,"lastTransitionTime":%q}]}}`, status, time.Now().Format(time.RFC3339))))
 }
 
@@ -45,8 +45,8 @@ func (w *world) recreateNode(instance, providerID string) *corev1.Node {
 	w.Helper()
 	node := provider.NewNode(provider.InstanceID(w.namespace, instance))
 	node.Spec.ProviderID = providerID
-	w.must(workload.client.CoreV1().Nodes().Delete(w.ctx, node.Name, metav1.DeleteOptions{}))
-	node, err := workload.client.CoreV1().Nodes().Create(w.ctx, node, metav1.CreateOptions{})
+	w.must(w.workload().client.CoreV1().Nodes().Delete(w.ctx, node.Name, metav1.DeleteOptions{}))
+	node, err := w.workload().client.CoreV1().Nodes().Create(w.ctx, node, metav1.CreateOptions{})
 	w.must(err)
 	return node
 }

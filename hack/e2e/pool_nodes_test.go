@@ -51,7 +51,7 @@ func TestANodeThatTookARetiredOnesNameIsSafe(t *testing.T) {
 	stranger := w.recreateNode("b", provider.InstanceID(w.namespace, "stranger"))
 	w.list("a")
 	w.eventually(func() error {
-		requests, err := workload.Requests()
+		requests, err := w.workload().Requests()
 		w.must(err)
 		if !slices.ContainsFunc(requests, func(r plane.Request) bool {
 			return r.User == plane.Tether && r.Verb == "delete" && r.Name == stranger.Name

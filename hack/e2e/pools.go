@@ -121,7 +121,7 @@ func (w *world) list(instances ...string) {
 	for _, instance := range instances {
 		ids = append(ids, provider.InstanceID(w.namespace, instance))
 		if node := provider.NewNode(ids[len(ids)-1]); gone(w.node(node.Name)) == nil {
-			w.done(workload.client.CoreV1().Nodes().Create(w.ctx, node, metav1.CreateOptions{}))
+			w.done(w.workload().client.CoreV1().Nodes().Create(w.ctx, node, metav1.CreateOptions{}))
 		}
 	}
 	w.editProvided(provider.MachinePool, workers, func(infra *provider.Object) {
@@ -157,11 +157,11 @@ func (w *world) withPool(edits ...func(*pool)) *world {
 // withListedPool runs a heldPool of the instances a and b, whose cluster is behind a proxy.
 func (w *world) withListedPool(edits ...func(*pool)) *proxy.Proxy {
 	w.Helper()
-	link, err := proxy.Start(workload.Config(plane.Tether))
+	link, err := proxy.Start(w.workload().Config(plane.Tether))
 	w.must(err)
 	w.Cleanup(link.Close)
 	w.withWorkers()
-	w.must(w.client.SetKubeconfig(w.ctx, w.namespace, realName, link.Kubeconfig(workload.Config(plane.Tether).BearerToken)))
+	w.must(w.client.SetKubeconfig(w.ctx, w.namespace, realName, link.Kubeconfig(w.workload().Config(plane.Tether).BearerToken)))
 	w.start("--manage=all")
 	w.addPool(heldPool, 2, edits...)
 	w.list("a", "b")

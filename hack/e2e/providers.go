@@ -13,7 +13,7 @@ import (
 // withProvider starts the provider and a census.
 func (w *world) withProvider() *world {
 	w.Helper()
-	stop, err := provider.Start(w.ctx, w.Config(plane.Admin), w.namespace, workload.client.CoreV1().Nodes())
+	stop, err := provider.Start(w.ctx, w.Config(plane.Admin), w.namespace, w.workload().client.CoreV1().Nodes())
 	w.must(err)
 	w.Cleanup(stop)
 	w.stopProvider = stop

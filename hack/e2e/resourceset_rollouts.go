@@ -66,7 +66,7 @@ func (w *world) expectImage(image string, clusters ...*fleet.Cluster) {
 func (w *world) reportApp(image string, status appsv1.DeploymentStatus) {
 	w.Helper()
 	w.eventually(func() error {
-		deployments := workload.client.AppsV1().Deployments(w.namespace)
+		deployments := w.workload().client.AppsV1().Deployments(w.namespace)
 		deployment, err := deployments.Get(w.ctx, "app", metav1.GetOptions{})
 		if w.must(err); deployment.Spec.Template.Spec.Containers[0].Image != image {
 			return fmt.Errorf("the real cluster lacks %s", image)

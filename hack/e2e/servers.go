@@ -2,83 +2,105 @@ package e2e
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"path/filepath"
-
-	"golang.org/x/sync/errgroup"
+	"sync"
+	"testing"
 
 	"github.com/tether/tether/hack/internal/lab"
 	"github.com/tether/tether/hack/internal/plane"
 	"github.com/tether/tether/hack/internal/toolchain"
 )
 
-// A server is a control plane, and an administrator's client for it.
-type server struct {
-	*plane.Plane
-	client *lab.Client
-}
-
+// TestMain sets these before any test runs.
 var (
+	// suiteCtx ends when the run is interrupted. Servers start under it, because
+	// they outlive the test that first needs them.
+	suiteCtx context.Context
+	// suiteDir holds the servers' data and logs.
+	suiteDir           string
 	tools              *toolchain.Toolchain
 	binary, clusterctl string
-	// withStock has the stock manager and its webhooks, and bare has only their CRDs.
-	withStock, bare server
-	// withRemainder has a manager that leaves out tether's controllers.
-	withRemainder server
-	// workload is the real workload cluster.
-	workload server
 )
 
-func startServers(ctx context.Context, dir string) (err error) {
-	if binary, err = tools.TetherWithRaceDetector(ctx); err != nil {
-		return err
-	}
-	if clusterctl, err = tools.Clusterctl(ctx); err != nil {
-		return err
-	}
-	var starting errgroup.Group
-	starting.Go(func() error {
-		if err := withStock.manage(ctx, filepath.Join(dir, "with-stock")); err != nil {
-			return err
-		}
-		_, err := withStock.StartStock(ctx, "--leader-elect", "--leader-elect-lease-duration=2m", "--leader-elect-renew-deadline=100s")
-		return err
-	})
-	starting.Go(func() error {
-		if err := withRemainder.manage(ctx, filepath.Join(dir, "with-remainder")); err != nil {
-			return err
-		}
-		_, err := withRemainder.StartRemainder(ctx)
-		return err
-	})
-	starting.Go(func() error { return bare.manage(ctx, filepath.Join(dir, "bare")) })
-	starting.Go(func() error {
-		if err := workload.adopt(plane.Start(ctx, tools, filepath.Join(dir, "workload"), plane.EnforceOwnerPermissions)); err != nil {
-			return err
-		}
-		return workload.Deploy(ctx) // One test makes it a management cluster of an older Cluster API.
-	})
-	return starting.Wait()
+// The control planes that the tests share. Each starts when a test first needs it.
+var (
+	// bare is a management cluster with Cluster API's CRDs and none of its controllers.
+	bare = &server{name: "bare", startPlane: plane.StartManagement}
+	// withStock also has the stock manager and its webhooks.
+	withStock = &server{name: "with-stock", startPlane: plane.StartManagement, startManager: startStock}
+	// withRemainder has a stock manager that leaves out tether's controllers.
+	withRemainder = &server{name: "with-remainder", startPlane: plane.StartManagement, startManager: startRemainder}
+	// workload is the real workload cluster. Reach it through world.workload, which starts it.
+	workload = &server{name: "workload", startPlane: plane.Start}
+)
+
+// A server is a control plane with deploy/ applied, and an administrator's client for it.
+type server struct {
+	// Plane and client are nil until ensureStarted has returned.
+	*plane.Plane
+	client *lab.Client
+
+	name       string
+	startPlane func(ctx context.Context, tools *toolchain.Toolchain, dir string, apiServerArgs ...string) (*plane.Plane, error)
+	// startManager may be nil.
+	startManager func(context.Context, *plane.Plane) error
+
+	startOnce sync.Once
+	startErr  error
 }
 
-// manage starts a management cluster with deploy/ applied.
-func (s *server) manage(ctx context.Context, dir string) error {
-	if err := s.adopt(plane.StartManagement(ctx, tools, dir, plane.EnforceOwnerPermissions)); err != nil {
-		return err
+// ensureStarted starts the server, or waits for the test that is starting it.
+func (s *server) ensureStarted(t *testing.T) {
+	t.Helper()
+	s.startOnce.Do(func() { s.startErr = s.launch(suiteCtx) })
+	if s.startErr != nil {
+		t.Fatalf("starting the control plane %q: %v", s.name, s.startErr)
 	}
-	return s.Deploy(ctx)
 }
 
-func (s *server) adopt(started *plane.Plane, err error) error {
-	if s.Plane = started; err == nil {
-		s.client, err = lab.NewClient(s.Config(plane.Admin))
+func (s *server) launch(ctx context.Context) (err error) {
+	s.Plane, err = s.startPlane(ctx, tools, filepath.Join(suiteDir, s.name), plane.EnforceOwnerPermissions)
+	if err != nil {
+		return err
 	}
+	s.client, err = lab.NewClient(s.Config(plane.Admin))
+	if err != nil {
+		return err
+	}
+	// The workload cluster gets deploy/ too: one test uses it as the management
+	// cluster of an older Cluster API.
+	if err := s.Deploy(ctx); err != nil {
+		return fmt.Errorf("applying deploy/: %w", err)
+	}
+	if s.startManager == nil {
+		return nil
+	}
+	return s.startManager(ctx, s.Plane)
+}
+
+// shutDown waits for a start that is under way, and prevents a later one.
+func (s *server) shutDown() {
+	s.startOnce.Do(func() { s.startErr = errors.New("the run is over") })
+	if s.Plane != nil {
+		s.Stop()
+	}
+}
+
+func startStock(ctx context.Context, management *plane.Plane) error {
+	// The Lease is long so that stock keeps it on a busy machine.
+	_, err := management.StartStock(ctx, "--leader-elect", "--leader-elect-lease-duration=2m", "--leader-elect-renew-deadline=100s")
+	return err
+}
+
+func startRemainder(ctx context.Context, management *plane.Plane) error {
+	_, err := management.StartRemainder(ctx)
 	return err
 }
 
 func stopServers() {
-	for _, s := range []server{withStock, withRemainder, bare, workload} {
-		if s.Plane != nil {
-			s.Stop()
-		}
+	for _, s := range []*server{bare, withStock, withRemainder, workload} {
+		s.shutDown()
 	}
 }

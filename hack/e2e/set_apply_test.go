@@ -27,7 +27,7 @@ func TestApplyOnceOnlyCreates(t *testing.T) {
 	w.awaitRealData("theirs", data{"by": "them"})
 	w.awaitRealData("ours", data{"by": "us"})
 
-	w.must(workload.client.CoreV1().ConfigMaps(w.namespace).Delete(w.ctx, "ours", metav1.DeleteOptions{}))
+	w.must(w.workload().client.CoreV1().ConfigMaps(w.namespace).Delete(w.ctx, "ours", metav1.DeleteOptions{}))
 	w.writeSource("addon", realConfigMap("ours", "by: an edit"))
 	later := w.writeSource("later", realConfigMap("later", "by: us"))
 	w.editSet("set", func(set *addonsv1.ClusterResourceSet) {
@@ -35,7 +35,7 @@ func TestApplyOnceOnlyCreates(t *testing.T) {
 	})
 	w.awaitRecord(realName, "set", "later", later)
 	w.awaitRecord(realName, "set", "addon", first)
-	w.must(gone(workload.client.CoreV1().ConfigMaps(w.namespace).Get(w.ctx, "ours", metav1.GetOptions{})))
+	w.must(gone(w.workload().client.CoreV1().ConfigMaps(w.namespace).Get(w.ctx, "ours", metav1.GetOptions{})))
 }
 
 func TestReconcileOwnsOnlyTheFieldsThatTheManifestNames(t *testing.T) {
@@ -74,7 +74,7 @@ func TestStocksFieldsAreTakenOverOnce(t *testing.T) {
 
 	// From now on, a field of "manager" is some other program's, even after a restart.
 	w.stop()
-	w.done(workload.client.CoreV1().ConfigMaps(w.namespace).Patch(w.ctx, "settings", types.MergePatchType,
+	w.done(w.workload().client.CoreV1().ConfigMaps(w.namespace).Patch(w.ctx, "settings", types.MergePatchType,
 		[]byte(`{"data":{"operator":"theirs"}}`), metav1.PatchOptions{FieldManager: "manager"}))
 	w.start()
 	w.writeSource("addon", realConfigMap("settings", "kept: '3'"))
@@ -139,7 +139,7 @@ func TestACustomResourceFollowsALateDefinition(t *testing.T) {
 	w.awaitVerdict("set", metav1.ConditionFalse, "Widget", "does not serve this kind")
 	w.awaitRealData("settings", data{"a": "b"})
 
-	w.must(workload.client.CoreV1().RESTClient().Post().AbsPath("/apis/apiextensions.k8s.io/v1/customresourcedefinitions").
+	w.must(w.workload().client.CoreV1().RESTClient().Post().AbsPath("/apis/apiextensions.k8s.io/v1/customresourcedefinitions").
 		SetHeader("Content-Type", "application/yaml").Body([]byte(strings.ReplaceAll(widgetDefinition, "$NS", w.namespace))).Do(w.ctx).Error())
 	w.awaitVerdict("set", metav1.ConditionTrue)
 	w.must(w.readReal("/apis/$NS.example.com/v1/namespaces/$NS/widgets/one"))
@@ -190,7 +190,7 @@ spec:
 	w.writeSource("addon", daemonSet("new"), role)
 	w.awaitVerdict("set", metav1.ConditionFalse, "DaemonSet "+w.namespace+"/agent", "spec.selector", "field is immutable")
 	w.must(w.readReal("/apis/rbac.authorization.k8s.io/v1/namespaces/$NS/roles/after"))
-	kept, err := workload.client.AppsV1().DaemonSets(w.namespace).Get(w.ctx, "agent", metav1.GetOptions{})
+	kept, err := w.workload().client.AppsV1().DaemonSets(w.namespace).Get(w.ctx, "agent", metav1.GetOptions{})
 	if w.must(err); kept.Spec.Selector.MatchLabels["app"] != "old" {
 		t.Error("the DaemonSet was recreated")
 	}
@@ -210,7 +210,7 @@ func TestAddonServicesLeaveKubeDNSItsAddress(t *testing.T) {
 	w.addSet("set", applyOnce, "addon")
 	w.awaitVerdict("set", metav1.ConditionTrue)
 
-	services := workload.client.CoreV1().Services(w.namespace)
+	services := w.workload().client.CoreV1().Services(w.namespace)
 	created, err := services.List(w.ctx, metav1.ListOptions{})
 	if w.must(err); len(created.Items) != len(manifests) {
 		t.Fatalf("got %d Services", len(created.Items))
@@ -229,7 +229,7 @@ func TestAddonServicesLeaveKubeDNSItsAddress(t *testing.T) {
 	w.writeSource("dns", "apiVersion: v1\nkind: Service\nmetadata: {name: kube-dns, namespace: $NS}\nspec: {clusterIP: 10.96.0.10, ports: [{port: 53}]}\n")
 	w.addSet("dns", applyOnce, "dns")
 	w.awaitVerdict("dns", metav1.ConditionTrue)
-	w.must(workload.client.CoreV1().RESTClient().Delete().Namespace(w.namespace).Resource("services").Do(w.ctx).Error())
+	w.must(w.workload().client.CoreV1().RESTClient().Delete().Namespace(w.namespace).Resource("services").Do(w.ctx).Error())
 }
 
 func TestFilesAreReadAsPeopleSaveThem(t *testing.T) {
@@ -270,7 +270,7 @@ func TestSecretValuesAreNeverShown(t *testing.T) {
 	w.awaitEvent(corev1.EventTypeWarning, "NotApplied", "metadata.labels")
 
 	shown += fmt.Sprint(w.events()) + w.log()
-	for _, secret := range []string{value, workload.Config("tether").BearerToken} {
+	for _, secret := range []string{value, w.workload().Config("tether").BearerToken} {
 		if at := strings.Index(shown, secret); at >= 0 {
 			t.Errorf("a secret is shown: %s", shown[max(0, at-300):at+len(secret)])
 		}

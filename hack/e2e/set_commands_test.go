@@ -62,7 +62,7 @@ func TestStatusSaysWhatIsWrongWhere(t *testing.T) {
 func TestDiffGroupsClustersMasksSecretsAndWritesNothing(t *testing.T) {
 	w := withoutStock(t)
 	w.addRealCluster()
-	w.register(lab.Cluster{Name: "twin", Kubeconfig: workload.Kubeconfig(plane.Tether)})
+	w.register(lab.Cluster{Name: "twin", Kubeconfig: w.workload().Kubeconfig(plane.Tether)})
 	w.start()
 	secret := func(value string) string {
 		return "---\napiVersion: v1\nkind: Secret\nmetadata: {name: s, namespace: $NS}\nstringData: {same: hunter2, key: " + value + "}\n"
@@ -113,7 +113,7 @@ func TestDiffGroupsClustersMasksSecretsAndWritesNothing(t *testing.T) {
 func TestTheExamplesInTheDocsRun(t *testing.T) {
 	w := besideStock(t)
 	w.done(w.client.CreateCluster(w.ctx, lab.Cluster{
-		Namespace: w.namespace, Name: "prod-1", Labels: map[string]string{"env": "prod"}, Kubeconfig: workload.Kubeconfig(plane.Tether),
+		Namespace: w.namespace, Name: "prod-1", Labels: map[string]string{"env": "prod"}, Kubeconfig: w.workload().Kubeconfig(plane.Tether),
 	}))
 	w.start()
 	page, err := os.ReadFile(filepath.Join(tools.Root(), "docs", "add-on-behaviours.md"))

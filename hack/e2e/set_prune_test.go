@@ -20,7 +20,7 @@ func TestPruneDeletesWhatLeftAndNothingElse(t *testing.T) {
 		"---\napiVersion: v1\nkind: ServiceAccount\nmetadata: {name: last-of-its-kind, namespace: $NS}\n",
 		"---\napiVersion: v1\nkind: ConfigMap\nmetadata: {name: opts-out, namespace: $NS, annotations: {tether/prune: 'false'}}\n")
 	id := w.awaitRealData("stays", data{"a": "b"}).Labels[partOfLabel]
-	w.done(workload.client.CoreV1().ConfigMaps(w.namespace).Create(w.ctx, &corev1.ConfigMap{
+	w.done(w.workload().client.CoreV1().ConfigMaps(w.namespace).Create(w.ctx, &corev1.ConfigMap{
 		ObjectMeta: metav1.ObjectMeta{Name: "copied-label", Labels: map[string]string{partOfLabel: id}},
 	}, metav1.CreateOptions{}))
 	w.writeSource("heir", realConfigMap("moves", "a: b"))
@@ -35,14 +35,14 @@ func TestPruneDeletesWhatLeftAndNothingElse(t *testing.T) {
 	w.start()
 	w.editAndSettle(set, stays)
 	w.must(gone(w.realConfigMap("leaves")))
-	w.must(gone(workload.client.CoreV1().ServiceAccounts(w.namespace).Get(w.ctx, "last-of-its-kind", metav1.GetOptions{})))
+	w.must(gone(w.workload().client.CoreV1().ServiceAccounts(w.namespace).Get(w.ctx, "last-of-its-kind", metav1.GetOptions{})))
 	w.expectReal("stays", "moves", "to-stocks", "opts-out", "copied-label")
-	w.must(exists(workload.client.RbacV1().ClusterRoles().Get(w.ctx, w.namespace, metav1.GetOptions{})))
+	w.must(exists(w.workload().client.RbacV1().ClusterRoles().Get(w.ctx, w.namespace, metav1.GetOptions{})))
 	if labels := w.awaitRealData("moves", data{"a": "b"}).Labels; len(labels) > 0 {
 		t.Errorf("another set's object still has %v", labels)
 	}
 
-	parent, err := workload.client.CoreV1().ConfigMaps("kube-system").Get(w.ctx, "tether-inventory-"+set, metav1.GetOptions{})
+	parent, err := w.workload().client.CoreV1().ConfigMaps("kube-system").Get(w.ctx, "tether-inventory-"+set, metav1.GetOptions{})
 	w.must(err)
 	if kinds := parent.Annotations["applyset.kubernetes.io/contains-group-kinds"]; kinds != "ClusterRole.rbac.authorization.k8s.io,ConfigMap" {
 		t.Errorf("the inventory has the kinds %q", kinds)
@@ -50,7 +50,7 @@ func TestPruneDeletesWhatLeftAndNothingElse(t *testing.T) {
 	// kubectl knows the parent for another tool's, and in its place derives the same id.
 	asKubectl := []string{"apply", "-n", "kube-system", "--prune", "--applyset=configmaps/" + parent.Name, "--dry-run=client", "-o", "yaml", "-f", "-"}
 	probe := "{apiVersion: v1, kind: ConfigMap, metadata: {name: probe}}"
-	_, err = workload.Kubectl(w.ctx, probe, asKubectl...)
+	_, err = w.workload().Kubectl(w.ctx, probe, asKubectl...)
 	w.must(mentions(fmt.Sprint(err), `managed by tooling "tether"`))
 	w.onWorkload("", "delete", "-n", "kube-system", "configmap", parent.Name)
 	w.must(mentions(w.onWorkload(probe, asKubectl...), partOfLabel+": "+id))
@@ -115,7 +115,7 @@ spec:
 	w.editAndSettle(set, tenants)
 
 	for suffix, want := range map[string]bool{"silent": false, "asking": true, "used": false} {
-		namespace, err := workload.client.CoreV1().Namespaces().Get(w.ctx, w.namespace+"-"+suffix, metav1.GetOptions{})
+		namespace, err := w.workload().client.CoreV1().Namespaces().Get(w.ctx, w.namespace+"-"+suffix, metav1.GetOptions{})
 		if w.must(err); (namespace.DeletionTimestamp != nil) != want {
 			t.Errorf("%s is %s", namespace.Name, namespace.Status.Phase)
 		}

@@ -14,7 +14,7 @@ import (
 func (w *world) addClassCluster(workers clusterv1.WorkersTopology) {
 	w.Helper()
 	w.done(w.client.CreateClass(w.ctx, w.namespace))
-	w.must(w.client.SetKubeconfig(w.ctx, w.namespace, realName, workload.Kubeconfig(plane.Tether)))
+	w.must(w.client.SetKubeconfig(w.ctx, w.namespace, realName, w.workload().Kubeconfig(plane.Tether)))
 	w.done(w.client.Clusters(w.namespace).Create(w.ctx, &clusterv1.Cluster{
 		ObjectMeta: metav1.ObjectMeta{Name: realName},
 		Spec: clusterv1.ClusterSpec{Topology: clusterv1.Topology{

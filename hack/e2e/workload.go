@@ -16,19 +16,26 @@ import (
 // realName is the Cluster that leads to the real workload server.
 const realName = "real"
 
+// workload returns the real workload cluster, and starts it if no test has yet.
+func (w *world) workload() *server {
+	w.Helper()
+	workload.ensureStarted(w.T)
+	return workload
+}
+
 // addRealCluster also gives the world its namespace on the workload server.
 // Stock reaches that server as plane.Tether too.
 func (w *world) addRealCluster() {
 	w.Helper()
-	w.must(workload.client.CreateNamespace(w.ctx, w.namespace))
-	w.register(lab.Cluster{Name: realName, Kubeconfig: workload.Kubeconfig(plane.Tether)})
+	w.must(w.workload().client.CreateNamespace(w.ctx, w.namespace))
+	w.register(lab.Cluster{Name: realName, Kubeconfig: w.workload().Kubeconfig(plane.Tether)})
 }
 
 // awaitRealData waits for a ConfigMap on the real workload server to hold exactly this.
 func (w *world) awaitRealData(name string, want map[string]string) (configMap *corev1.ConfigMap) {
 	w.Helper()
 	w.eventually(func() (err error) {
-		configMap, err = workload.client.CoreV1().ConfigMaps(w.namespace).Get(w.ctx, name, metav1.GetOptions{})
+		configMap, err = w.workload().client.CoreV1().ConfigMaps(w.namespace).Get(w.ctx, name, metav1.GetOptions{})
 		if err == nil && !maps.Equal(configMap.Data, want) {
 			return fmt.Errorf("%s holds %v, want %v", name, configMap.Data, want)
 		}
@@ -58,24 +65,24 @@ spec:
 // applyAsSomeoneElse sets fields of a ConfigMap on the workload server.
 func (w *world) applyAsSomeoneElse(name string, fields data) {
 	w.Helper()
-	w.done(workload.client.CoreV1().ConfigMaps(w.namespace).Apply(w.ctx,
+	w.done(w.workload().client.CoreV1().ConfigMaps(w.namespace).Apply(w.ctx,
 		corev1apply.ConfigMap(name, w.namespace).WithData(fields), metav1.ApplyOptions{FieldManager: "someone", Force: true}))
 }
 
 func (w *world) readReal(path string) error {
-	return workload.client.CoreV1().RESTClient().Get().AbsPath(strings.ReplaceAll(path, "$NS", w.namespace)).Do(w.ctx).Error()
+	return w.workload().client.CoreV1().RESTClient().Get().AbsPath(strings.ReplaceAll(path, "$NS", w.namespace)).Do(w.ctx).Error()
 }
 
 // onWorkload runs kubectl in the world's namespace of the real workload server.
 func (w *world) onWorkload(input string, args ...string) string {
 	w.Helper()
-	output, err := workload.Kubectl(w.ctx, strings.ReplaceAll(input, "$NS", w.namespace), append([]string{"-n", w.namespace}, args...)...)
+	output, err := w.workload().Kubectl(w.ctx, strings.ReplaceAll(input, "$NS", w.namespace), append([]string{"-n", w.namespace}, args...)...)
 	w.must(err)
 	return output
 }
 
 func (w *world) realConfigMap(name string) (*corev1.ConfigMap, error) {
-	return workload.client.CoreV1().ConfigMaps(w.namespace).Get(w.ctx, name, metav1.GetOptions{})
+	return w.workload().client.CoreV1().ConfigMaps(w.namespace).Get(w.ctx, name, metav1.GetOptions{})
 }
 
 func (w *world) expectReal(names ...string) {

@@ -31,7 +31,7 @@ var namespaces atomic.Int32
 // A world is one test's namespace on a management cluster.
 type world struct {
 	*testing.T
-	server
+	*server
 	ctx       context.Context
 	namespace string
 	fleet     *fleet.Fleet
@@ -60,11 +60,13 @@ func withoutStock(t *testing.T) *world {
 	return newWorld(t, bare)
 }
 
-func newWorld(t *testing.T, s server) *world {
+func newWorld(t *testing.T, s *server) *world {
 	return newWorldIn(t, s, fmt.Sprint("test-", namespaces.Add(1)))
 }
 
-func newWorldIn(t *testing.T, s server, namespace string) *world {
+func newWorldIn(t *testing.T, s *server, namespace string) *world {
+	t.Helper()
+	s.ensureStarted(t)
 	w := &world{T: t, server: s, ctx: t.Context(), tether: lab.NewTether(binary, s.Plane), namespace: namespace}
 	w.tether.RunKubeconfig = s.KubeconfigFile(plane.Deployed)
 	w.must(s.client.CreateNamespace(w.ctx, w.namespace))
