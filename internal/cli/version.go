@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"fmt"
@@ -20,7 +20,7 @@ func newVersionCommand() *cobra.Command {
 	}
 }
 
-// release is set by the linker in "make dist" and "make image".
+// release is set by Main.
 var release string
 
 // version is the release, else the tag or commit that the Go toolchain stamped into the binary.
