@@ -13,6 +13,7 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/tether/tether/internal/handover"
+	"github.com/tether/tether/internal/worker"
 	"github.com/tether/tether/kube"
 )
 
@@ -36,8 +37,8 @@ type outcome struct {
 	Reason    string `json:"reason,omitempty"`
 }
 
-func outcomeFor(c candidate, result result, reason string) outcome {
-	return outcome{Kind: c.kind(), Namespace: c.object().GetNamespace(), Name: c.object().GetName(), Result: result, Reason: reason}
+func outcomeFor(c worker.Object, result result, reason string) outcome {
+	return outcome{Kind: c.Kind(), Namespace: c.Metadata().GetNamespace(), Name: c.Metadata().GetName(), Result: result, Reason: reason}
 }
 
 // handoverOptions are what take and release share.
@@ -49,7 +50,7 @@ type handoverOptions struct {
 }
 
 // A transfer returns the outcomes that it has, even with an error.
-type transfer func(ctx context.Context, api *kube.API, selected []candidate) ([]outcome, error)
+type transfer func(ctx context.Context, api *kube.API, selected []worker.Object) ([]outcome, error)
 
 func (o *handoverOptions) bind(cmd *cobra.Command, act transfer) *cobra.Command {
 	o.connection.addTo(cmd)
@@ -73,7 +74,7 @@ func (o *handoverOptions) run(cmd *cobra.Command, args []string, act transfer) e
 	if err != nil {
 		return err
 	}
-	if err := checkKinds(ctx, api, kindsOf(o.selection.kinds)); err != nil {
+	if err := checkKinds(ctx, api, worker.Kinds(o.selection.kinds)); err != nil {
 		return err
 	}
 	selected, err := o.selection.resolve(ctx, api, namespace)
@@ -120,9 +121,9 @@ func (o *handoverOptions) print(to io.Writer, outcomes []outcome) error {
 
 // apply has decide judge an object and edit it. decide sees the server's newer
 // state if the write conflicts, so an object that was paused meanwhile is safe.
-func (o *handoverOptions) apply(ctx context.Context, c candidate, decide func(obj metav1.Object) (result, string)) (outcome, error) {
+func (o *handoverOptions) apply(ctx context.Context, c worker.Object, decide func(obj metav1.Object) (result, string)) (outcome, error) {
 	var out outcome
-	exists, err := c.edit(ctx, func(obj metav1.Object) {
+	exists, err := c.Edit(ctx, func(obj metav1.Object) {
 		if o.dryRun {
 			obj = &metav1.ObjectMeta{Annotations: maps.Clone(obj.GetAnnotations())}
 		}

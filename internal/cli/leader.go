@@ -21,6 +21,7 @@ import (
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
+	"github.com/tether/tether/internal/worker"
 	"github.com/tether/tether/kube"
 )
 
@@ -42,10 +43,10 @@ func (e *electionFlags) addTo(f *pflag.FlagSet) {
 }
 
 // leaseName keeps shards from waiting for each other's Lease.
-func leaseName(namespaces []string, running []*controller) string {
+func leaseName(namespaces []string, running []*worker.Definition) string {
 	shard := slices.Clone(namespaces)
 	if len(running) < len(controllers) {
-		shard = append(shard, "/"+strings.Join(slices.Sorted(slices.Values(namesOf(running))), "/"))
+		shard = append(shard, "/"+strings.Join(slices.Sorted(slices.Values(worker.Names(running))), "/"))
 	}
 	if len(shard) == 0 {
 		return "tether"

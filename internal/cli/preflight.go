@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/tether/tether/internal/worker"
 	"github.com/tether/tether/kube"
 	"github.com/tether/tether/remote"
 )
@@ -38,13 +39,17 @@ func permissions[T kube.Object](resource kube.Resource[T], subresource string, v
 	return needs
 }
 
-func preflight(ctx context.Context, api *kube.API, running []*controller) error {
-	if err := checkKinds(ctx, api, kindsOf(running)); err != nil {
+func preflight(ctx context.Context, api *kube.API, running []*worker.Definition) error {
+	if err := checkKinds(ctx, api, worker.Kinds(running)); err != nil {
 		return err
 	}
 	var needs, clusterWide []permission
 	for _, c := range running {
-		for _, need := range c.needs {
+		for _, declared := range c.Permissions {
+			if declared.Need != worker.Required || declared.OnProviders {
+				continue
+			}
+			need := permission{Group: declared.Group, Resource: declared.Resource, Subresource: declared.Subresource, Verb: declared.Verb}
 			scope := &needs
 			if need.Resource == kube.Definitions.Plural {
 				scope = &clusterWide
@@ -60,13 +65,6 @@ func preflight(ctx context.Context, api *kube.API, running []*controller) error 
 		}
 	}
 	return checkPermissions(ctx, api, "", clusterWide)
-}
-
-func kindsOf(running []*controller) (kinds []schema.GroupVersionKind) {
-	for _, c := range running {
-		kinds = append(kinds, c.kinds...)
-	}
-	return kinds
 }
 
 // checkKinds takes a kind that has no version at either of Cluster API's.

@@ -15,6 +15,7 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/tether/tether/internal/handover"
+	"github.com/tether/tether/internal/worker"
 	"github.com/tether/tether/kube"
 )
 
@@ -50,7 +51,7 @@ running, use --offline.`,
 	return o.bind(cmd, o.release)
 }
 
-func (o *releaseOptions) release(ctx context.Context, api *kube.API, selected []candidate) (outcomes []outcome, err error) {
+func (o *releaseOptions) release(ctx context.Context, api *kube.API, selected []worker.Object) (outcomes []outcome, err error) {
 	for _, c := range selected {
 		obstacles, err := o.obstacles(ctx, c)
 		if err != nil {
@@ -73,7 +74,7 @@ func (o *releaseOptions) release(ctx context.Context, api *kube.API, selected []
 	var namespaces []string
 	for i, out := range outcomes {
 		if out.Result == released {
-			if err := selected[i].clearStatus(ctx); err != nil {
+			if err := selected[i].ClearStatus(ctx); err != nil {
 				return outcomes, err
 			}
 		}
@@ -83,7 +84,7 @@ func (o *releaseOptions) release(ctx context.Context, api *kube.API, selected []
 	}
 	for _, kind := range o.selection.kinds {
 		for _, namespace := range namespaces {
-			if err := kind.objects.tidy(ctx, api, namespace); err != nil {
+			if err := kind.HandOver.CleanUpAfterRelease(ctx, api, namespace); err != nil {
 				return outcomes, err
 			}
 		}
@@ -91,20 +92,21 @@ func (o *releaseOptions) release(ctx context.Context, api *kube.API, selected []
 	return outcomes, nil
 }
 
-func (o *releaseOptions) obstacles(ctx context.Context, c candidate) ([]string, error) {
-	if o.force || !handover.IsHandedOver(c.object()) {
+func (o *releaseOptions) obstacles(ctx context.Context, c worker.Object) ([]string, error) {
+	if o.force || !handover.IsHandedOver(c.Metadata()) {
 		return nil, nil
 	}
-	obstacles, err := c.releaseObstacles(ctx)
-	if declarer := handover.Declarer(c.object()); declarer != "" {
+	obstacles, err := c.ReleaseObstacles(ctx)
+	obstacles = append(obstacles, templateObstacles(c.MachineTemplate())...)
+	if declarer := handover.Declarer(c.Metadata()); declarer != "" {
 		obstacles = append(obstacles, fmt.Sprintf("%q declares the hand-over annotation and would put it back, so remove it from the manifest instead", declarer))
 	}
 	return obstacles, err
 }
 
 // templateObstacles finds a hand-over annotation that stock would pass on.
-func templateObstacles(template clusterv1.MachineTemplateSpec) []string {
-	if template.Annotations[clusterv1.PausedAnnotation] != handover.Value {
+func templateObstacles(template *clusterv1.MachineTemplateSpec) []string {
+	if template == nil || template.Annotations[clusterv1.PausedAnnotation] != handover.Value {
 		return nil
 	}
 	return []string{"spec.template has the hand-over annotation too, and stock would pause the Machines with it"}
@@ -127,7 +129,7 @@ func (o *releaseOptions) decide(obj metav1.Object, obstacles []string) (result, 
 }
 
 // await turns each pending outcome into its result, as tether lets go.
-func (o *releaseOptions) await(ctx context.Context, selected []candidate, outcomes []outcome) error {
+func (o *releaseOptions) await(ctx context.Context, selected []worker.Object, outcomes []outcome) error {
 	started := time.Now()
 	hint := sync.OnceFunc(func() {
 		fmt.Fprintf(o.hints(), "Waiting up to %s for tether to let go. If no tether is running, use --offline.\n", o.timeout)
@@ -138,8 +140,8 @@ func (o *releaseOptions) await(ctx context.Context, selected []candidate, outcom
 			if outcomes[i].Result != pending {
 				continue
 			}
-			exists, err := c.reload(ctx)
-			switch standing := handover.OnlyHandedOver.StandingOf(c.object()); {
+			exists, err := c.Reload(ctx)
+			switch standing := handover.OnlyHandedOver.StandingOf(c.Metadata()); {
 			case err != nil:
 				return false, err
 			case !exists || standing == handover.Stocks:

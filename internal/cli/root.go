@@ -13,6 +13,8 @@ import (
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/klog/v2"
+
+	"github.com/tether/tether/internal/worker"
 )
 
 const (
@@ -24,8 +26,9 @@ const (
 var errFindings = errors.New("there are findings")
 
 // Main runs the command line.
-func Main(linkedRelease string) {
+func Main(linkedRelease string, workers []*worker.Definition) {
 	release = linkedRelease
+	controllers = workers
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // A second signal ends the process at once.
 

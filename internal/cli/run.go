@@ -16,6 +16,7 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/tether/tether/internal/handover"
+	"github.com/tether/tether/internal/worker"
 	"github.com/tether/tether/kube"
 	"github.com/tether/tether/queue"
 	"github.com/tether/tether/remote"
@@ -155,24 +156,28 @@ func (m *manager) work(ctx context.Context, workers []func(context.Context)) {
 }
 
 func (o *runOptions) buildWorkers(ctx context.Context, api *kube.API, registry prometheus.Registerer) []func(context.Context) {
-	s := shared{
-		api:         api,
-		clusters:    sync.OnceValue(func() *kube.Cache[*clusterv1.Cluster] { return kube.NewClusterCache(api) }),
-		definitions: sync.OnceValue(func() *kube.DefinitionCache { return kube.NewDefinitionCache(api) }),
-		events:      func(component string) *kube.Events { return kube.NewEvents(ctx, api, component) },
-		metrics:     queue.NewMetrics(registry),
-		registry:    registry,
+	s := worker.Environment{
+		ClusterAPIVersion: o.apiVersion,
+		Mode:              o.mode,
+		SyncPeriod:        o.syncPeriod,
+		LeaderElection:    o.election.enabled,
+		API:               api,
+		Clusters:          sync.OnceValue(func() *kube.Cache[*clusterv1.Cluster] { return kube.NewClusterCache(api) }),
+		CRDs:              sync.OnceValue(func() *kube.DefinitionCache { return kube.NewDefinitionCache(api) }),
+		Events:            func(component string) *kube.Events { return kube.NewEvents(ctx, api, component) },
+		QueueMetrics:      queue.NewMetrics(registry),
+		Registry:          registry,
 	}
-	o.remote.UserAgent, o.remote.Registry, o.remote.QueueMetrics = userAgent(), registry, s.metrics
+	o.remote.UserAgent, o.remote.Registry, o.remote.QueueMetrics = userAgent(), registry, s.QueueMetrics
 	var workers []func(context.Context)
-	s.pool = sync.OnceValue(func() *remote.Pool {
-		pool := remote.NewPool(api, s.clusters(), o.remote)
+	s.Connections = sync.OnceValue(func() *remote.Pool {
+		pool := remote.NewPool(api, s.Clusters(), o.remote)
 		workers = append(workers, pool.Run)
 		return pool
 	})
 	for _, c := range o.controllers {
-		worker := c.build(s, o)
-		workers = append(workers, worker)
+		built := o.constructors[c](s)
+		workers = append(workers, built.Run)
 	}
 	return workers
 }

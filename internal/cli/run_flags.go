@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/tether/tether/internal/handover"
+	"github.com/tether/tether/internal/worker"
 	"github.com/tether/tether/remote"
 )
 
@@ -18,25 +19,23 @@ type runOptions struct {
 	manage                            string
 	controllerNames, namespaces       []string
 	syncPeriod                        time.Duration
-	resourceSetConcurrency            int
-	deploymentConcurrency             int
-	poolConcurrency                   int
 	qps                               float32
 	burst                             int
 	remote                            remote.Config
 	healthAddress, diagnosticsAddress string
 	insecureDiagnostics               bool
 	election                          electionFlags
+	constructors                      map[*worker.Definition]worker.Constructor
 
 	// These are set by complete.
 	mode        handover.Mode
-	controllers []*controller
+	controllers []*worker.Definition
 	// apiVersion is the newest of Cluster API's that the server has. It is set by run.
 	apiVersion string
 }
 
 func newRunCommand() *cobra.Command {
-	o := &runOptions{}
+	o := &runOptions{constructors: map[*worker.Definition]worker.Constructor{}}
 	cmd := &cobra.Command{
 		Use:   "run",
 		Short: "Run the controllers until SIGTERM",
@@ -55,12 +54,9 @@ the objects that were handed over with 'tether take'.`,
 	o.connection.addTo(cmd)
 	f := cmd.Flags()
 	f.StringVar(&o.manage, "manage", string(handover.OnlyHandedOver), "which objects to manage: handed-over, or all where no stock manager runs these controllers")
-	f.StringSliceVar(&o.controllerNames, "controllers", namesOf(controllers), "controllers to run")
+	f.StringSliceVar(&o.controllerNames, "controllers", worker.Names(controllers), "controllers to run")
 	f.StringSliceVarP(&o.namespaces, "namespace", "n", nil, "namespace to watch; repeatable (default all)")
 	f.DurationVar(&o.syncPeriod, "sync-period", 10*time.Minute, "how often every object is looked at again")
-	f.IntVar(&o.resourceSetConcurrency, "clusterresourceset-concurrency", 100, "sets, and Clusters, to work on at once; time spent waiting on a workload cluster does not count")
-	f.IntVar(&o.deploymentConcurrency, "machinedeployment-concurrency", 20, "MachineDeployments to work on at once")
-	f.IntVar(&o.poolConcurrency, "machinepool-concurrency", 20, "MachinePools to work on at once; time spent waiting on a workload cluster does not count")
 	f.IntVar(&o.remote.Concurrency, "clustercache-concurrency", 100, "workload clusters to dial at once; a slow dial stops counting")
 	f.Float32Var(&o.remote.QPS, "clustercache-client-qps", 100, "requests per second to each workload cluster; 0 for no limit")
 	f.IntVar(&o.remote.Burst, "clustercache-client-burst", 200, "burst of requests to each workload cluster")
@@ -71,6 +67,9 @@ the objects that were handed over with 'tether take'.`,
 	f.StringVar(&o.diagnosticsAddress, "diagnostics-address", ":8443", "address of /metrics and /debug/pprof, over HTTPS with token review; port 0 picks a free one, and 0 alone turns it off")
 	f.BoolVar(&o.insecureDiagnostics, "insecure-diagnostics", false, "serve /metrics to anyone over plain HTTP, and no pprof")
 	o.election.addTo(f)
+	for _, c := range controllers {
+		o.constructors[c] = c.Setup(f)
+	}
 	return cmd
 }
 
@@ -79,7 +78,7 @@ func (o *runOptions) complete() (err error) {
 		return err
 	}
 	for _, name := range o.controllerNames {
-		c, err := findController(name, controllers)
+		c, err := worker.Find(controllers, name)
 		if err != nil {
 			return fmt.Errorf("--controllers: %w", err)
 		}
@@ -102,9 +101,6 @@ func (o *runOptions) complete() (err error) {
 		flag         string
 		value, least float64
 	}{
-		{"clusterresourceset-concurrency", float64(o.resourceSetConcurrency), 1},
-		{"machinedeployment-concurrency", float64(o.deploymentConcurrency), 1},
-		{"machinepool-concurrency", float64(o.poolConcurrency), 1},
 		{"clustercache-concurrency", float64(o.remote.Concurrency), 1},
 		{"clustercache-client-qps", float64(o.remote.QPS), 0},
 		{"clustercache-client-burst", float64(o.remote.Burst), 1},

@@ -12,8 +12,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
-	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
+	"github.com/tether/tether/internal/worker"
 	"github.com/tether/tether/kube"
 )
 
@@ -24,8 +24,8 @@ type selection struct {
 	cluster, selector  string
 
 	// These are set by parse. names has an entry for each kind that is given by name.
-	kinds []*controller
-	names map[*controller][]string
+	kinds []*worker.Definition
+	names map[*worker.Definition][]string
 }
 
 func (s *selection) addTo(cmd *cobra.Command) {
@@ -39,14 +39,14 @@ func (s *selection) addTo(cmd *cobra.Command) {
 
 // parse reads "[KIND [NAME...]]" or "KIND/NAME...".
 func (s *selection) parse(args []string) error {
-	s.names = map[*controller][]string{}
+	s.names = map[*worker.Definition][]string{}
 	for i, arg := range args {
 		kind, name, qualified := strings.Cut(arg, "/")
 		if !qualified && i > 0 {
 			kind, _, _ = strings.Cut(args[0], "/")
 			name = arg
 		}
-		c, err := findController(kind, portableControllers())
+		c, err := worker.Find(portableControllers(), kind)
 		if err != nil {
 			return fmt.Errorf("%w, and then the names", err)
 		}
@@ -78,25 +78,25 @@ func (s *selection) parse(args []string) error {
 }
 
 // resolve reads the selected objects from the server, sorted by namespace and name.
-func (s *selection) resolve(ctx context.Context, api *kube.API, contextNamespace string) ([]candidate, error) {
-	query := query{namespace: cmp.Or(s.namespace, contextNamespace), selector: s.selector}
-	where := "in namespace " + query.namespace + "; choose another with -n"
+func (s *selection) resolve(ctx context.Context, api *kube.API, contextNamespace string) ([]worker.Object, error) {
+	query := worker.Query{Namespace: cmp.Or(s.namespace, contextNamespace), LabelSelector: s.selector}
+	where := "in namespace " + query.Namespace + "; choose another with -n"
 	if s.allNamespaces {
-		query.namespace, where = metav1.NamespaceAll, "in any namespace; check the name"
+		query.Namespace, where = metav1.NamespaceAll, "in any namespace; check the name"
 	}
 	if s.cluster != "" {
 		var err error
 		byName := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", s.cluster).String()}
-		if query.clusters, err = kube.NewClient(api, kube.Clusters).List(ctx, query.namespace, byName); err != nil {
+		if query.Clusters, err = kube.NewClient(api, kube.Clusters).List(ctx, query.Namespace, byName); err != nil {
 			return nil, err
-		} else if len(query.clusters) == 0 {
+		} else if len(query.Clusters) == 0 {
 			return nil, fmt.Errorf("there is no Cluster %q %s", s.cluster, where)
 		}
 	}
 
-	var selected []candidate
+	var selected []worker.Object
 	for _, c := range s.kinds {
-		found, err := c.objects.find(ctx, api, query)
+		found, err := c.HandOver.List(ctx, api, query)
 		if err != nil {
 			return nil, err
 		}
@@ -104,19 +104,12 @@ func (s *selection) resolve(ctx context.Context, api *kube.API, contextNamespace
 			selected = append(selected, found...)
 		}
 		for _, name := range s.names[c] {
-			at := slices.IndexFunc(found, func(c candidate) bool { return c.object().GetName() == name })
+			at := slices.IndexFunc(found, func(c worker.Object) bool { return c.Metadata().GetName() == name })
 			if at < 0 {
-				return nil, fmt.Errorf("there is no %s %q %s", c.names[0], name, where)
+				return nil, fmt.Errorf("there is no %s %q %s", c.Name, name, where)
 			}
 			selected = append(selected, found[at])
 		}
 	}
 	return selected, nil
-}
-
-// A query is a selection, less the names.
-type query struct {
-	namespace, selector string
-	// clusters is empty if any Cluster will do.
-	clusters []*clusterv1.Cluster
 }

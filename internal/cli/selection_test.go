@@ -6,9 +6,13 @@ import (
 	"testing"
 
 	"github.com/spf13/cobra"
+
+	"github.com/tether/tether/controllers/resourceset"
+	"github.com/tether/tether/internal/worker"
 )
 
 func TestSelections(t *testing.T) {
+	controllers = []*worker.Definition{resourceset.Definition}
 	for line, want := range map[string]string{
 		"crs a b a":   "[a b]",
 		"crs/a CRS/b": "[a b]",

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/tether/tether/controllers/resourceset"
+	"github.com/tether/tether/internal/worker"
 	"github.com/tether/tether/kube"
 )
 
@@ -63,7 +64,7 @@ func setNameIn(args []string) (string, error) {
 	if !hasKind {
 		return args[0], nil
 	}
-	if c, _ := findController(kind, controllers); c == nil || !slices.Contains(c.names, "crs") || name == "" {
+	if c, _ := worker.Find(controllers, kind); c != resourceset.Definition || name == "" {
 		return "", fmt.Errorf("%q is not a ClusterResourceSet; give its name, and its namespace with -n", args[0])
 	}
 	return name, nil

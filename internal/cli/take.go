@@ -7,6 +7,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tether/tether/internal/handover"
+	"github.com/tether/tether/internal/worker"
 	"github.com/tether/tether/kube"
 )
 
@@ -34,9 +35,9 @@ type takeOptions struct {
 	force bool
 }
 
-func (o *takeOptions) take(ctx context.Context, _ *kube.API, selected []candidate) (outcomes []outcome, err error) {
+func (o *takeOptions) take(ctx context.Context, _ *kube.API, selected []worker.Object) (outcomes []outcome, err error) {
 	for _, c := range selected {
-		unsupported, err := c.whyUnsupported(ctx)
+		unsupported, err := c.UnsupportedReason(ctx)
 		if err != nil {
 			return outcomes, err
 		}
