@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/tether/tether/internal/manager"
 	"github.com/tether/tether/kube"
 )
 
@@ -74,13 +75,13 @@ func (f *scopeFlags) connect(ctx context.Context, kinds ...schema.GroupVersionKi
 	}
 	if namespace = cmp.Or(f.namespace, namespace); f.allNamespaces {
 		namespace = metav1.NamespaceAll
-	} else if err := checkNamespace(namespace); err != nil {
+	} else if err := manager.CheckNamespace(namespace); err != nil {
 		return nil, "", err
 	}
 	if api, err = kube.NewAPI(config, namespace); err != nil {
 		return nil, "", err
 	}
-	return api, namespace, checkKinds(ctx, api, kinds)
+	return api, namespace, manager.CheckKinds(ctx, api, kinds)
 }
 
 func describeScope(namespace string) string {

@@ -13,6 +13,7 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/tether/tether/internal/handover"
+	"github.com/tether/tether/internal/manager"
 	"github.com/tether/tether/internal/worker"
 	"github.com/tether/tether/kube"
 )
@@ -74,7 +75,7 @@ func (o *handoverOptions) run(cmd *cobra.Command, args []string, act transfer) e
 	if err != nil {
 		return err
 	}
-	if err := checkKinds(ctx, api, worker.Kinds(o.selection.kinds)); err != nil {
+	if err := manager.CheckKinds(ctx, api, worker.Kinds(o.selection.kinds)); err != nil {
 		return err
 	}
 	selected, err := o.selection.resolve(ctx, api, namespace)

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/tether/tether/internal/manager"
 	"github.com/tether/tether/internal/worker"
 	"github.com/tether/tether/kube"
 )
@@ -72,7 +73,7 @@ func (s *selection) parse(args []string) error {
 	case s.allNamespaces && (byName || s.namespace != ""):
 		return errors.New("--all-namespaces goes with neither names nor --namespace; leave one out")
 	case s.namespace != "":
-		return checkNamespace(s.namespace)
+		return manager.CheckNamespace(s.namespace)
 	}
 	return nil
 }

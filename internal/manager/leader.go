@@ -1,4 +1,4 @@
-package cli
+package manager
 
 import (
 	"cmp"
@@ -43,7 +43,7 @@ func (e *electionFlags) addTo(f *pflag.FlagSet) {
 }
 
 // leaseName keeps shards from waiting for each other's Lease.
-func leaseName(namespaces []string, running []*worker.Definition) string {
+func leaseName(namespaces []string, running, controllers []*worker.Definition) string {
 	shard := slices.Clone(namespaces)
 	if len(running) < len(controllers) {
 		shard = append(shard, "/"+strings.Join(slices.Sorted(slices.Values(worker.Names(running))), "/"))
@@ -69,11 +69,11 @@ type election struct {
 	deposed bool
 }
 
-func (o *runOptions) newElection(config *rest.Config, defaultNamespace string) (*election, error) {
+func (o *Options) newElection(config *rest.Config, defaultNamespace string) (*election, error) {
 	flags := o.election
 	e := &election{renewDeadline: flags.renewDeadline, won: make(chan struct{})}
 	e.LeaseMeta.Namespace = cmp.Or(flags.lease.Namespace, defaultNamespace)
-	e.LeaseMeta.Name = cmp.Or(flags.lease.Name, leaseName(o.namespaces, o.controllers))
+	e.LeaseMeta.Name = cmp.Or(flags.lease.Name, leaseName(o.namespaces, o.controllers, o.available))
 	if len(validation.IsDNS1123Subdomain(e.LeaseMeta.Name))+len(validation.IsDNS1123Label(e.LeaseMeta.Namespace)) > 0 {
 		return nil, fmt.Errorf("%q is not a valid name for a Lease; check --leader-elect-resource-namespace and --leader-elect-resource-name", e.Describe())
 	}

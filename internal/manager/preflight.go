@@ -1,4 +1,4 @@
-package cli
+package manager
 
 import (
 	"cmp"
@@ -40,7 +40,7 @@ func permissions[T kube.Object](resource kube.Resource[T], subresource string, v
 }
 
 func preflight(ctx context.Context, api *kube.API, running []*worker.Definition) error {
-	if err := checkKinds(ctx, api, worker.Kinds(running)); err != nil {
+	if err := CheckKinds(ctx, api, worker.Kinds(running)); err != nil {
 		return err
 	}
 	var needs, clusterWide []permission
@@ -67,8 +67,8 @@ func preflight(ctx context.Context, api *kube.API, running []*worker.Definition)
 	return checkPermissions(ctx, api, "", clusterWide)
 }
 
-// checkKinds takes a kind that has no version at either of Cluster API's.
-func checkKinds(ctx context.Context, api *kube.API, kinds []schema.GroupVersionKind) error {
+// CheckKinds takes a kind that has no version at either of Cluster API's.
+func CheckKinds(ctx context.Context, api *kube.API, kinds []schema.GroupVersionKind) error {
 	ctx, cancel := context.WithTimeout(ctx, reachTimeout)
 	defer cancel()
 	discovery := api.Discovery()

@@ -1,4 +1,4 @@
-package cli
+package manager
 
 import (
 	"errors"
@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/tether/tether/internal/handover"
@@ -14,8 +14,10 @@ import (
 	"github.com/tether/tether/remote"
 )
 
-type runOptions struct {
-	connection                        connectionFlags
+// Options are the flags of "tether run".
+type Options struct {
+	version                           string
+	available                         []*worker.Definition
 	manage                            string
 	controllerNames, namespaces       []string
 	syncPeriod                        time.Duration
@@ -34,25 +36,9 @@ type runOptions struct {
 	apiVersion string
 }
 
-func newRunCommand() *cobra.Command {
-	o := &runOptions{constructors: map[*worker.Definition]worker.Constructor{}}
-	cmd := &cobra.Command{
-		Use:   "run",
-		Short: "Run the controllers until SIGTERM",
-		Long: `Run the controllers until SIGTERM.
-
-By default tether runs beside the stock Cluster API manager, and manages only
-the objects that were handed over with 'tether take'.`,
-		Args: noArguments,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			if err := o.complete(); err != nil {
-				return err
-			}
-			return o.run(cmd.Context())
-		},
-	}
-	o.connection.addTo(cmd)
-	f := cmd.Flags()
+// NewOptions adds the flags of "tether run" to f.
+func NewOptions(version string, controllers []*worker.Definition, f *pflag.FlagSet) *Options {
+	o := &Options{version: version, available: controllers, constructors: map[*worker.Definition]worker.Constructor{}}
 	f.StringVar(&o.manage, "manage", string(handover.OnlyHandedOver), "which objects to manage: handed-over, or all where no stock manager runs these controllers")
 	f.StringSliceVar(&o.controllerNames, "controllers", worker.Names(controllers), "controllers to run")
 	f.StringSliceVarP(&o.namespaces, "namespace", "n", nil, "namespace to watch; repeatable (default all)")
@@ -70,15 +56,16 @@ the objects that were handed over with 'tether take'.`,
 	for _, c := range controllers {
 		o.constructors[c] = c.Setup(f)
 	}
-	return cmd
+	return o
 }
 
-func (o *runOptions) complete() (err error) {
+// Complete checks the flags.
+func (o *Options) Complete() (err error) {
 	if o.mode, err = handover.ParseMode(o.manage); err != nil {
 		return err
 	}
 	for _, name := range o.controllerNames {
-		c, err := worker.Find(controllers, name)
+		c, err := worker.Find(o.available, name)
 		if err != nil {
 			return fmt.Errorf("--controllers: %w", err)
 		}
@@ -87,7 +74,7 @@ func (o *runOptions) complete() (err error) {
 		}
 	}
 	for _, namespace := range o.namespaces {
-		if err := checkNamespace(namespace); err != nil {
+		if err := CheckNamespace(namespace); err != nil {
 			return err
 		}
 	}
@@ -114,7 +101,8 @@ func (o *runOptions) complete() (err error) {
 	return nil
 }
 
-func checkNamespace(name string) error {
+// CheckNamespace checks a value of --namespace.
+func CheckNamespace(name string) error {
 	if len(validation.IsDNS1123Label(name)) > 0 {
 		return fmt.Errorf("--namespace is %q; use the name of a namespace: lower-case letters, digits and '-'", name)
 	}

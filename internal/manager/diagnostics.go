@@ -1,4 +1,4 @@
-package cli
+package manager
 
 import (
 	"context"
@@ -37,7 +37,7 @@ var (
 )
 
 // diagnosticsServer leaves out pprof where nobody is checked, as stock does.
-func (o *runOptions) diagnosticsServer(api *kube.API, registry prometheus.Gatherer) (*server, error) {
+func (o *Options) diagnosticsServer(api *kube.API, registry prometheus.Gatherer) (*server, error) {
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
 	s := &server{what: "diagnostics", flag: "diagnostics-address", address: o.diagnosticsAddress, handler: mux}
