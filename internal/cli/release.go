@@ -124,7 +124,7 @@ func (o *releaseOptions) decide(obj metav1.Object, obstacles []string) (result, 
 		handover.Release(obj)
 		return released, ""
 	}
-	handover.RequestRelease(obj)
+	handover.RequestRelease(obj, o.force)
 	return pending, "tether has not let go yet, and will when it can; if no tether is running, repeat with --offline"
 }
 

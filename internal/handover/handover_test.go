@@ -12,72 +12,85 @@ import (
 )
 
 const (
-	paused = "cluster.x-k8s.io/paused"
-	moving = "clusterctl.cluster.x-k8s.io/delete-for-move"
+	paused       = "cluster.x-k8s.io/paused"
+	releasing    = "tether/releasing"
+	tetherPaused = "tether/paused"
+	moving       = "clusterctl.cluster.x-k8s.io/delete-for-move"
 )
 
 type annotations = map[string]string
 
-func TestStandings(t *testing.T) {
-	for _, test := range []struct {
-		annotations       annotations
-		byDefault, forAll handover.Standing
+func TestStateOf(t *testing.T) {
+	for name, test := range map[string]struct {
+		annotations            annotations
+		besideStock, manageAll handover.State
 	}{
-		{nil, handover.Stocks, handover.Managed},
-		{annotations{paused: "tether"}, handover.Managed, handover.Managed},
-		{annotations{paused: ""}, handover.Paused, handover.Paused},
-		{annotations{paused: "false"}, handover.Paused, handover.Paused},
-		{annotations{paused: "Tether"}, handover.Paused, handover.Paused},
-		{annotations{paused: "tether", "tether/releasing": "true"}, handover.Releasing, handover.Releasing},
-		{annotations{paused: "true", "tether/releasing": "true"}, handover.Paused, handover.Paused},
-		{annotations{"tether/releasing": "true"}, handover.Stocks, handover.Managed},
-		{annotations{paused: "tether", moving: ""}, handover.Moving, handover.Moving},
+		"no annotation":                 {besideStock: handover.ManagedByStock, manageAll: handover.Managed},
+		"handed over":                   {annotations: annotations{paused: "tether"}, besideStock: handover.Managed, manageAll: handover.Managed},
+		"paused with no value":          {annotations: annotations{paused: ""}, besideStock: handover.Paused, manageAll: handover.Paused},
+		"paused with the value false":   {annotations: annotations{paused: "false"}, besideStock: handover.Paused, manageAll: handover.Paused},
+		"a misspelt hand-over":          {annotations: annotations{paused: "Tether"}, besideStock: handover.Paused, manageAll: handover.Paused},
+		"a pending release":             {annotations: annotations{paused: "tether", releasing: "true"}, besideStock: handover.Releasing, manageAll: handover.Releasing},
+		"paused during a release":       {annotations: annotations{paused: "true", releasing: "true"}, besideStock: handover.Paused, manageAll: handover.Paused},
+		"a release with no hand-over":   {annotations: annotations{releasing: "true"}, besideStock: handover.ManagedByStock, manageAll: handover.Managed},
+		"marked by clusterctl move":     {annotations: annotations{paused: "tether", moving: ""}, besideStock: handover.Moving, manageAll: handover.Moving},
+		"tether/paused":                 {annotations: annotations{paused: "tether", tetherPaused: "true"}, besideStock: handover.PausedByTether, manageAll: handover.PausedByTether},
+		"tether/paused with a typo":     {annotations: annotations{paused: "tether", tetherPaused: "ture"}, besideStock: handover.PausedByTether, manageAll: handover.PausedByTether},
+		"tether/paused with no value":   {annotations: annotations{paused: "tether", tetherPaused: ""}, besideStock: handover.PausedByTether, manageAll: handover.PausedByTether},
+		"tether/paused set to false":    {annotations: annotations{paused: "tether", tetherPaused: " False "}, besideStock: handover.Managed, manageAll: handover.Managed},
+		"tether/paused, no hand-over":   {annotations: annotations{tetherPaused: "true"}, besideStock: handover.ManagedByStock, manageAll: handover.PausedByTether},
+		"tether/paused holds a release": {annotations: annotations{paused: "tether", tetherPaused: "true", releasing: "true"}, besideStock: handover.PausedByTether, manageAll: handover.PausedByTether},
+		"a forced release":              {annotations: annotations{paused: "tether", tetherPaused: "true", releasing: "forced"}, besideStock: handover.Releasing, manageAll: handover.Releasing},
 	} {
-		obj := &metav1.ObjectMeta{Annotations: test.annotations}
-		if byDefault, forAll := handover.OnlyHandedOver.StandingOf(obj), handover.All.StandingOf(obj); byDefault != test.byDefault || forAll != test.forAll {
-			t.Errorf("%v: got %d and %d, want %d and %d", test.annotations, byDefault, forAll, test.byDefault, test.forAll)
-		}
+		t.Run(name, func(t *testing.T) {
+			obj := &metav1.ObjectMeta{Annotations: test.annotations}
+			if got := handover.StateOf(handover.OnlyHandedOver, obj); got != test.besideStock {
+				t.Errorf("beside stock: got %s, want %s", got, test.besideStock)
+			}
+			if got := handover.StateOf(handover.All, obj); got != test.manageAll {
+				t.Errorf("with --manage=all: got %s, want %s", got, test.manageAll)
+			}
+		})
 	}
 }
 
-func TestThePausedConditionIsStocksWhereStockMayRun(t *testing.T) {
-	for _, test := range []struct {
-		mode        handover.Mode
-		annotations annotations
-		want        metav1.ConditionStatus // Empty if it is not tether's to write.
-	}{
-		{handover.OnlyHandedOver, annotations{paused: "tether"}, ""},
-		{handover.OnlyHandedOver, annotations{paused: "true"}, ""},
-		{handover.All, annotations{paused: "tether"}, ""},
-		{handover.All, annotations{paused: "true"}, metav1.ConditionTrue},
-		{handover.All, nil, metav1.ConditionFalse},
-	} {
-		condition, ours := test.mode.PausedCondition(&metav1.ObjectMeta{Annotations: test.annotations}, nil, "Kind")
-		if ours != (test.want != "") || ours && condition.Status != test.want {
-			t.Errorf("%+v: got %s, ours: %t", test, condition.Status, ours)
-		}
-	}
-}
-
-func TestARoundTripLeavesNoMark(t *testing.T) {
+func TestARoundTripLeavesNoAnnotation(t *testing.T) {
+	requestRelease := func(obj metav1.Object) { handover.RequestRelease(obj, false) }
+	forceRelease := func(obj metav1.Object) { handover.RequestRelease(obj, true) }
 	obj := &metav1.ObjectMeta{Annotations: annotations{"team": "blue"}}
-	for i, step := range []struct {
+	for _, step := range []struct {
+		name string
 		do   func(metav1.Object)
-		want handover.Standing
+		want handover.State
 	}{
-		{handover.Take, handover.Managed},
-		{handover.RequestRelease, handover.Releasing},
-		{handover.Take, handover.Managed},
-		{handover.RequestRelease, handover.Releasing},
-		{handover.Release, handover.Stocks},
+		{name: "take", do: handover.Take, want: handover.Managed},
+		{name: "request a release", do: requestRelease, want: handover.Releasing},
+		{name: "cancel it by taking", do: handover.Take, want: handover.Managed},
+		{name: "request it again", do: requestRelease, want: handover.Releasing},
+		{name: "cancel it by pausing", do: handover.Pause, want: handover.PausedByTether},
+		{name: "resume", do: handover.Resume, want: handover.Managed},
+		{name: "pause", do: handover.Pause, want: handover.PausedByTether},
+		{name: "force a release", do: forceRelease, want: handover.Releasing},
+		{name: "cancel it, and keep the pause", do: handover.Take, want: handover.PausedByTether},
+		{name: "release", do: handover.Release, want: handover.ManagedByStock},
 	} {
 		step.do(obj)
-		if got := handover.OnlyHandedOver.StandingOf(obj); got != step.want {
-			t.Errorf("step %d: got %d, want %d", i, got, step.want)
+		if got := handover.StateOf(handover.OnlyHandedOver, obj); got != step.want {
+			t.Errorf("%s: got %s, want %s", step.name, got, step.want)
 		}
 	}
 	if !maps.Equal(obj.Annotations, annotations{"team": "blue"}) {
 		t.Errorf("left %v", obj.Annotations)
+	}
+}
+
+func TestChildrenInheritNeitherTheHandOverNorThePause(t *testing.T) {
+	parent := annotations{paused: "tether", releasing: "true", tetherPaused: "true", "team": "blue"}
+	if got := handover.Inheritable(parent); !maps.Equal(got, annotations{"team": "blue"}) || len(parent) != 4 {
+		t.Errorf("the child gets %v, and the parent keeps %v", got, parent)
+	}
+	if got := handover.Inheritable(annotations{paused: "true"}); got[paused] != "true" {
+		t.Errorf("Cluster API's own pause was dropped: %v", got)
 	}
 }
 
@@ -88,12 +101,12 @@ func writtenBy(manager string, operation metav1.ManagedFieldsOperationType, anno
 	}
 }
 
-func TestDeclarer(t *testing.T) {
+func TestDeclaredBy(t *testing.T) {
 	fields := func(manager string, operation metav1.ManagedFieldsOperationType, annotation string) metav1.ObjectMeta {
 		return metav1.ObjectMeta{ManagedFields: []metav1.ManagedFieldsEntry{writtenBy(manager, operation, annotation, time.Time{})}}
 	}
 	applied := func(manifest string) metav1.ObjectMeta {
-		return metav1.ObjectMeta{Annotations: annotations{corev1.LastAppliedConfigAnnotation: manifest}}
+		return metav1.ObjectMeta{Annotations: annotations{paused: "tether", corev1.LastAppliedConfigAnnotation: manifest}}
 	}
 	for name, test := range map[string]struct {
 		obj  metav1.ObjectMeta
@@ -107,7 +120,7 @@ func TestDeclarer(t *testing.T) {
 		"kubectl apply":          {applied(`{"metadata":{"annotations":{"` + paused + `":"tether"}}}`), "kubectl apply"},
 		"kubectl apply, without": {applied(`{"metadata":{"annotations":{}}}`), ""},
 	} {
-		if got := handover.Declarer(&test.obj); got != test.want {
+		if got := handover.DeclaredBy(&test.obj, paused); got != test.want {
 			t.Errorf("%s: got %q, want %q", name, got, test.want)
 		}
 	}
