@@ -1,16 +1,12 @@
 package kube
 
 import (
-	"bytes"
-	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
 	"reflect"
 	"sync"
-	"time"
 
-	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -18,12 +14,10 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apimachinery/pkg/types"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/pager"
-	"k8s.io/client-go/util/retry"
 	strictjson "sigs.k8s.io/json"
 )
 
@@ -63,7 +57,8 @@ func codecsFor[T Object](resource Resource[T]) runtime.NegotiatedSerializer {
 }
 
 func newCodecs[T Object](resource Resource[T]) runtime.NegotiatedSerializer {
-	gv, scheme := resource.Kind.GroupVersion(), runtime.NewScheme()
+	gv := resource.Kind.GroupVersion()
+	scheme := runtime.NewScheme()
 	metav1.AddToGroupVersion(scheme, gv)
 	if resource.isMetadata() {
 		utilruntime.Must(metav1.AddMetaToScheme(scheme))
@@ -111,11 +106,14 @@ func (c *Client[T]) Each(ctx context.Context, namespace string, opts metav1.List
 func (c *Client[T]) Source(namespace, labelSelector, fieldSelector string) *cache.ListWatch {
 	return &cache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
-			opts.LabelSelector, opts.FieldSelector = labelSelector, fieldSelector
+			opts.LabelSelector = labelSelector
+			opts.FieldSelector = fieldSelector
 			return c.collection(namespace, opts).Do(ctx).Get()
 		},
 		WatchFuncWithContext: func(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
-			opts.LabelSelector, opts.FieldSelector, opts.Watch = labelSelector, fieldSelector, true
+			opts.LabelSelector = labelSelector
+			opts.FieldSelector = fieldSelector
+			opts.Watch = true
 			return c.watch(ctx, namespace, opts)
 		},
 	}
@@ -156,43 +154,34 @@ func (c *Client[T]) Apply(ctx context.Context, obj T, options metav1.ApplyOption
 		SpecificallyVersionedParams(new(options.ToPatchOptions()), metav1.ParameterCodec, metav1.SchemeGroupVersion).Body(body))
 }
 
-// editBackoff outlasts the burst of writes that another manager makes to a new object.
-var editBackoff = wait.Backoff{Duration: 10 * time.Millisecond, Factor: 1.5, Jitter: 0.5, Steps: 12}
-
 // Edit patches what edit changes in a copy of obj, or of its subresource. On a
 // conflict it starts over from the server's version. It returns nil if the
 // object is gone.
 func (c *Client[T]) Edit(ctx context.Context, obj T, edit func(T), subresource ...string) (T, error) {
-	key, stale := KeyOf(obj), false
-	err := retry.RetryOnConflict(editBackoff, func() (err error) {
-		if stale {
-			if obj, err = c.Get(ctx, key); absent(obj) {
-				return err
-			}
-		}
-		edited := Copy(obj)
-		edit(edited)
-		obj, err = c.patch(ctx, obj, edited, subresource...)
-		stale = true
-		return err
+	return editWithRetry(ctx, obj, edit, c.Get, func(ctx context.Context, before, after T) (T, error) {
+		return c.patch(ctx, before, after, subresource...)
 	})
-	if apierrors.IsNotFound(err) {
-		err = nil
-	}
-	return obj, err
 }
 
 // Delete removes obj, unless the server holds another version of it. It is no
 // error if obj is already gone.
 func (c *Client[T]) Delete(ctx context.Context, obj T, propagation metav1.DeletionPropagation) error {
+	return c.deleteError(obj, c.sendDelete(ctx, obj, propagation))
+}
+
+func (c *Client[T]) sendDelete(ctx context.Context, obj T, propagation metav1.DeletionPropagation) rest.Result {
 	options := &metav1.DeleteOptions{PropagationPolicy: &propagation, Preconditions: &metav1.Preconditions{
 		UID: new(obj.GetUID()), ResourceVersion: new(obj.GetResourceVersion()),
 	}}
-	err := c.send(ctx, KeyOf(obj), c.rest.Delete().Name(obj.GetName()).Body(options)).Error()
-	if err != nil && !apierrors.IsNotFound(err) {
-		return c.describe("delete", KeyOf(obj), err)
+	return c.send(ctx, KeyOf(obj), c.rest.Delete().Name(obj.GetName()).Body(options))
+}
+
+func (c *Client[T]) deleteError(obj T, result rest.Result) error {
+	err := result.Error()
+	if err == nil || apierrors.IsNotFound(err) {
+		return nil
 	}
-	return nil
+	return c.describe("delete", KeyOf(obj), err)
 }
 
 func (c *Client[T]) patch(ctx context.Context, before, after T, subresource ...string) (T, error) {
@@ -202,25 +191,6 @@ func (c *Client[T]) patch(ctx context.Context, before, after T, subresource ...s
 	}
 	return c.do(ctx, "patch", KeyOf(before), c.rest.Patch(types.MergePatchType).
 		Name(before.GetName()).SubResource(subresource...).Param("fieldManager", FieldManager).Body(patch))
-}
-
-// guardedPatch returns a JSON merge patch that holds before's resourceVersion,
-// or nil if after is no different.
-func guardedPatch[T Object](before, after T) ([]byte, error) {
-	from, err := json.Marshal(before)
-	if err != nil {
-		return nil, err
-	}
-	to, err := json.Marshal(after)
-	if err != nil || bytes.Equal(from, to) {
-		return nil, err
-	}
-	patch, err := jsonpatch.CreateMergePatch(from, to)
-	if err != nil || string(patch) == "{}" {
-		return nil, err
-	}
-	guard := fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q}}`, before.GetResourceVersion())
-	return jsonpatch.MergeMergePatches(patch, guard)
 }
 
 func (c *Client[T]) collection(namespace string, opts metav1.ListOptions) *rest.Request {
@@ -253,13 +223,16 @@ func (c *Client[T]) do(ctx context.Context, verb string, key Key, request *rest.
 	return obj, nil
 }
 
-// decode spares JSON the parse in which client-go looks for its kind.
+// decode parses JSON once. client-go would first parse it to find its kind.
 func (c *Client[T]) decode(result rest.Result, obj T) error {
 	body, err := result.Raw()
 	if err != nil || c.resource.isMetadata() {
 		return result.Into(obj)
 	}
-	return cmp.Or(strictjson.UnmarshalCaseSensitivePreserveInts(body, obj), c.resource.admit(obj))
+	if err := strictjson.UnmarshalCaseSensitivePreserveInts(body, obj); err != nil {
+		return err
+	}
+	return c.resource.checkKind(obj)
 }
 
 func (c *Client[T]) describe(verb string, key Key, err error) error {

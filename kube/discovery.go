@@ -39,7 +39,7 @@ type Endpoint struct {
 	Namespaced bool
 }
 
-// Address points a request from a raw client at the endpoint's objects in a
+// Address directs a request from a raw client to the endpoint's objects in a
 // namespace, which is ignored if the kind has none.
 func (e Endpoint) Address(request *rest.Request, namespace string) *rest.Request {
 	gv := e.Resource.GroupVersion()
@@ -54,10 +54,12 @@ func (e Endpoint) Path(key Key) (string, error) {
 	if gv.Group != "" {
 		segments = append(segments, gv.Group)
 	}
-	if segments = append(segments, gv.Version); e.Namespaced && key.Namespace != "" {
+	segments = append(segments, gv.Version)
+	if e.Namespaced && key.Namespace != "" {
 		segments = append(segments, "namespaces", key.Namespace)
 	}
-	if segments = append(segments, e.Resource.Resource); key.Name != "" {
+	segments = append(segments, e.Resource.Resource)
+	if key.Name != "" {
 		segments = append(segments, key.Name)
 	}
 	for i, segment := range segments[1:] {

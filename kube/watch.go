@@ -1,7 +1,7 @@
 package kube
 
 import (
-	"bufio"
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -20,15 +20,16 @@ import (
 	"sigs.k8s.io/json"
 )
 
-// These are client-go's own bounds.
+// These are the limits of client-go's own watches.
 const (
 	maxEventBytes = 16 << 20
 	openAttempts  = 11
 )
 
 var (
-	errBadEvent  = errors.New("a watch event is of an unknown type")
-	errWrongKind = errors.New("the server sent no object of the kind that was asked for")
+	errBadEvent      = errors.New("a watch event is of an unknown type")
+	errEventTooLarge = errors.New("a watch event is larger than 16 MiB")
+	errWrongKind     = errors.New("the server sent no object of the kind that was asked for")
 )
 
 func (c *Client[T]) watch(ctx context.Context, namespace string, opts metav1.ListOptions) (watch.Interface, error) {
@@ -44,11 +45,12 @@ func (c *Client[T]) watch(ctx context.Context, namespace string, opts metav1.Lis
 	return watch.NewStreamWatcherWithLogger(klog.FromContext(ctx), newEventDecoder(body, c.resource), reporter), nil
 }
 
-// open outlasts a dropped socket, for which an informer would list everything again.
+// open retries after a dropped socket, for which an informer would list everything again.
 func open(ctx context.Context, request *rest.Request) (io.ReadCloser, error) {
 	for attempt := 1; ; attempt++ {
 		body, err := request.Stream(ctx)
-		if attempt == openAttempts || !utilnet.IsProbableEOF(err) && !utilnet.IsTimeout(err) {
+		dropped := utilnet.IsProbableEOF(err) || utilnet.IsTimeout(err)
+		if !dropped || attempt == openAttempts {
 			return body, err
 		}
 		select {
@@ -59,21 +61,22 @@ func open(ctx context.Context, request *rest.Request) (io.ReadCloser, error) {
 	}
 }
 
-// An eventDecoder reads a JSON watch, which has one event on each line. Knowing
-// the type, it parses an event once. client-go's parses it five times.
+// An eventDecoder reads a JSON watch. Because it knows the objects' type, it decodes
+// an event once, where client-go's decoder parses it five times.
 type eventDecoder[T Object] struct {
 	body     io.Closer
-	lines    *bufio.Scanner
 	resource Resource[T]
+	json     json.Decoder
+	// limit bounds what is read for one event.
+	limit *io.LimitedReader
+	// undecoded has the bytes that were read since the end of the last event.
+	undecoded *bytes.Buffer
 }
 
 func newEventDecoder[T Object](body io.ReadCloser, resource Resource[T]) eventDecoder[T] {
-	lines := bufio.NewScanner(body)
-	lines.Buffer(nil, maxEventBytes)
-	lines.Split(func(data []byte, _ bool) (int, []byte, error) {
-		return bufio.ScanLines(data, false) // A line that was cut off is no event.
-	})
-	return eventDecoder[T]{body: body, lines: lines, resource: resource}
+	d := eventDecoder[T]{body: body, resource: resource, limit: &io.LimitedReader{R: body}, undecoded: &bytes.Buffer{}}
+	d.json = json.NewDecoderCaseSensitivePreserveInts(io.TeeReader(d.limit, d.undecoded))
+	return d
 }
 
 type event[T any] struct {
@@ -82,26 +85,38 @@ type event[T any] struct {
 }
 
 func (d eventDecoder[T]) Decode() (watch.EventType, runtime.Object, error) {
-	if !d.lines.Scan() {
-		return "", nil, cmp.Or(d.lines.Err(), io.EOF)
-	}
+	d.limit.N = maxEventBytes
+	start := d.json.InputOffset()
 	change := event[T]{Object: Copy(d.resource.Empty)}
-	err := json.UnmarshalCaseSensitivePreserveInts(d.lines.Bytes(), &change)
-	switch change.Type {
-	case watch.Error:
-		var failure event[metav1.Status]
-		err = json.UnmarshalCaseSensitivePreserveInts(d.lines.Bytes(), &failure)
-		return watch.Error, &failure.Object, err
-	case watch.Added, watch.Modified, watch.Deleted, watch.Bookmark:
-		return change.Type, change.Object, cmp.Or(err, d.resource.admit(change.Object))
+	err := d.json.Decode(&change)
+	raw := d.undecoded.Next(int(d.json.InputOffset() - start))
+	if err == nil && change.Type != watch.Error {
+		return change.Type, change.Object, d.check(change)
+	}
+	if d.limit.N == 0 {
+		return "", nil, errEventTooLarge
+	}
+
+	// An ERROR event holds a Status, which need not decode as a T.
+	var failure event[metav1.Status]
+	if json.UnmarshalCaseSensitivePreserveInts(raw, &failure) == nil && failure.Type == watch.Error {
+		return watch.Error, &failure.Object, nil
 	}
 	return "", nil, cmp.Or(err, errBadEvent)
 }
 
+func (d eventDecoder[T]) check(change event[T]) error {
+	switch change.Type {
+	case watch.Added, watch.Modified, watch.Deleted, watch.Bookmark:
+		return d.resource.checkKind(change.Object)
+	}
+	return errBadEvent
+}
+
 func (d eventDecoder[T]) Close() { _ = d.body.Close() }
 
-// admit checks the kind of a decoded object, and then clears it as client-go's decoders do.
-func (r Resource[T]) admit(obj T) error {
+// checkKind checks the kind of a decoded object, and then clears it as client-go's decoders do.
+func (r Resource[T]) checkKind(obj T) error {
 	if absent(obj) || obj.GetObjectKind().GroupVersionKind() != r.Kind {
 		return errWrongKind
 	}

@@ -30,13 +30,18 @@ func TestEventDecoder(t *testing.T) {
 		"an error, whose status is of another type than the object's": {
 			`{"object":{"kind":"Status","status":"Failure","code":410},"type":"ERROR"}` + "\n", []string{"ERROR 410", "EOF"},
 		},
-		"an event that is cut off": {added + added[:40], []string{"ADDED a", "EOF"}},
-		"no object":                {`{"type":"ADDED"}` + "\n", []string{errWrongKind.Error()}},
-		"a null object":            {`{"type":"ADDED","object":null}` + "\n", []string{errWrongKind.Error()}},
-		"another kind":             {strings.Replace(added, "Cluster", "Machine", 1), []string{errWrongKind.Error()}},
-		"an unknown type":          {`{"type":"MOVED","object":{}}` + "\n", []string{errBadEvent.Error()}},
-		"no JSON":                  {"<html>\n", []string{"invalid character '<' looking for beginning of value"}},
-		"no end":                   {strings.Repeat(" ", maxEventBytes+1), []string{"bufio.Scanner: token too long"}},
+		"an event that is cut off":         {added + added[:40], []string{"ADDED a", "unexpected EOF"}},
+		"indented events":                  {strings.Repeat(strings.NewReplacer("{", "{\n  ", ",", ",\r\n  ").Replace(added), 2), []string{"ADDED a", "ADDED a", "EOF"}},
+		"events with nothing between them": {strings.Repeat(strings.TrimSpace(added), 2), []string{"ADDED a", "ADDED a", "EOF"}},
+		"an indented error after an event": {
+			added + "{\n \"type\": \"ERROR\",\n \"object\": {\"status\": \"Failure\", \"code\": 410}\n}", []string{"ADDED a", "ERROR 410", "EOF"},
+		},
+		"no object":       {`{"type":"ADDED"}` + "\n", []string{errWrongKind.Error()}},
+		"a null object":   {`{"type":"ADDED","object":null}` + "\n", []string{errWrongKind.Error()}},
+		"another kind":    {strings.Replace(added, "Cluster", "Machine", 1), []string{errWrongKind.Error()}},
+		"an unknown type": {`{"type":"MOVED","object":{}}` + "\n", []string{errBadEvent.Error()}},
+		"no JSON":         {"<html>\n", []string{"invalid character '<' looking for beginning of value"}},
+		"no end":          {`{"type":"` + strings.Repeat("x", maxEventBytes), []string{errEventTooLarge.Error()}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			events := newEventDecoder(io.NopCloser(iotest.HalfReader(strings.NewReader(test.stream))), Clusters)
