@@ -21,9 +21,28 @@ type Events struct {
 func NewEvents(ctx context.Context, api *API, component string) *Events {
 	client, err := corev1client.NewForConfigAndClient(api.config, api.http)
 	utilruntime.Must(err) // Only a bad host fails here, and NewAPI refuses that.
-	broadcaster := record.NewBroadcaster(record.WithContext(ctx))
+	broadcaster := record.NewBroadcaster(record.WithContext(ctx), record.WithCorrelatorOptions(eventCorrelation))
 	broadcaster.StartRecordingToSink(&corev1client.EventSinkImpl{Interface: client.Events(metav1.NamespaceAll)})
 	return &Events{recorder: broadcaster.NewRecorder(runtime.NewScheme(), corev1.EventSource{Component: component})}
+}
+
+// eventCorrelation replaces client-go's defaults, which merge an object's Events
+// after ten with one reason, and drop them after 25 in all. Each step of a long
+// rollout must keep its Event.
+var eventCorrelation = record.CorrelatorOptions{
+	KeyFunc:     func(event *corev1.Event) (string, string) { return eventGroup(event), event.Message },
+	SpamKeyFunc: eventGroup,
+}
+
+// eventGroup is the same for Events that may be merged, and that share a rate limit.
+// A Normal Event records something that was done, so only its exact repeats are
+// grouped. Warnings are grouped by reason, since a retried error may differ each time.
+func eventGroup(event *corev1.Event) string {
+	objectAndReason, message := record.EventAggregatorByReasonFunc(event)
+	if event.Type == corev1.EventTypeNormal {
+		return objectAndReason + message
+	}
+	return objectAndReason
 }
 
 // Record adds an Event of type corev1.EventTypeNormal or EventTypeWarning to obj.
