@@ -1,5 +1,3 @@
-// Package kube reads and writes a management cluster: typed clients, caches
-// that never lag behind the caller's own writes, and guarded patches.
 package kube
 
 import (
@@ -7,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -19,7 +18,7 @@ import (
 // FieldManager is the name under which tether writes, in every cluster.
 const FieldManager = "tether"
 
-// requestTimeout bounds every request but an informer's.
+// requestTimeout bounds every request but a watch.
 const requestTimeout = 30 * time.Second
 
 // Key names an object of a known kind.
@@ -29,13 +28,18 @@ type Key = cache.ObjectName
 func KeyOf(obj metav1.Object) Key { return cache.MetaObjectToName(obj) }
 
 // API is a connection to one API server, and the caches that are fed from it.
+// Set up caches, indexes and handlers from one goroutine, before Run.
 type API struct {
 	config     *rest.Config
 	http       *http.Client
 	namespaces []string
-	informers  []cache.SharedIndexInformer
-	synced     []cache.DoneChecker
-	// onListError may be nil.
+
+	informers []*informer
+	// shared has what Shared and its like have made, by name.
+	shared map[string]any
+	// onStop is called when Run ends.
+	onStop []func()
+	// onListError replaces client-go's logging of a failed list, if it is set.
 	onListError cache.WatchErrorHandlerWithContext
 }
 
@@ -74,24 +78,35 @@ func (a *API) Host() string { return a.config.Host }
 // Namespaces lists what the caches cover. A single empty name stands for all.
 func (a *API) Namespaces() []string { return slices.Clone(a.namespaces) }
 
-// Run feeds the caches until ctx ends. Create every cache, index and handler first.
+// Run feeds the caches until ctx ends.
 func (a *API) Run(ctx context.Context) {
 	var running sync.WaitGroup
 	for _, informer := range a.informers {
 		running.Go(func() { informer.RunWithContext(ctx) })
 	}
 	running.Wait()
+	for _, stop := range a.onStop {
+		stop()
+	}
 }
 
 // WaitForCaches returns once every cache is filled and every handler has seen
-// the initial state.
+// the initial state. If ctx ends first, the error names each cache that is not
+// filled, with the reason why its last request failed.
 func (a *API) WaitForCaches(ctx context.Context) error {
-	for _, checker := range a.synced {
-		select {
-		case <-checker.Done():
-		case <-ctx.Done():
-			return fmt.Errorf("waiting for %s: %w", checker.Name(), context.Cause(ctx))
+	var unsynced []string
+	for _, informer := range a.informers {
+		if informer.waitForSync(ctx) {
+			continue
 		}
+		description := informer.description
+		if err := informer.lastError(); err != nil {
+			description += " (" + err.Error() + ")"
+		}
+		unsynced = append(unsynced, description)
+	}
+	if len(unsynced) > 0 {
+		return fmt.Errorf("waiting for the caches of %s: %w", strings.Join(unsynced, ", "), context.Cause(ctx))
 	}
 	return nil
 }

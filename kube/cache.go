@@ -2,6 +2,7 @@ package kube
 
 import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/client-go/tools/cache"
 )
@@ -9,17 +10,20 @@ import (
 // A Cache holds one resource's objects, from one informer per namespace of its
 // API. What it returns is shared: edit a [Copy].
 type Cache[T Object] struct {
-	api       *API
-	informers map[string]cache.TypedSharedIndexInformer[T]
-	trim      func(T)
-	ahead     overlay[T]
+	// informers is keyed by namespace, where the empty name stands for all.
+	informers map[string]*informer
+	// trim returns what is kept of an object. It may edit the object itself.
+	trim    func(T) T
+	overlay overlay[T]
+	indexes int
 }
 
 // CacheOptions narrows what a cache holds. Managed fields are always dropped.
 type CacheOptions[T Object] struct {
 	LabelSelector, FieldSelector string
-	// Trim edits each object on its way in, and may see one twice. If objects
-	// are patched from the cache, it must keep each map and list whole or not at all.
+	// Trim edits each object on its way in, and may see one twice. If objects are
+	// patched from the cache, it must keep each list whole or not at all, and so
+	// each map but the labels and annotations.
 	Trim func(T)
 }
 
@@ -35,45 +39,42 @@ func NewMetadataCache[T Object](api *API, resource Resource[T]) *Cache[*metav1.P
 	}})
 }
 
-// NewCache returns a cache for reading only.
+// NewCache returns a cache for reading only, with informers of its own. For a
+// kind that other workers may read too, use [Shared].
 func NewCache[T Object](api *API, resource Resource[T], options CacheOptions[T]) *Cache[T] {
-	client := NewClient(api, resource)
-	namespaces := api.namespaces
-	if resource.ClusterScoped {
-		namespaces = []string{metav1.NamespaceAll}
-	}
-
-	c := &Cache[T]{api: api, informers: map[string]cache.TypedSharedIndexInformer[T]{}}
-	c.trim = func(obj T) {
+	c := &Cache[T]{informers: map[string]*informer{}}
+	c.trim = func(obj T) T {
 		obj.SetManagedFields(nil)
 		if options.Trim != nil {
 			options.Trim(obj)
 		}
+		return obj
 	}
-	c.ahead = overlay[T]{objects: map[Key]T{}, seen: func(namespace string) string {
-		return c.indexer(namespace).LastStoreSyncResourceVersion()
-	}}
+	c.overlay = overlay[T]{watchedVersion: c.watchedVersion, watchedObject: c.watchedObject}
+
+	namespaces := api.namespaces
+	if resource.ClusterScoped {
+		namespaces = []string{metav1.NamespaceAll}
+	}
+	client := NewClient(api, resource)
 	for _, namespace := range namespaces {
-		informer := cache.NewSharedIndexInformerWithOptions(client.Source(namespace, options.LabelSelector, options.FieldSelector), resource.Empty, cache.SharedIndexInformerOptions{
-			ObjectDescription: resource.GroupVersionResource().GroupResource().String(),
-			Indexers:          cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc},
-		})
-		utilruntime.Must(informer.SetTransform(func(obj any) (any, error) {
-			c.trim(obj.(T))
-			return obj, nil
-		}))
+		description := resource.GroupVersionResource().GroupResource().String()
+		if namespace != metav1.NamespaceAll {
+			description += " in namespace " + namespace
+		}
+		source := client.Source(namespace, options.LabelSelector, options.FieldSelector)
+		informer := newInformer(description, source, resource.Empty, func(obj runtime.Object) runtime.Object { return c.trim(obj.(T)) })
 		if api.onListError != nil {
 			utilruntime.Must(informer.SetWatchErrorHandlerWithContext(api.onListError))
 		}
-		c.informers[namespace] = cache.NewTypedSharedIndexInformer[T](informer)
+		c.informers[namespace] = informer
 		api.informers = append(api.informers, informer)
-		api.synced = append(api.synced, informer.HasSyncedChecker())
 	}
 	return c
 }
 
-// nothing stands in for the informer of a namespace that is not covered.
-var nothing = cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil)
+// emptyIndexer stands in for the informer of a namespace that is not covered.
+var emptyIndexer = cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil)
 
 func (c *Cache[T]) indexer(namespace string) cache.Indexer {
 	for _, scope := range [...]string{metav1.NamespaceAll, namespace} {
@@ -81,17 +82,27 @@ func (c *Cache[T]) indexer(namespace string) cache.Indexer {
 			return informer.GetIndexer()
 		}
 	}
-	return nothing
+	return emptyIndexer
+}
+
+func (c *Cache[T]) watchedVersion(namespace string) string {
+	return c.indexer(namespace).LastStoreSyncResourceVersion()
+}
+
+func (c *Cache[T]) watchedObject(key Key) T {
+	item, _, _ := c.indexer(key.Namespace).GetByKey(key.String())
+	obj, _ := item.(T)
+	return obj
 }
 
 // Get returns the object with the given key, or nil.
 func (c *Cache[T]) Get(key Key) T {
-	obj := c.ahead.get(key)
-	if absent(obj) {
-		item, _, _ := c.indexer(key.Namespace).GetByKey(key.String())
-		obj, _ = item.(T)
+	// Every read looks in the overlay first. An entry leaves the overlay only after
+	// the informer has caught up, so in this order no write falls between the two.
+	if obj, written := c.overlay.get(key); written {
+		return obj
 	}
-	return obj
+	return c.watchedObject(key)
 }
 
 // InNamespace returns a namespace's objects, in no order.
@@ -99,29 +110,39 @@ func (c *Cache[T]) InNamespace(namespace string) []T {
 	return c.lookup(namespace, cache.NamespaceIndex, namespace, func(T) bool { return true })
 }
 
-// Keys returns the key of every object that the informers hold.
+// Keys returns the key of every object, in no order.
 func (c *Cache[T]) Keys() []Key {
+	written := c.overlay.list(func(Key) bool { return true })
 	var keys []Key
 	for _, informer := range c.informers {
 		for _, item := range informer.GetStore().List() {
-			keys = append(keys, KeyOf(item.(T)))
+			key := KeyOf(item.(T))
+			if _, superseded := written[key]; !superseded {
+				keys = append(keys, key)
+			}
+		}
+	}
+	for key, obj := range written {
+		if !absent(obj) {
+			keys = append(keys, key)
 		}
 	}
 	return keys
 }
 
+// lookup reads an informer's index. matches does the index's job for the overlay.
 func (c *Cache[T]) lookup(namespace, index, value string, matches func(T) bool) []T {
-	// The overlay is read first: an object leaves it only after reaching the informer.
-	newer := c.ahead.inNamespace(namespace)
+	written := c.overlay.list(func(key Key) bool { return key.Namespace == namespace })
 	items, _ := c.indexer(namespace).ByIndex(index, value)
 	found := make([]T, 0, len(items))
 	for _, item := range items {
-		if obj := item.(T); absent(newer[obj.GetName()]) {
+		obj := item.(T)
+		if _, superseded := written[KeyOf(obj)]; !superseded {
 			found = append(found, obj)
 		}
 	}
-	for _, obj := range newer {
-		if matches(obj) {
+	for _, obj := range written {
+		if !absent(obj) && matches(obj) {
 			found = append(found, obj)
 		}
 	}
@@ -139,23 +160,28 @@ type Change[T Object] struct {
 	Initial bool
 	// Inferred marks a deletion that was not seen, but deduced from a new list.
 	Inferred bool
+	// Relisted marks a change that may have come from a list, so that states between
+	// Old and New may have been missed. If it is false, New directly follows Old.
+	Relisted bool
 }
 
 // OnChange calls handle for every event, after the cache reflects it.
 func (c *Cache[T]) OnChange(handle func(Change[T])) {
 	for _, informer := range c.informers {
-		registration, err := informer.AddTypedEventHandler(cache.TypedResourceEventHandlerDetailedFuncs[T]{
+		typed := cache.NewTypedSharedIndexInformer[T](informer.SharedIndexInformer)
+		registration, err := typed.AddTypedEventHandler(cache.TypedResourceEventHandlerDetailedFuncs[T]{
 			AddFunc: func(obj T, initial bool) {
-				handle(Change[T]{Key: KeyOf(obj), New: obj, Initial: initial})
+				handle(Change[T]{Key: KeyOf(obj), New: obj, Initial: initial, Relisted: informer.mayComeFromList(obj)})
 			},
 			UpdateFunc: func(old, obj T) {
-				handle(Change[T]{Key: KeyOf(obj), Old: old, New: obj})
+				handle(Change[T]{Key: KeyOf(obj), Old: old, New: obj, Relisted: informer.mayComeFromList(obj)})
 			},
-			DeleteFunc: func(gone cache.DeletedObject[T]) {
-				handle(Change[T]{Key: gone.GetObjectName(), Old: gone.OptionalObj, Inferred: gone.FinalStateUnknown != nil})
+			DeleteFunc: func(deleted cache.DeletedObject[T]) {
+				inferred := deleted.FinalStateUnknown != nil
+				handle(Change[T]{Key: deleted.GetObjectName(), Old: deleted.OptionalObj, Inferred: inferred, Relisted: inferred})
 			},
 		})
 		utilruntime.Must(err) // Only a stopped informer fails.
-		c.api.synced = append(c.api.synced, registration.HasSyncedChecker())
+		informer.synced = append(informer.synced, registration.HasSyncedChecker())
 	}
 }

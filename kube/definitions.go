@@ -105,8 +105,12 @@ type DefinitionCache struct {
 	byKind, byContract Index[*Definition]
 }
 
-// NewDefinitionCache returns the cache that the workers share.
+// NewDefinitionCache returns the API's one cache of CRDs, which the workers share.
 func NewDefinitionCache(api *API) *DefinitionCache {
+	return once(api, Definitions.Plural, func() *DefinitionCache { return newDefinitionCache(api) })
+}
+
+func newDefinitionCache(api *API) *DefinitionCache {
 	c := NewCache(api, Definitions, CacheOptions[*Definition]{Trim: func(d *Definition) {
 		delete(d.Annotations, corev1.LastAppliedConfigAnnotation)
 	}})
@@ -119,7 +123,7 @@ func NewDefinitionCache(api *API) *DefinitionCache {
 	}
 }
 
-// Contracted lists the providers' namespaced kinds, in no order.
+// Contracted lists the namespaced kinds whose CRD has a contract label, in no order.
 func (c *DefinitionCache) Contracted() (kinds []schema.GroupKind) {
 	for _, d := range c.byContract(metav1.NamespaceNone, "true") {
 		kinds = append(kinds, d.GroupKind())

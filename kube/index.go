@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"fmt"
 	"slices"
 
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
@@ -10,10 +11,12 @@ import (
 // An Index returns the objects of a namespace that have a value, in no order.
 type Index[T Object] func(namespace, value string) []T
 
-// Index files every object under the values that valuesOf gives for it.
-// The name must be unique in the cache.
+// Index files every object under the values that valuesOf gives for it. Workers
+// that share a cache may use the same name for different indexes.
 func (c *Cache[T]) Index(name string, valuesOf func(T) []string) Index[T] {
-	scoped := func(obj T) ([]string, error) {
+	c.indexes++
+	name = fmt.Sprintf("%s-%d", name, c.indexes)
+	withNamespace := func(obj T) ([]string, error) {
 		var keys []string
 		for _, value := range valuesOf(obj) {
 			keys = append(keys, obj.GetNamespace()+"/"+value)
@@ -21,7 +24,8 @@ func (c *Cache[T]) Index(name string, valuesOf func(T) []string) Index[T] {
 		return keys, nil
 	}
 	for _, informer := range c.informers {
-		utilruntime.Must(informer.AddTypedIndexers(cache.TypedIndexers[T]{name: scoped}))
+		typed := cache.NewTypedSharedIndexInformer[T](informer.SharedIndexInformer)
+		utilruntime.Must(typed.AddTypedIndexers(cache.TypedIndexers[T]{name: withNamespace}))
 	}
 	return func(namespace, value string) []T {
 		return c.lookup(namespace, name, namespace+"/"+value, func(obj T) bool {

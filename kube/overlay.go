@@ -13,48 +13,88 @@ func NewerVersion(a, b string) bool {
 	return err == nil && order > 0
 }
 
-// overlay holds objects that came straight from the server, until the watch
-// has passed their version. It compares against the watch, not the cached
-// object, so that an object deleted right after a write does not linger.
+// An overlay holds the results of writes until the informer has caught up with them.
 type overlay[T Object] struct {
-	seen func(namespace string) (resourceVersion string)
+	// watchedVersion and watchedObject read the informer. They are called under mu.
+	watchedVersion func(namespace string) (resourceVersion string)
+	watchedObject  func(Key) T
 
 	mu      sync.Mutex
-	objects map[Key]T
+	entries map[Key]overlayEntry[T]
 }
 
+type overlayEntry[T Object] struct {
+	// object is nil if it was deleted. version is then the last that it had.
+	object  T
+	version string
+}
+
+// put records an object that the server has returned.
 func (o *overlay[T]) put(obj T) {
+	o.record(KeyOf(obj), overlayEntry[T]{object: obj, version: obj.GetResourceVersion()})
+}
+
+// putDeleted records that the server has removed obj, which is its last version.
+func (o *overlay[T]) putDeleted(obj T) {
+	o.record(KeyOf(obj), overlayEntry[T]{version: obj.GetResourceVersion()})
+}
+
+func (o *overlay[T]) record(key Key, entry overlayEntry[T]) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	key := KeyOf(obj)
-	if held := o.objects[key]; absent(held) || NewerVersion(obj.GetResourceVersion(), held.GetResourceVersion()) {
-		o.objects[key] = obj
+	// Replies to different workers arrive in any order.
+	previous, exists := o.entries[key]
+	deletesPrevious := absent(entry.object) && entry.version == previous.version
+	if exists && !NewerVersion(entry.version, previous.version) && !deletesPrevious {
+		return
 	}
-	o.current(key)
+	if o.entries == nil {
+		o.entries = map[Key]overlayEntry[T]{}
+	}
+	o.entries[key] = entry
+	o.expire(key, entry)
 }
 
-func (o *overlay[T]) get(key Key) T {
+// get reports whether the overlay is ahead of the informer for key. If so, obj is
+// the newer object, or nil if it was deleted.
+func (o *overlay[T]) get(key Key) (obj T, ahead bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	return o.current(key)
+	entry, exists := o.entries[key]
+	if !exists || o.expire(key, entry) {
+		return obj, false
+	}
+	return entry.object, true
 }
 
-func (o *overlay[T]) inNamespace(namespace string) map[string]T {
+// list is get for all of the keys that match.
+func (o *overlay[T]) list(matches func(Key) bool) map[Key]T {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	byName := map[string]T{}
-	for key := range o.objects {
-		if obj := o.current(key); key.Namespace == namespace && !absent(obj) {
-			byName[key.Name] = obj
+	ahead := map[Key]T{}
+	for key, entry := range o.entries {
+		if matches(key) && !o.expire(key, entry) {
+			ahead[key] = entry.object
 		}
 	}
-	return byName
+	return ahead
 }
 
-// current drops the object for key if the watch has caught up, and returns what is left.
-func (o *overlay[T]) current(key Key) T {
-	if obj := o.objects[key]; !absent(obj) && !NewerVersion(obj.GetResourceVersion(), o.seen(key.Namespace)) {
-		delete(o.objects, key)
+// expire drops an entry that the informer has caught up with, and reports whether it did.
+func (o *overlay[T]) expire(key Key, entry overlayEntry[T]) bool {
+	// This compares with the watch and not with the cached object, so that an object
+	// which someone else deletes right after our write does not stay here for ever.
+	if NewerVersion(entry.version, o.watchedVersion(key.Namespace)) {
+		return false
 	}
-	return o.objects[key]
+	// The server does not tell the resourceVersion of a deletion. The informer has
+	// seen it once it no longer holds the deleted version.
+	if absent(entry.object) {
+		watched := o.watchedObject(key)
+		if !absent(watched) && !NewerVersion(watched.GetResourceVersion(), entry.version) {
+			return false
+		}
+	}
+	delete(o.entries, key)
+	return true
 }

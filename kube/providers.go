@@ -5,14 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/tools/cache"
 )
-
-// firstListPatience is how long callers wait for a kind that is new to the cache.
-const firstListPatience = 5 * time.Second
 
 // ErrNotInstalled means that a provider's kind has no CRD, and so no objects.
 var ErrNotInstalled = errors.New("its CRD is not installed")
@@ -24,78 +19,82 @@ type ProviderOptions[T Object] struct {
 	Empty T
 	// IndexBy feeds ProviderKind.Lookup. It may be nil.
 	IndexBy func(T) []string
-	// OnChange gets the events of every watched kind.
+	// OnChange gets the events of every watched kind, but not its initial objects.
 	OnChange func(schema.GroupKind, Change[T])
-	// OnKindChange is called when Kind may answer differently.
+	// OnKindChange is called when Kind may answer differently: a kind's cache has
+	// been filled, or its CRD has appeared, gone or moved to another version.
 	OnKindChange func(schema.GroupKind)
 }
 
-// Providers watches providers' kinds. It starts on one when first asked for it,
-// at the version that its contract label names, and follows that label.
+// Providers watches the kinds of infrastructure and bootstrap providers. It starts
+// watching a kind when it is first asked for it, at the version that the CRD's
+// contract label names, and moves to another version when that label changes.
 type Providers[T Object] struct {
 	api         *API
 	definitions *DefinitionCache
 	options     ProviderOptions[T]
+	// subscribers has the options of each user, for their handlers.
+	subscribers []ProviderOptions[T]
 
 	mu      sync.Mutex
 	watches map[schema.GroupKind]*providerWatch[T]
 }
 
-// A ProviderKind is the objects of one kind. Ask for it anew in each pass.
+// A ProviderKind is the objects of one kind. Ask for it anew in each reconcile,
+// because its watch may have been replaced.
 type ProviderKind[T Object] struct {
 	*Store[T]
 	Contract Contract
 	Lookup   Index[T]
 }
 
-type providerWatch[T Object] struct {
-	ProviderKind[T]
-	stop   context.CancelFunc
-	synced chan struct{}
-	// overdue ends when the first list fails or takes too long. Its cause says which.
-	overdue context.Context
+// NewProviders returns Providers that watch nothing yet. Call it before the API
+// runs. The watches end with the API, or with Stop.
+func NewProviders[T Object](api *API, definitions *DefinitionCache, options ProviderOptions[T]) *Providers[T] {
+	p := newProviders(api, definitions, options)
+	p.subscribers = append(p.subscribers, options)
+	return p
 }
 
-// NewProviders returns Providers that watch nothing yet. Call it before the API runs.
-func NewProviders[T Object](api *API, definitions *DefinitionCache, options ProviderOptions[T]) *Providers[T] {
+// SharedProviders returns the API's one Providers, which has one watch per kind for
+// all callers. Every caller's handlers are called. Their other options must be the same.
+func SharedProviders[T Object](api *API, definitions *DefinitionCache, options ProviderOptions[T]) *Providers[T] {
+	p := once(api, "providers", func() *Providers[T] { return newProviders(api, definitions, options) })
+	p.subscribers = append(p.subscribers, options)
+	return p
+}
+
+func newProviders[T Object](api *API, definitions *DefinitionCache, options ProviderOptions[T]) *Providers[T] {
 	p := &Providers[T]{api: api, definitions: definitions, options: options, watches: map[schema.GroupKind]*providerWatch[T]{}}
-	definitions.OnChange(func(change Change[*Definition]) {
-		for _, d := range []*Definition{change.Old, change.New} {
-			if d != nil && !change.Initial {
-				p.mu.Lock()
-				_, _ = p.follow(d.GroupKind())
-				p.mu.Unlock()
-				options.OnKindChange(d.GroupKind())
-			}
-		}
-	})
+	definitions.OnChange(p.definitionChanged)
+	api.onStop = append(api.onStop, p.Stop)
 	return p
 }
 
 // Kind returns a filled cache of a kind, or an error that says why there is none.
+// The error wraps ErrNotInstalled, or the server's answer, such as Forbidden.
+// It waits a few seconds at most, and only when the kind's watch is new.
 func (p *Providers[T]) Kind(ctx context.Context, kind schema.GroupKind) (ProviderKind[T], error) {
-	p.mu.Lock()
-	contract, err := p.follow(kind)
-	if err == nil && p.watches[kind] == nil {
-		p.watches[kind] = p.watch(contract)
-	}
-	w := p.watches[kind]
-	p.mu.Unlock()
-	if err != nil {
-		return ProviderKind[T]{}, fmt.Errorf("%s cannot be read: %w", kind, err)
-	}
+	return p.KindMatching(ctx, kind, p.options.LabelSelector)
+}
 
-	select {
-	case <-w.synced:
-	case <-w.overdue.Done():
-	case <-ctx.Done():
-		return ProviderKind[T]{}, ctx.Err()
-	}
-	select {
-	case <-w.synced:
-		return w.ProviderKind, nil
-	default:
-		return ProviderKind[T]{}, fmt.Errorf("%s cannot be read: %w", kind, context.Cause(w.overdue))
+// KindMatching is Kind for a caller that needs only the objects that match a label
+// selector. Others are not watched until some caller needs them, so the result may
+// hold more than what matches.
+func (p *Providers[T]) KindMatching(ctx context.Context, kind schema.GroupKind, labelSelector string) (ProviderKind[T], error) {
+	for {
+		w, err := p.ensureWatch(kind, labelSelector)
+		if err == nil {
+			err = w.waitForSync(ctx)
+		}
+		switch {
+		case err == nil:
+			return w.ProviderKind, nil
+		case ctx.Err() != nil:
+			return ProviderKind[T]{}, ctx.Err()
+		case !errors.Is(err, errWatchReplaced):
+			return ProviderKind[T]{}, fmt.Errorf("%s cannot be read: %w", kind, err)
+		}
 	}
 }
 
@@ -104,52 +103,69 @@ func (p *Providers[T]) Stop() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, w := range p.watches {
-		w.stop()
+		w.stop(context.Canceled)
 	}
 	clear(p.watches)
 }
 
-// follow returns a kind's contract, and ends a watch that is under another.
-func (p *Providers[T]) follow(kind schema.GroupKind) (contract Contract, err error) {
-	if d := p.definitions.Find(kind); d != nil {
-		contract, err = d.Contract()
-	} else {
-		err = ErrNotInstalled
+func (p *Providers[T]) ensureWatch(kind schema.GroupKind, labelSelector string) (*providerWatch[T], error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	contract, err := p.stopIfOutdated(kind)
+	if err != nil {
+		return nil, err
 	}
+	if w := p.watches[kind]; w != nil {
+		if w.labelSelector == labelSelector || w.labelSelector == "" {
+			return w, nil
+		}
+		// Selectors cannot be combined with "or", so one watch of all objects serves both callers.
+		w.stop(errWatchReplaced)
+		labelSelector = ""
+	}
+	p.watches[kind] = p.startWatch(contract, labelSelector)
+	return p.watches[kind], nil
+}
+
+// stopIfOutdated returns a kind's contract, and stops a watch that was started under
+// another. The caller holds mu.
+func (p *Providers[T]) stopIfOutdated(kind schema.GroupKind) (Contract, error) {
+	contract, err := contractOf(p.definitions.Find(kind))
 	if w := p.watches[kind]; w != nil && w.Contract != contract {
-		w.stop()
+		w.stop(errWatchReplaced)
 		delete(p.watches, kind)
 	}
 	return contract, err
 }
 
-func (p *Providers[T]) watch(contract Contract) *providerWatch[T] {
-	kind := contract.Kind.GroupKind()
-	ctx, stop := context.WithCancel(context.Background())
-	overdue, fail := context.WithCancelCause(ctx)
-	time.AfterFunc(firstListPatience, func() { fail(errors.New("the server has not listed it yet")) })
-	api := &API{config: p.api.config, http: p.api.http, namespaces: p.api.namespaces}
-	api.onListError = func(ctx context.Context, r *cache.Reflector, err error) {
-		fail(err)
-		cache.DefaultWatchErrorHandler(ctx, r, err)
+func contractOf(definition *Definition) (Contract, error) {
+	if definition == nil {
+		return Contract{}, ErrNotInstalled
 	}
+	return definition.Contract()
+}
 
-	w := &providerWatch[T]{stop: stop, synced: make(chan struct{}), overdue: overdue}
-	w.Contract, w.Store = contract, NewStore(api, ResourceOf(contract.Kind, contract.Plural, p.options.Empty), p.options.CacheOptions)
-	if p.options.IndexBy != nil {
-		w.Lookup = w.Index("provider", p.options.IndexBy)
+func (p *Providers[T]) definitionChanged(change Change[*Definition]) {
+	before, _ := contractOf(change.Old)
+	after, _ := contractOf(change.New)
+	// Most updates of a CRD are to its status or its CA bundle.
+	unchanged := change.Old != nil && change.New != nil && before == after
+	definition := change.New
+	if definition == nil {
+		definition = change.Old
 	}
-	w.OnChange(func(change Change[T]) {
-		if !change.Initial {
-			p.options.OnChange(kind, change)
-		}
-	})
-	go api.Run(ctx)
-	go func() {
-		if api.WaitForCaches(ctx) == nil {
-			close(w.synced)
-			p.options.OnKindChange(kind)
-		}
-	}()
-	return w
+	if change.Initial || unchanged || definition == nil {
+		return
+	}
+	kind := definition.GroupKind()
+	p.mu.Lock()
+	_, _ = p.stopIfOutdated(kind) // The next call of Kind reports the error.
+	p.mu.Unlock()
+	p.notifyKindChanged(kind)
+}
+
+func (p *Providers[T]) notifyKindChanged(kind schema.GroupKind) {
+	for _, subscriber := range p.subscribers {
+		subscriber.OnKindChange(kind)
+	}
 }

@@ -3,38 +3,43 @@ package kube
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/utils/ptr"
 )
 
-// A Store is a Cache that is also written through, and reflects each write as
-// soon as it returns.
+// A Store is a Cache that is also written through. Each write and each delete
+// shows in Get and in the indexes as soon as it returns.
 type Store[T Object] struct {
 	*Cache[T]
 	client *Client[T]
 
-	// doubted holds the keys whose last write left no object to remember: a
-	// deletion, or a failure, which may be a conflict or a lost reply.
-	doubted sync.Map
+	// uncertain has the keys for which a write failed. After a conflict the cache is
+	// behind, and after a lost reply it may be. The value numbers the failure, so that
+	// only a request that began after that failure can clear it.
+	uncertain sync.Map
+	failures  atomic.Uint64
 }
 
-// NewStore returns a Store of a resource's objects.
+// NewStore returns a Store with informers of its own. For a kind that other workers
+// may read too, use [Shared].
 func NewStore[T Object](api *API, resource Resource[T], options CacheOptions[T]) *Store[T] {
 	s := &Store[T]{Cache: NewCache(api, resource, options), client: NewClient(api, resource)}
 	s.OnChange(func(change Change[T]) {
-		s.ahead.get(change.Key) // Frees the copy that the watch has now delivered.
+		s.overlay.get(change.Key) // Frees the entry that the informer has caught up with.
 		if absent(change.New) && absent(s.Get(change.Key)) {
-			s.doubted.Delete(change.Key)
+			s.uncertain.Delete(change.Key)
 		}
 	})
 	return s
 }
 
-// Latest is Get for a caller that is about to act. It asks the server if the
-// last write to key deleted it or failed, since the cache may not show the result.
+// Latest is Get for a caller that is about to act. It asks the server if the last
+// write to key failed, since the cache may not show why, or what came of it.
 func (s *Store[T]) Latest(ctx context.Context, key Key) (T, error) {
-	if _, doubted := s.doubted.Load(key); doubted {
+	if _, uncertain := s.uncertain.Load(key); uncertain {
 		return s.Live(ctx, key)
 	}
 	return s.Get(key), nil
@@ -42,27 +47,39 @@ func (s *Store[T]) Latest(ctx context.Context, key Key) (T, error) {
 
 // Live reads an object from the server. It returns nil if there is none.
 func (s *Store[T]) Live(ctx context.Context, key Key) (T, error) {
+	failure, _ := s.uncertain.Load(key)
 	obj, err := s.client.Get(ctx, key)
-	switch {
-	case err != nil:
-	case !absent(obj):
-		s.remember(obj)
-	case absent(s.Get(key)):
-		s.doubted.Delete(key)
+	if err != nil {
+		return obj, err
 	}
-	return obj, err
+	if !absent(obj) {
+		obj = s.Observe(obj)
+	} else if !absent(s.Get(key)) {
+		return obj, nil // Latest must go on asking until the informer has seen the deletion.
+	}
+	s.uncertain.CompareAndDelete(key, failure)
+	return obj, nil
 }
 
 // Refresh lists a namespace on the server, so that the store shows every
 // creation and update that anyone finished before the call, of the objects that
 // have the given labels.
 func (s *Store[T]) Refresh(ctx context.Context, namespace string, having labels.Set) error {
-	objects, err := s.client.List(ctx, namespace, metav1.ListOptions{LabelSelector: having.String()})
-	for _, obj := range objects {
-		s.trim(obj)
-		s.ahead.put(obj)
+	return s.client.Each(ctx, namespace, metav1.ListOptions{LabelSelector: having.String()}, func(obj T) { s.Observe(obj) })
+}
+
+// Observe enters an object that the server returned to some other client, as if it
+// had been written through the store. It takes obj over, and returns what is kept of it.
+func (s *Store[T]) Observe(obj T) T {
+	// The write that removes a terminating object's last finalizer also deletes it.
+	deleted := obj.GetDeletionTimestamp() != nil && len(obj.GetFinalizers()) == 0 && ptr.Deref(obj.GetDeletionGracePeriodSeconds(), 0) == 0
+	obj = s.trim(obj)
+	if deleted {
+		s.overlay.putDeleted(obj)
+	} else {
+		s.overlay.put(obj)
 	}
-	return err
+	return obj
 }
 
 // Create is [Client.Create].
@@ -85,26 +102,44 @@ func (s *Store[T]) Apply(ctx context.Context, obj T, manager string) (T, error) 
 	return s.write(obj, func() (T, error) { return s.client.Apply(ctx, obj, metav1.ApplyOptions{FieldManager: manager}) })
 }
 
-// Delete is [Client.Delete].
+// Edit is [Client.Edit].
+func (s *Store[T]) Edit(ctx context.Context, obj T, edit func(T)) (T, error) {
+	return editWithRetry(ctx, obj, edit, s.Live, s.Patch)
+}
+
+// Delete is [Client.Delete]. An object with finalizers stays in the store, as terminating.
 func (s *Store[T]) Delete(ctx context.Context, obj T, propagation metav1.DeletionPropagation) error {
-	// Before the request, so that the watch event cannot pass and leave the doubt behind.
-	s.doubted.Store(KeyOf(obj), true)
-	return s.client.Delete(ctx, obj, propagation)
+	key := KeyOf(obj)
+	result := s.client.sendDelete(ctx, obj, propagation)
+	reply, err := result.Get()
+	if err != nil {
+		// Even "not found" does not say which versions the informer has yet to deliver.
+		if !absent(s.Get(key)) {
+			s.uncertain.Store(key, s.failures.Add(1))
+		}
+		return s.client.deleteError(obj, result)
+	}
+	// The reply is a Status if the object is gone, though a few kinds return its last state.
+	if remaining, isObject := reply.(T); isObject && remaining.GetDeletionTimestamp() != nil {
+		s.Observe(remaining)
+	} else {
+		s.overlay.putDeleted(obj)
+	}
+	return nil
 }
 
 func (s *Store[T]) write(obj T, send func() (T, error)) (T, error) {
+	key := KeyOf(obj)
+	failure, _ := s.uncertain.Load(key)
 	result, err := send()
-	switch {
-	case err != nil:
-		s.doubted.Store(KeyOf(obj), true)
-	case result != obj: // An empty patch returns the shared object itself.
-		s.remember(result)
+	if err != nil {
+		s.uncertain.Store(key, s.failures.Add(1))
+		return result, err
 	}
-	return result, err
-}
-
-func (s *Store[T]) remember(obj T) {
-	s.trim(obj)
-	s.ahead.put(obj)
-	s.doubted.Delete(KeyOf(obj))
+	if result == obj {
+		return result, nil // The patch was empty, and nothing was sent.
+	}
+	result = s.Observe(result)
+	s.uncertain.CompareAndDelete(key, failure)
+	return result, nil
 }

@@ -1,0 +1,132 @@
+package kube
+
+import (
+	"context"
+	"sync/atomic"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metainternalversion "k8s.io/apimachinery/pkg/apis/meta/internalversion"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/utils/ptr"
+)
+
+// listPageSize is client-go's default.
+const listPageSize = 500
+
+// An informer is client-go's, for one resource in one namespace or in all. It also
+// records what client-go does not tell: why it cannot sync, and when it last listed.
+type informer struct {
+	cache.SharedIndexInformer
+	description string
+	source      *cache.ListWatch
+	trim        func(runtime.Object) runtime.Object
+	// synced has a checker for the informer, and one for each of its handlers.
+	synced []cache.DoneChecker
+
+	// listVersion is the resourceVersion of the last list.
+	listVersion atomic.Pointer[string]
+	// requestError is the result of the last list or watch request.
+	requestError atomic.Pointer[error]
+}
+
+func newInformer(description string, source *cache.ListWatch, empty runtime.Object, trim func(runtime.Object) runtime.Object) *informer {
+	i := &informer{description: description, source: source, trim: trim}
+	i.SharedIndexInformer = cache.NewSharedIndexInformerWithOptions(
+		&cache.ListWatch{ListWithContextFunc: i.listPage, WatchFuncWithContext: i.watch},
+		empty,
+		cache.SharedIndexInformerOptions{
+			ObjectDescription: description,
+			Indexers:          cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc},
+		})
+	utilruntime.Must(i.SetTransform(func(obj any) (any, error) { return trim(obj.(runtime.Object)), nil }))
+	i.synced = append(i.synced, i.HasSyncedChecker())
+	return i
+}
+
+// listPage is used where the server cannot stream a list, as in Kubernetes 1.33.
+func (i *informer) listPage(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+	// With the resourceVersion that client-go asks for, the server ignores the
+	// limit and sends every object in one body.
+	options.ResourceVersion = ""
+	options.Limit = listPageSize
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	page, err := i.source.ListWithContext(ctx, options)
+	i.requestError.Store(&err)
+	if err != nil {
+		return nil, err
+	}
+
+	listMeta, err := meta.ListAccessor(page)
+	if err != nil {
+		return nil, err
+	}
+	i.listVersion.Store(new(listMeta.GetResourceVersion()))
+
+	// client-go would trim only after it has collected every page.
+	trimmed := &metainternalversion.List{ListMeta: metav1.ListMeta{ResourceVersion: listMeta.GetResourceVersion(), Continue: listMeta.GetContinue()}}
+	err = meta.EachListItemWithAlloc(page, func(obj runtime.Object) error {
+		trimmed.Items = append(trimmed.Items, i.trim(obj))
+		return nil
+	})
+	return trimmed, err
+}
+
+func (i *informer) watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+	events, err := i.source.WatchWithContext(ctx, options)
+	i.requestError.Store(&err)
+	if err != nil || !ptr.Deref(options.SendInitialEvents, false) {
+		return events, err
+	}
+	forwarded := make(chan watch.Event)
+	proxy := watch.NewProxyWatcher(forwarded)
+	go i.forwardStreamedList(events, forwarded, proxy.StopChan())
+	return proxy, nil
+}
+
+// forwardStreamedList passes on a watch that begins with a list, and records the
+// resourceVersion of the bookmark that ends the list.
+func (i *informer) forwardStreamedList(from watch.Interface, to chan<- watch.Event, stopped <-chan struct{}) {
+	defer close(to)
+	go func() {
+		<-stopped
+		from.Stop()
+	}()
+	for event := range from.ResultChan() {
+		bookmark, isObject := event.Object.(metav1.Object)
+		if event.Type == watch.Bookmark && isObject && bookmark.GetAnnotations()[metav1.InitialEventsAnnotationKey] == "true" {
+			i.listVersion.Store(new(bookmark.GetResourceVersion()))
+		}
+		select {
+		case to <- event:
+		case <-stopped:
+			return
+		}
+	}
+}
+
+// mayComeFromList is false only for an object that arrived in a watch event of its
+// own, since that is the only way to get a version later than the last list's.
+func (i *informer) mayComeFromList(obj metav1.Object) bool {
+	return !NewerVersion(obj.GetResourceVersion(), ptr.Deref(i.listVersion.Load(), ""))
+}
+
+func (i *informer) lastError() error { return ptr.Deref(i.requestError.Load(), nil) }
+
+// waitForSync reports whether the informer and its handlers synced before ctx ended.
+func (i *informer) waitForSync(ctx context.Context) bool {
+	for _, checker := range i.synced {
+		select {
+		case <-checker.Done():
+		case <-ctx.Done():
+		}
+		if !cache.IsDone(checker) {
+			return false
+		}
+	}
+	return true
+}
