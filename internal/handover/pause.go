@@ -52,3 +52,7 @@ func hasClusterAPIPause(obj metav1.Object) bool {
 func ClusterIsPaused(cluster *clusterv1.Cluster) bool {
 	return ptr.Deref(cluster.Spec.Paused, false) || IsMoving(cluster)
 }
+
+// PauseAnnotations are all the annotations that can forbid a write to an object. A
+// cache that drops annotations must keep these.
+var PauseAnnotations = []string{clusterv1.PausedAnnotation, PausedAnnotation, deleteForMoveAnnotation}
