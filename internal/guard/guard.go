@@ -1,4 +1,9 @@
-// Package guard keeps a pass from acting on what the server has moved on from.
+// Package guard keeps a reconcile from acting on a stale cache.
+//
+// A patch carries the resourceVersion of the object that it changes, so the server
+// protects that object. It does not protect a write to one object that was decided
+// from another, such as scaling a MachineSet for a MachineDeployment's spec. Before
+// such a write, the guards here check that other object against the server.
 package guard
 
 import (
@@ -7,105 +12,80 @@ import (
 	"maps"
 	"slices"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
-
 	"github.com/tether/tether/kube"
-	"github.com/tether/tether/ownerref"
 )
 
-// ErrOvertaken means that a live read disagrees with the cache.
-var ErrOvertaken = errors.New("the cache is behind the server")
+// ErrStaleCache means that the server has a newer state than the reconcile read.
+var ErrStaleCache = errors.New("the cache is behind the server")
 
-// Raced reports whether a pass ended only because it was behind. It should start over, with no backoff.
-func Raced(err error) bool { return kube.LostRace(err) || errors.Is(err, ErrOvertaken) }
+// IsLostRace reports whether a reconcile failed only because someone else wrote
+// first. It should start over soon, and that is no error.
+func IsLostRace(err error) bool { return kube.LostRace(err) || errors.Is(err, ErrStaleCache) }
 
-// A Subject is the object that one pass is about. Each write replaces the
-// pass's copy with its result, so that none undoes another.
-type Subject[T kube.Object] struct {
-	store     *kube.Store[T]
-	object    *T
+// An Object is the object that one reconcile is about. Each write continues from the
+// result of the one before, so no write discards another's change.
+type Object[T kube.Object] struct {
+	store   *kube.Store[T]
+	current T
+	// confirmed is set once the server has shown that current is up to date.
 	confirmed bool
 }
 
-// NewSubject returns a Subject that keeps *object up to date.
-func NewSubject[T kube.Object](store *kube.Store[T], object *T) *Subject[T] {
-	return &Subject[T]{store: store, object: object}
+// NewObject starts from an object that was read from store.
+func NewObject[T kube.Object](store *kube.Store[T], obj T) *Object[T] {
+	return &Object[T]{store: store, current: obj}
 }
 
-// Edit patches what change alters. The patch is guarded, so it also confirms.
-func (s *Subject[T]) Edit(ctx context.Context, change func(T)) error {
-	return s.write(ctx, change, s.store.Patch)
+// Get returns the object as it was last read or written. It is shared: do not edit it.
+func (o *Object[T]) Get() T { return o.current }
+
+// Edit patches what change alters in the metadata and spec, and sends nothing if
+// that is nothing.
+func (o *Object[T]) Edit(ctx context.Context, change func(T)) error {
+	return o.write(ctx, change, o.store.Patch)
 }
 
 // EditStatus is Edit for the status.
-func (s *Subject[T]) EditStatus(ctx context.Context, change func(T)) error {
-	return s.write(ctx, change, s.store.PatchStatus)
+func (o *Object[T]) EditStatus(ctx context.Context, change func(T)) error {
+	return o.write(ctx, change, o.store.PatchStatus)
 }
 
-func (s *Subject[T]) write(ctx context.Context, change func(T), patch func(ctx context.Context, before, after T) (T, error)) error {
-	edited := kube.Copy(*s.object)
+func (o *Object[T]) write(ctx context.Context, change func(T), patch func(ctx context.Context, before, after T) (T, error)) error {
+	edited := kube.Copy(o.current)
 	change(edited)
-	written, err := patch(ctx, *s.object, edited)
-	if err == nil {
-		s.confirmed, *s.object = s.confirmed || written != *s.object, written
-	}
-	return err
-}
-
-// Confirm fails unless the server still has the spec, the annotations and the
-// finalizers that the pass read. It asks once.
-func (s *Subject[T]) Confirm(ctx context.Context) error {
-	if s.confirmed {
-		return nil
-	}
-	var none T
-	read := *s.object
-	live, err := s.store.Live(ctx, kube.KeyOf(read))
+	written, err := patch(ctx, o.current, edited)
 	if err != nil {
 		return err
 	}
-	if live == none || live.GetUID() != read.GetUID() || live.GetGeneration() != read.GetGeneration() ||
-		!maps.Equal(live.GetAnnotations(), read.GetAnnotations()) || !slices.Equal(live.GetFinalizers(), read.GetFinalizers()) {
-		return ErrOvertaken
+	// The server accepts a patch only at the version that was read, so one that was
+	// sent does Confirm's job.
+	if written != o.current {
+		o.confirmed = true
 	}
-	s.confirmed, *s.object = true, live
+	o.current = written
 	return nil
 }
 
-// AddFinalizer does nothing to an object that is being deleted, which may gain none.
-func AddFinalizer(obj metav1.Object, finalizer string) {
-	if obj.GetDeletionTimestamp() == nil && !slices.Contains(obj.GetFinalizers(), finalizer) {
-		obj.SetFinalizers(append(obj.GetFinalizers(), finalizer))
+// Confirm fails with ErrStaleCache unless the server still has the spec, the
+// annotations and the finalizers that the reconcile read. It asks at most once.
+func (o *Object[T]) Confirm(ctx context.Context) error {
+	if o.confirmed {
+		return nil
 	}
-}
-
-// RemoveFinalizer edits obj in place.
-func RemoveFinalizer(obj metav1.Object, finalizer string) {
-	obj.SetFinalizers(slices.DeleteFunc(obj.GetFinalizers(), func(f string) bool { return f == finalizer }))
-}
-
-// A ClusterOwner makes a cached Cluster an owner, for one pass.
-type ClusterOwner struct {
-	API       *kube.API
-	Cluster   *clusterv1.Cluster
-	confirmed bool
-}
-
-// Own edits child in memory. The garbage collector deletes what names an owner
-// that is gone, so the Cluster's UID is read live before it is first written
-// where there are Machines to lose.
-func (o *ClusterOwner) Own(ctx context.Context, child metav1.Object, hasMachines bool) error {
-	owner := ownerref.Of(o.Cluster, kube.Clusters.Kind)
-	if before, _ := ownerref.Find(child, owner); before.UID != owner.UID && (before.UID != "" || hasMachines) && !o.confirmed {
-		live, err := kube.NewClient(o.API, kube.Clusters.Metadata()).Get(ctx, kube.KeyOf(o.Cluster))
-		if err != nil {
-			return err
-		} else if live == nil || live.UID != owner.UID {
-			return ErrOvertaken
-		}
-		o.confirmed = true
+	live, err := o.store.Live(ctx, kube.KeyOf(o.current))
+	if err != nil {
+		return err
 	}
-	_, err := ownerref.SetOwner(child, owner)
-	return err
+	var none T
+	unchanged := live != none &&
+		live.GetUID() == o.current.GetUID() &&
+		live.GetGeneration() == o.current.GetGeneration() &&
+		maps.Equal(live.GetAnnotations(), o.current.GetAnnotations()) &&
+		slices.Equal(live.GetFinalizers(), o.current.GetFinalizers())
+	if !unchanged {
+		return ErrStaleCache
+	}
+	o.confirmed = true
+	o.current = live
+	return nil
 }

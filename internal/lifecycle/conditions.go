@@ -1,0 +1,88 @@
+package lifecycle
+
+import (
+	"fmt"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/tether/tether/internal/handover"
+	"github.com/tether/tether/internal/status"
+	"github.com/tether/tether/kube"
+)
+
+// ownsPausedCondition reports whether the Paused condition is tether's to write.
+// Wherever stock may be running, stock writes it, and the two would fight.
+func ownsPausedCondition(mode handover.Mode, obj metav1.Object) bool {
+	return mode == handover.All && !handover.IsHandedOver(obj)
+}
+
+// reportsPause reports whether a condition that tether wrote says that obj is paused.
+func reportsPause[T Object](mode handover.Mode, obj T) bool {
+	conditions := obj.GetConditions()
+	return meta.IsStatusConditionTrue(conditions, handover.PausedByTetherCondition) ||
+		ownsPausedCondition(mode, obj) && meta.IsStatusConditionTrue(conditions, clusterv1.PausedCondition)
+}
+
+// setPauseConditions sets Paused and PausedByTether, in memory.
+func (r *Request[T]) setPauseConditions(obj T) {
+	conditions := obj.GetConditions()
+	set := func(condition metav1.Condition) {
+		status.Set(&conditions, obj.GetGeneration(), metav1.NewTime(r.Now), condition)
+	}
+	if ownsPausedCondition(r.hooks.Mode, obj) {
+		set(pausedCondition(r.hooks.Kind, obj, r.Cluster))
+	}
+	if handover.IsPausedByTether(obj) {
+		set(metav1.Condition{
+			Type:    handover.PausedByTetherCondition,
+			Status:  metav1.ConditionTrue,
+			Reason:  clusterv1.PausedReason,
+			Message: fmt.Sprintf("tether does no work on this %s, and does not update its other conditions, while it has the annotation %s. Run 'tether resume' to continue", r.hooks.Kind, handover.PausedAnnotation),
+		})
+	} else {
+		meta.RemoveStatusCondition(&conditions, handover.PausedByTetherCondition)
+	}
+	obj.SetConditions(conditions)
+}
+
+// pausedCondition has stock's wording for stock's causes. cluster may be nil.
+func pausedCondition(kind string, obj metav1.Object, cluster *clusterv1.Cluster) metav1.Condition {
+	var causes []string
+	if cluster != nil && ptr.Deref(cluster.Spec.Paused, false) {
+		causes = append(causes, "Cluster spec.paused is set to true")
+	}
+	if handover.StateOf(handover.All, obj) == handover.Paused {
+		causes = append(causes, fmt.Sprintf("%s has the %s annotation", kind, clusterv1.PausedAnnotation))
+	}
+	if handover.IsPausedByTether(obj) {
+		causes = append(causes, fmt.Sprintf("%s has the %s annotation", kind, handover.PausedAnnotation))
+	}
+	if len(causes) == 0 {
+		return metav1.Condition{Type: clusterv1.PausedCondition, Status: metav1.ConditionFalse, Reason: clusterv1.NotPausedReason}
+	}
+	return metav1.Condition{Type: clusterv1.PausedCondition, Status: metav1.ConditionTrue, Reason: clusterv1.PausedReason, Message: strings.Join(causes, ", ")}
+}
+
+// clearStatus removes, in memory, every condition that stock would leave stale.
+func (h *Hooks[T]) clearStatus(obj T) {
+	if h.ClearStatus != nil {
+		h.ClearStatus(obj)
+	}
+	conditions := obj.GetConditions()
+	meta.RemoveStatusCondition(&conditions, handover.PausedByTetherCondition)
+	obj.SetConditions(conditions)
+}
+
+// hasTetherConditions is only worked out for stock's objects, where the answer matters.
+func (h *Hooks[T]) hasTetherConditions(obj T) bool {
+	if handover.StateOf(h.Mode, obj) != handover.ManagedByStock {
+		return false
+	}
+	cleared := kube.Copy(obj)
+	h.clearStatus(cleared)
+	return len(cleared.GetConditions()) < len(obj.GetConditions())
+}
