@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
@@ -15,88 +14,118 @@ import (
 	"github.com/tether/tether/ownerref"
 )
 
-// The claimants that are not the name of a MachineDeployment.
+// These results of ownerName cannot be the name of a MachineDeployment.
 const (
-	nobody      = ""
-	anotherKind = "/"
+	noOwner          = ""
+	ownerOfOtherKind = "/"
 )
 
-// claimantOf names the MachineDeployment that a set says it belongs to: by its
-// controller, else by its label.
-func claimantOf(set *machineSet) string {
-	switch controller := metav1.GetControllerOfNoCopy(set); {
-	case controller == nil:
+// ownerName is the name of the MachineDeployment that a MachineSet says it
+// belongs to: in its controller reference or, without one, in its label.
+func ownerName(set *machineSet) string {
+	controller := metav1.GetControllerOfNoCopy(set)
+	if controller == nil {
 		return set.Labels[clusterv1.MachineDeploymentNameLabel]
-	case ownerref.Owner{Kind: kube.MachineDeployments.Kind, Name: controller.Name}.Matches(*controller):
-		return controller.Name
 	}
-	return anotherKind
+	owner := ownerref.Owner{Kind: kube.MachineDeployments.Kind, Name: controller.Name}
+	if !owner.Matches(*controller) {
+		return ownerOfOtherKind
+	}
+	return controller.Name
 }
 
-// A claim sorts out which sets are a MachineDeployment's.
-type claim struct {
-	owned, orphans []*machineSet
-	// doubt is why that cannot be told for some set. Machines may then exist that
-	// the owned sets do not account for.
-	doubt string
+// classifiedSets are the MachineSets that belong to one MachineDeployment, oldest first.
+type classifiedSets struct {
+	owned     []*machineSet
+	adoptable []*machineSet
+	// ambiguity describes a MachineSet that may or may not belong, and how to
+	// settle that. While there is one, the MachineDeployment may have Machines
+	// that it does not count, so nothing is created or scaled.
+	ambiguity string
 }
 
-// claimSets judges the sets whose claimant is d or nobody. siblings are the
-// MachineDeployments of d's Cluster.
-func claimSets(d *deployment, candidates []*machineSet, siblings []*deployment) (c claim) {
-	doubt := func(set *machineSet, format string, args ...any) {
-		if c.doubt == "" {
-			c.doubt = "MachineSet " + set.Name + " " + fmt.Sprintf(format, args...)
-		}
-	}
-	for _, set := range slices.SortedFunc(slices.Values(candidates), byAge) {
-		controller, named := metav1.GetControllerOfNoCopy(set), claimantOf(set) == d.Name
-		rival := slices.IndexFunc(siblings, func(other *deployment) bool { return !named && other.UID != d.UID && selects(other, set) })
+// classifySets decides which of the candidates belong to md. Their ownerName
+// must be md's name or noOwner. siblings are the MachineDeployments of md's Cluster.
+func classifySets(md *deployment, candidates []*machineSet, siblings []*deployment) classifiedSets {
+	var result classifiedSets
+	for _, set := range slices.SortedFunc(slices.Values(candidates), oldestFirst) {
+		controller := metav1.GetControllerOfNoCopy(set)
+		namesThisOwner := ownerName(set) == md.Name
+
+		var problem string
 		switch {
-		case controller != nil && controller.UID == d.UID:
-			if c.owned = append(c.owned, set); !hasHash(set) {
-				doubt(set, "has no label %s; give it one that its Machines have", clusterv1.MachineDeploymentUniqueLabel)
-			}
+		case controller != nil && controller.UID == md.UID:
+			result.owned = append(result.owned, set)
+			problem = missingHashProblem(set)
 		case controller != nil:
-			doubt(set, "is controlled by an earlier MachineDeployment of this name; wait for it to go, or remove that reference")
-		case set.DeletionTimestamp != nil || !named && !selects(d, set):
-		case !selects(d, set):
-			doubt(set, "is labelled as this MachineDeployment's, but the selector does not match it")
-		case rival >= 0:
-			doubt(set, "is also selected by MachineDeployment %s; give it the label %s", siblings[rival].Name, clusterv1.MachineDeploymentNameLabel)
-		case !hasHash(set):
-			doubt(set, "matches the selector, but has no label %s", clusterv1.MachineDeploymentUniqueLabel)
-		default:
-			c.orphans = append(c.orphans, set)
+			problem = "is controlled by an earlier MachineDeployment of the same name. Wait until it is deleted, or remove its owner reference to have it adopted"
+		case set.DeletionTimestamp != nil:
+			// A terminating MachineSet is not worth adopting.
+		case namesThisOwner || selects(md, set):
+			problem = adoptionProblem(md, set, siblings)
+			if problem == "" {
+				result.adoptable = append(result.adoptable, set)
+			}
 		}
-		if handover.IsMoving(set) && named {
-			doubt(set, "is about to be deleted by clusterctl move")
+		if problem == "" && namesThisOwner && handover.IsMoving(set) {
+			problem = "is about to be deleted by clusterctl move. Wait until the move has finished"
+		}
+		if problem != "" && result.ambiguity == "" {
+			result.ambiguity = "MachineSet " + set.Name + " " + problem
 		}
 	}
-	return c
+	return result
 }
 
-func hasHash(set *machineSet) bool { return set.Labels[clusterv1.MachineDeploymentUniqueLabel] != "" }
+// adoptionProblem says why md must not adopt a MachineSet that has no controller, or returns "".
+func adoptionProblem(md *deployment, set *machineSet, siblings []*deployment) string {
+	if !selects(md, set) {
+		return fmt.Sprintf("names this MachineDeployment in its label %s, but spec.selector does not match it. Correct its labels, or delete it",
+			clusterv1.MachineDeploymentNameLabel)
+	}
+	if ownerName(set) == noOwner {
+		for _, other := range siblings {
+			if other.UID != md.UID && selects(other, set) {
+				return fmt.Sprintf("has no owner and is also selected by MachineDeployment %s. Set its label %s to the name of the one that should adopt it",
+					other.Name, clusterv1.MachineDeploymentNameLabel)
+			}
+		}
+	}
+	return missingHashProblem(set)
+}
 
-func (w *Worker) claim(d *deployment) claim {
-	siblings := w.deploymentsByCluster(d.Namespace, d.Spec.ClusterName)
+func missingHashProblem(set *machineSet) string {
+	if templateHash(set) != "" {
+		return ""
+	}
+	return fmt.Sprintf("has no label %s, so its Machines cannot be told from others. Give it and its Machines that label, with the same unique value",
+		clusterv1.MachineDeploymentUniqueLabel)
+}
+
+// cachedSets classifies the MachineSets in the cache, which shows tether's own writes at once.
+func (r *reconciler) cachedSets() classifiedSets {
+	md := r.md
+	siblings := r.stores.deploymentsByCluster(md.Namespace, md.Spec.ClusterName)
 	slices.SortFunc(siblings, func(a, b *deployment) int { return cmp.Compare(a.Name, b.Name) })
-	return claimSets(d, append(w.setsByClaimant(d.Namespace, d.Name), w.setsByClaimant(d.Namespace, nobody)...), siblings)
+	candidates := slices.Concat(r.stores.setsByOwner(md.Namespace, md.Name), r.stores.setsByOwner(md.Namespace, noOwner))
+	return classifySets(md, candidates, siblings)
 }
 
-// adopt confirms the owner first: a reference to one that is gone, or that is
-// being deleted with its sets orphaned, would get them deleted.
-func (p *pass) adopt(ctx context.Context, orphans []*machineSet) error {
-	for _, orphan := range orphans {
-		if err := p.Confirm(ctx); err != nil {
+func (r *reconciler) adopt(ctx context.Context, sets []*machineSet) error {
+	for _, set := range sets {
+		// If the MachineDeployment is in fact gone, or is being deleted with
+		// --cascade=orphan, a reference to it would get the MachineSet garbage collected.
+		if err := r.object.Confirm(ctx); err != nil {
 			return err
 		}
-		adopted := kube.Copy(orphan)
-		_, _ = ownerref.SetController(adopted, asOwner(p.md)) // It has no controller, and they share a namespace.
-		if _, err := p.sets.Patch(ctx, orphan, adopted); err != nil {
-			return p.failed("FailedAdopt", err)
+		adopted := kube.Copy(set)
+		if _, err := ownerref.SetController(adopted, asOwner(r.md)); err != nil {
+			return err
 		}
-		p.event(corev1.EventTypeNormal, "SuccessfulAdopt", "Adopted MachineSet "+orphan.Name)
+		if _, err := r.stores.sets.Patch(ctx, set, adopted); err != nil {
+			return r.writeFailed(reasonFailedAdopt, err)
+		}
+		r.writeSucceeded(ctx, reasonSuccessfulAdopt, "Adopted MachineSet "+set.Name)
 	}
 	return nil
 }

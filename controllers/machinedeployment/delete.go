@@ -1,7 +1,6 @@
 package machinedeployment
 
 import (
-	"cmp"
 	"context"
 	"slices"
 
@@ -11,39 +10,54 @@ import (
 	"github.com/tether/tether/internal/guard"
 	"github.com/tether/tether/internal/handover"
 	"github.com/tether/tether/kube"
-	"github.com/tether/tether/queue"
 )
 
-// finalize deletes the sets, and lets the MachineDeployment go when they have.
+// reconcileDelete deletes the MachineSets, and removes the finalizer once they are gone.
 //
-// It adopts nothing. A set without an owner may be one that the garbage
-// collector has just orphaned, as it was asked to.
-func (p *pass) finalize(ctx context.Context) (queue.Outcome, error) {
-	if p.owned = p.claim(p.md).owned; len(p.owned) == 0 && slices.Contains(p.md.Finalizers, clusterv1.MachineDeploymentFinalizer) {
-		if err := p.listSets(ctx); err != nil {
-			return queue.Done(), err
+// Unlike stock it adopts nothing first. A MachineSet without an owner may be one
+// that the garbage collector has just orphaned for --cascade=orphan.
+func (r *reconciler) reconcileDelete(ctx context.Context) error {
+	owned := r.cachedSets().owned
+	if len(owned) == 0 && slices.Contains(r.md.Finalizers, clusterv1.MachineDeploymentFinalizer) {
+		// Removing the finalizer cannot be undone, so the cache's word is not enough.
+		if err := r.listSets(ctx); err != nil {
+			return err
 		}
-		p.owned = p.claim(p.md).owned
+		owned = r.cachedSets().owned
 	}
-	if len(p.owned) == 0 {
-		return queue.Done(), p.Edit(ctx, func(d *deployment) {
-			guard.RemoveFinalizer(d, clusterv1.MachineDeploymentFinalizer)
-			// Stock takes this finalizer off an unpaused MachineDeployment only.
-			if slices.Contains(d.Finalizers, clusterv1.MachineDeploymentTopologyFinalizer) {
-				handover.Release(d)
+	if len(owned) == 0 {
+		return r.object.Edit(ctx, func(md *deployment) {
+			guard.RemoveFinalizer(md, clusterv1.MachineDeploymentFinalizer)
+			// Stock removes this finalizer only from a MachineDeployment that is not paused.
+			if slices.Contains(md.Finalizers, clusterv1.MachineDeploymentTopologyFinalizer) {
+				handover.Release(md)
 			}
 		})
 	}
 
-	var err error
-	if propagation := kube.PropagationOf(p.md); propagation != metav1.DeletePropagationOrphan {
-		for _, set := range p.owned {
-			// If the set has been orphaned since it was read, its version differs and this fails.
-			if !handover.IsMoving(set) {
-				err = cmp.Or(err, p.remove(ctx, set, propagation, "the MachineDeployment is being deleted"))
-			}
+	err := r.deleteSets(ctx, owned)
+	r.status.sets = owned
+	r.status.machines = r.stores.machinesByDeployment(r.md.Namespace, r.md.Name)
+	return r.updateStatus(ctx, err)
+}
+
+// deleteSets tries every MachineSet, and returns the first error.
+func (r *reconciler) deleteSets(ctx context.Context, sets []*machineSet) error {
+	propagation := kube.PropagationOf(r.md)
+	if propagation == metav1.DeletePropagationOrphan {
+		return nil
+	}
+	var firstErr error
+	for _, set := range sets {
+		if handover.IsMoving(set) {
+			continue
+		}
+		// If the garbage collector has orphaned the MachineSet since it was read,
+		// its resourceVersion has changed, and the API server refuses this.
+		err := r.deleteSet(ctx, set, propagation, causeDeploymentDeleted)
+		if firstErr == nil {
+			firstErr = err
 		}
 	}
-	p.machinesSeen, p.converged = p.machinesByDeployment(p.md.Namespace, p.md.Name), err == nil
-	return p.report(ctx, err)
+	return firstErr
 }

@@ -10,51 +10,75 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 )
 
+// epoch is when the fixtures were created.
 var epoch = time.Unix(1_800_000_000, 0)
 
+// newDeployment returns a valid MachineDeployment with none of the webhook's defaults.
 func newDeployment(name string, replicas int32) *deployment {
-	d := &deployment{}
-	d.ObjectMeta = metav1.ObjectMeta{Namespace: "fleet", Name: name, UID: types.UID(name + "-uid"), Annotations: map[string]string{}}
-	d.Spec.ClusterName, d.Spec.Replicas = "prod", &replicas
-	d.Spec.Template.Spec = clusterv1.MachineSpec{
-		ClusterName: "prod", Version: "v1.34.0", Bootstrap: clusterv1.Bootstrap{DataSecretName: new("data")},
+	md := &deployment{}
+	md.ObjectMeta = metav1.ObjectMeta{Namespace: "fleet", Name: name, UID: types.UID(name + "-uid"), Generation: 1, Annotations: map[string]string{}}
+	md.Spec.ClusterName = "prod"
+	md.Spec.Replicas = &replicas
+	md.Spec.Template.Spec = clusterv1.MachineSpec{
+		ClusterName:       "prod",
+		Version:           "v1.34.0",
+		Bootstrap:         clusterv1.Bootstrap{DataSecretName: new("data")},
 		InfrastructureRef: reference{APIGroup: "example.com", Kind: "MachineTemplate", Name: "a"},
 	}
-	return d
+	return md
 }
 
-func (d *deployment) limit(surge, unavailable string) *deployment {
-	d.Spec.Rollout.Strategy.RollingUpdate = clusterv1.MachineDeploymentRolloutStrategyRollingUpdate{
-		MaxSurge: new(intstr.Parse(surge)), MaxUnavailable: new(intstr.Parse(unavailable)),
+func setLimits(md *deployment, maxSurge, maxUnavailable string) {
+	md.Spec.Rollout.Strategy.RollingUpdate = clusterv1.MachineDeploymentRolloutStrategyRollingUpdate{
+		MaxSurge:       new(intstr.Parse(maxSurge)),
+		MaxUnavailable: new(intstr.Parse(maxUnavailable)),
 	}
-	return d
 }
 
-func observe(sets []*machineSet, now time.Time) observation {
-	return observation{sets: sets, now: now, mayCreate: true, holderOf: func(name string) types.UID {
+// observe returns a management cluster that has the templates, these MachineSets and no Machines.
+func observe(sets []*machineSet, now time.Time) observedState {
+	nameTakenBy := func(name string) types.UID {
 		for _, set := range sets {
 			if set.Name == name {
 				return set.UID
 			}
 		}
 		return ""
-	}}
+	}
+	return observedState{sets: sets, now: now, templatesUsable: true, nameTakenBy: nameTakenBy}
 }
 
-func mustIntend(t *testing.T, d *deployment) intent {
+func mustDesiredState(t *testing.T, md *deployment) desiredState {
 	t.Helper()
-	in, err := intentOf(d)
+	desired, err := desiredStateOf(md)
 	if err != nil {
 		t.Fatal(err)
 	}
-	return in
+	return desired
 }
 
-// firstSet is the set that a MachineDeployment starts with, as the server would store it.
-func firstSet(t *testing.T, d *deployment) *machineSet {
+// firstSet returns the MachineSet that md starts with, once the MachineSet controller has reported on it.
+func firstSet(t *testing.T, md *deployment) *machineSet {
 	t.Helper()
-	set := plan(mustIntend(t, d), observe(nil, epoch))[0].after
-	set.UID, set.CreationTimestamp, set.Generation = types.UID(set.Name), metav1.NewTime(epoch), 1
+	set := plan(mustDesiredState(t, md), observe(nil, epoch))[0].after
+	set.UID = types.UID(set.Name)
+	set.CreationTimestamp = metav1.NewTime(epoch)
+	set.Generation = 1
 	set.Status = clusterv1.MachineSetStatus{ObservedGeneration: 1, Replicas: set.Spec.Replicas}
 	return set
+}
+
+// availableMachines returns as many available Machines as a MachineSet has replicas.
+func availableMachines(set *machineSet) []*clusterv1.Machine {
+	var machines []*clusterv1.Machine
+	for range specReplicas(set) {
+		machine := &clusterv1.Machine{ObjectMeta: metav1.ObjectMeta{Labels: set.Labels}}
+		makeAvailable(machine)
+		machines = append(machines, machine)
+	}
+	return machines
+}
+
+func makeAvailable(machine *clusterv1.Machine) {
+	machine.Status.Conditions = []metav1.Condition{{Type: clusterv1.MachineAvailableCondition, Status: metav1.ConditionTrue}}
 }

@@ -89,9 +89,9 @@ func TestMachineSetNamesAndHashesAreThoseOfTheFirstRelease(t *testing.T) {
 				test.edit(md)
 			}
 			observed := observe(nil, epoch)
-			observed.holderOf = func(name string) types.UID { return test.takenNames[name] }
+			observed.nameTakenBy = func(name string) types.UID { return test.takenNames[name] }
 
-			set := plan(mustIntend(t, md), observed)[0].after
+			set := plan(mustDesiredState(t, md), observed)[0].after
 			hash := set.Labels[clusterv1.MachineDeploymentUniqueLabel]
 			if set.Name != test.wantName || hash != test.wantHash {
 				t.Errorf("got %s with hash %s, want %s with hash %s", set.Name, hash, test.wantName, test.wantHash)

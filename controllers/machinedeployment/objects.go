@@ -24,39 +24,39 @@ var (
 // A deployment is a MachineDeployment, and what decoding it would otherwise lose.
 type deployment struct {
 	clusterv1.MachineDeployment
-	// unknown has the paths of the spec's fields that come from a newer API.
-	unknown []string
+	// unknownFields has the paths of the spec's fields that come from a newer API.
+	unknownFields []string
 }
 
 func (d *deployment) UnmarshalJSON(data []byte) error {
 	faults, err := strictjson.UnmarshalStrict(data, &d.MachineDeployment, strictjson.DisallowUnknownFields)
-	d.unknown = inSpec(faults)
+	d.unknownFields = inSpec(faults)
 	return err
 }
 
 func (d *deployment) DeepCopyObject() runtime.Object {
-	return &deployment{*d.DeepCopy(), d.unknown}
+	return &deployment{*d.DeepCopy(), d.unknownFields}
 }
 
 // A machineSet is a MachineSet, and what decoding or caching it would otherwise lose.
 type machineSet struct {
 	clusterv1.MachineSet
-	unknown []string
-	applied applied.Record
-	// mendedFields is what the managed fields must become before an apply, if not nil.
-	mendedFields []metav1.ManagedFieldsEntry
+	unknownFields []string
+	applied       applied.Record
+	// repairedManagedFields is what the managed fields must become before an apply, if not nil.
+	repairedManagedFields []metav1.ManagedFieldsEntry
 }
 
 func (s *machineSet) UnmarshalJSON(data []byte) error {
 	faults, err := strictjson.UnmarshalStrict(data, &s.MachineSet, strictjson.DisallowUnknownFields)
-	s.unknown = inSpec(faults)
+	s.unknownFields = inSpec(faults)
 	s.applied = applied.RecordOf(s, fieldManager, clusterv1.GroupVersion.String())
-	s.mendedFields = mendManagedFields(s.ManagedFields)
+	s.repairedManagedFields = repairManagedFields(s.ManagedFields)
 	return err
 }
 
 func (s *machineSet) DeepCopyObject() runtime.Object {
-	return &machineSet{*s.DeepCopy(), s.unknown, s.applied, s.mendedFields}
+	return &machineSet{*s.DeepCopy(), s.unknownFields, s.applied, s.repairedManagedFields}
 }
 
 func inSpec(faults []error) (paths []string) {

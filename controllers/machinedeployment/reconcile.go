@@ -2,12 +2,11 @@ package machinedeployment
 
 import (
 	"context"
+	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/klog/v2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/tether/tether/internal/guard"
@@ -16,119 +15,137 @@ import (
 	"github.com/tether/tether/queue"
 )
 
-// A memo only saves requests and Events. Losing it does no harm.
-type memo struct {
-	uid types.UID
-	// setsListed is whether the cache is known to have every write to the sets
-	// that stock made, or that lost its reply.
-	setsListed bool
-	// warned has the last message of each standing warning.
-	warned map[string]string
-	since  time.Time
-}
+// unsupportedRecheckInterval is how often an unsupported MachineDeployment is
+// requeued. ExtensionConfigs are not watched, so no event says that one has gone.
+const unsupportedRecheckInterval = time.Minute
 
-// A pass is one sync of one MachineDeployment.
-type pass struct {
-	*Worker
-	*memo
-	*guard.Subject[*deployment]
-	md *deployment
-	// cluster is nil if there is no such Cluster.
+// A reconciler does one reconcile of one MachineDeployment.
+type reconciler struct {
+	api    *kube.API
+	events *kube.Events
+	mode   handover.Mode
+	stores *stores
+	queue  *queue.Queue[kube.Key]
+
+	// md is replaced by the result of each write through object.
+	md     *deployment
+	object *guard.Subject[*deployment]
+	// cluster is nil only if md is being deleted or released.
 	cluster      *clusterv1.Cluster
 	clusterOwner guard.ClusterOwner
+	state        *state
 	now          time.Time
-	findings
+
+	// status is filled in as the reconcile goes, and written at its end.
+	status statusInput
 }
 
-func (w *Worker) sync(ctx context.Context, key kube.Key) (queue.Outcome, error) {
-	md, err := w.deployments.Latest(ctx, key)
+// reconcile handles a MachineDeployment that tether manages, and that is neither paused nor being deleted.
+func (r *reconciler) reconcile(ctx context.Context) (queue.Outcome, error) {
+	r.status.machines = r.stores.machinesByDeployment(r.md.Namespace, r.md.Name)
+	if r.cacheMayMissSets() {
+		if err := r.listSets(ctx); err != nil {
+			return queue.Done(), err
+		}
+	}
+	sets := r.cachedSets()
+
+	unsupported, err := r.unsupportedReason(ctx, slices.Concat(sets.owned, sets.adoptable))
 	if err != nil {
 		return queue.Done(), err
-	} else if md == nil {
-		w.memos.Delete(key)
-		return queue.Done(), nil
 	}
-	p := &pass{Worker: w, md: md, cluster: w.config.Clusters.Get(kube.Key{Namespace: md.Namespace, Name: md.Spec.ClusterName}), now: time.Now()}
-	p.Subject, p.clusterOwner = guard.NewSubject(w.deployments, &p.md), guard.ClusterOwner{API: w.config.API, Cluster: p.cluster}
+	if unsupported != "" {
+		r.setWarning(reasonNotSupported,
+			"tether does not reconcile this MachineDeployment, because "+unsupported+`. Give it back to stock Cluster API with "tether release"`)
+		return queue.After(unsupportedRecheckInterval), nil
+	}
+	r.setWarning(reasonNotSupported, "")
+	if handover.IsHandedOver(r.md) {
+		r.setWarning(reasonAutoscalerIgnores, handover.AutoscalerWarning(r.md))
+	}
 
-	outcome, err := p.dispatch(ctx)
-	if err != nil && p.memo != nil {
-		p.setsListed = p.setsListed && kube.LostRace(err)
-	}
+	err = r.reconcileSets(ctx, sets)
 	if guard.Raced(err) {
-		return queue.Busy(), nil
+		// What was read is out of date, so a status made from it would be too.
+		return queue.Done(), err
 	}
-	return outcome, err
+	r.status.sets = r.cachedSets().owned
+	return queue.Done(), r.updateStatus(ctx, err)
 }
 
-func (p *pass) dispatch(ctx context.Context) (queue.Outcome, error) {
-	standing := p.config.Mode.StandingOf(p.md)
-	switch {
-	case standing == handover.Stocks:
-		return queue.Done(), p.tidyAfterRelease(ctx)
-	case standing == handover.Releasing:
-		return queue.Done(), p.release(ctx)
-	case standing == handover.Moving, standing == handover.Paused && p.config.Mode != handover.All:
-		p.memos.Delete(kube.KeyOf(p.md))
-		return queue.Done(), nil
-	case p.cluster == nil && p.md.DeletionTimestamp == nil:
-		klog.FromContext(ctx).V(1).Info("Waiting for the Cluster to exist", "cluster", p.md.Spec.ClusterName)
-		return queue.Done(), nil
-	case standing == handover.Paused, p.cluster != nil && handover.ClusterIsHeld(p.cluster):
-		return queue.Done(), p.rest(ctx)
+// cacheMayMissSets reports whether the MachineSets must be listed on the API
+// server. One that the cache lacks would be created a second time.
+func (r *reconciler) cacheMayMissSets() bool {
+	if !r.state.setsListed {
+		return true
 	}
-
-	p.recall()
-	if p.md.DeletionTimestamp != nil {
-		return p.finalize(ctx)
-	}
-	if !p.config.Mode.StockHasLetGo(p.md.Status.Conditions) {
-		return p.awaitStock(), nil
-	}
-	return p.run(ctx)
+	// Both stock and tether add the finalizer before they create a MachineSet.
+	mayHaveSets := slices.Contains(r.md.Finalizers, clusterv1.MachineDeploymentFinalizer)
+	return mayHaveSets && currentMachineSet(r.md, r.cachedSets().owned, r.now) == nil
 }
 
-func (p *pass) recall() {
-	stored, _ := p.memos.Load(kube.KeyOf(p.md))
-	if p.memo, _ = stored.(*memo); p.memo == nil || p.uid != p.md.UID {
-		p.memo = &memo{uid: p.md.UID, setsListed: p.config.Mode == handover.All, warned: map[string]string{}, since: p.now}
-		p.memos.Store(kube.KeyOf(p.md), p.memo)
-	}
+// listSets brings the cache up to date with the Cluster's MachineSets on the API server.
+func (r *reconciler) listSets(ctx context.Context) error {
+	err := r.stores.sets.Refresh(ctx, r.md.Namespace, labels.Set{clusterv1.ClusterNameLabel: r.md.Spec.ClusterName})
+	r.state.setsListed = err == nil
+	return err
 }
 
-// rest writes all that a pause allows.
-func (p *pass) rest(ctx context.Context) error {
-	if err := p.Edit(ctx, addFinalizer); err != nil {
+// reconcileSets makes every write except that of the status.
+func (r *reconciler) reconcileSets(ctx context.Context, sets classifiedSets) error {
+	owned := sets.owned
+	r.setWarning(reasonFailedAdopt, sets.ambiguity)
+	if sets.ambiguity != "" {
+		r.status.blocker = &problem{reason: reasonAmbiguousOwnership, message: sets.ambiguity}
+		r.status.setsUncertain = true
+		return r.updateMetadata(ctx, owned, "")
+	}
+	if len(sets.adoptable) > 0 {
+		if err := r.adopt(ctx, sets.adoptable); err != nil {
+			r.status.setsUncertain = true
+			return err
+		}
+		owned = r.cachedSets().owned
+	}
+	if r.md.Spec.Replicas == nil && len(owned) == 0 {
+		err := r.object.Edit(ctx, func(md *deployment) { md.Spec.Replicas = new(defaultReplicas(md)) })
+		if err != nil {
+			return err
+		}
+	}
+
+	// A failure here prevents a new MachineSet, but the existing ones are still scaled.
+	templateErr := r.reconcileTemplates(ctx, len(owned) > 0)
+
+	desired, err := desiredStateOf(r.md)
+	if err != nil {
+		r.status.blocker = &problem{reason: reasonInvalidSpec, message: err.Error()}
+		r.setWarning(reasonInvalidSpec, err.Error())
+		err = r.updateMetadata(ctx, owned, "")
+	} else {
+		r.setWarning(reasonInvalidSpec, "")
+		templatesUsable := templateErr == nil && len(r.status.templateProblems) == 0
+		err = r.rollOut(ctx, desired, owned, templatesUsable)
+	}
+	if err != nil {
 		return err
 	}
-	return p.editStatus(ctx, func(*deployment) {})
+	return templateErr
 }
 
-func addFinalizer(d *deployment) { guard.AddFinalizer(d, clusterv1.MachineDeploymentFinalizer) }
-
-func (p *pass) listSets(ctx context.Context) error {
-	err := p.sets.Refresh(ctx, p.md.Namespace, labels.Set{clusterv1.ClusterNameLabel: p.md.Spec.ClusterName})
-	p.setsListed = err == nil
-	return err
-}
-
-func (p *pass) event(eventType, reason, message string) {
-	p.config.Events.Record(p.md, kube.MachineDeployments.Kind, eventType, reason, message)
-}
-
-// warn gives an Event when a standing warning appears or changes. An empty message ends it.
-func (p *pass) warn(reason, message string) {
-	if message != "" && p.warned[reason] != message {
-		p.event(corev1.EventTypeWarning, reason, message)
+// updateMetadata sets the MachineDeployment's Cluster label and owner reference,
+// and its revision unless that is empty. owned are its MachineSets.
+func (r *reconciler) updateMetadata(ctx context.Context, owned []*machineSet, revision string) error {
+	withOwner := &metav1.ObjectMeta{Namespace: r.md.Namespace, Name: r.md.Name, OwnerReferences: slices.Clone(r.md.OwnerReferences)}
+	if err := r.clusterOwner.Own(ctx, withOwner, len(owned) > 0); err != nil {
+		return err
 	}
-	p.warned[reason] = message
-}
-
-// failed gives an Event for an error that a retry may not cure.
-func (p *pass) failed(reason string, err error) error {
-	if !guard.Raced(err) {
-		p.event(corev1.EventTypeWarning, reason, err.Error())
-		p.stall = stall{reason, err.Error()}
-	}
-	return err
+	return r.object.Edit(ctx, func(md *deployment) {
+		addFinalizer(md)
+		md.OwnerReferences = withOwner.OwnerReferences
+		metav1.SetMetaDataLabel(&md.ObjectMeta, clusterv1.ClusterNameLabel, md.Spec.ClusterName)
+		if revision != "" {
+			metav1.SetMetaDataAnnotation(&md.ObjectMeta, clusterv1.RevisionAnnotation, revision)
+		}
+	})
 }

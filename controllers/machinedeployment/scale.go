@@ -2,148 +2,180 @@ package machinedeployment
 
 import "slices"
 
-// A gauge is one set in numbers.
-type gauge struct {
-	// target is the set's spec.replicas.
-	target int
-	// machines counts those that exist, and living those that are not terminating.
-	// available counts among the living.
-	machines, living, available int
-	// unobserved is set until the MachineSet controller has reported on the set's
-	// latest spec. It may have made Machines that the counts leave out.
-	unobserved bool
-	current    bool
-	// why explains a change of the target.
-	why string
-}
-
-// assured is how many Machines stay available at the target, whichever the set deletes to reach it.
-func (g *gauge) assured() int { return max(0, g.available-max(0, g.living-g.target)) }
-
-// footprint is how many Machines the set has, or is about to have.
-func (g *gauge) footprint() int { return max(g.target, g.machines) }
-
-func (g *gauge) move(by int, why string) {
-	if by != 0 {
-		g.target, g.why = g.target+by, why
-	}
-}
-
-// gauges are in order of age, the oldest first.
-type gauges []*gauge
-
-func (all gauges) sum(of func(*gauge) int) (total int) {
-	for _, g := range all {
-		total += of(g)
-	}
-	return total
-}
-
-func (all gauges) where(holds func(*gauge) bool) gauges {
-	return slices.DeleteFunc(slices.Clone(all), func(g *gauge) bool { return !holds(g) })
-}
-
-// spare is how many replicas g can lose while the floor holds.
-func (all gauges) spare(g *gauge, b bounds) int {
-	slack := max(0, all.sum((*gauge).assured)-b.floor())
-	if g.assured() <= slack {
-		return g.target
-	}
-	// Machines that are yet to be made go for free. Any other may be an available one.
-	return min(g.target, max(0, g.target-g.living)+slack)
-}
-
-func target(g *gauge) int { return g.target }
-
-// resize moves the targets one step toward the bounds. At most one gauge is
-// current, and exactly one unless the rollout is paused.
-func resize(b bounds, all gauges) {
-	if b.paused {
-		resizePaused(b, all)
-		return
-	}
-	current, old := all.where(func(g *gauge) bool { return g.current })[0], all.where(func(g *gauge) bool { return !g.current })
-	current.move(min(0, b.replicas-current.target), "spec.replicas is lower")
-	if slices.ContainsFunc(old, func(g *gauge) bool { return g.unobserved }) {
+// scale sets the replicas of each MachineSet for the next step of a rollout.
+// all is sorted oldest first. Exactly one of them is current, or at most one
+// under spec.paused.
+//
+// With 3 replicas, maxSurge 1 and maxUnavailable 0, at most 4 Machines may exist
+// and at least 3 must be available. Successive reconciles then go like this:
+//
+//	what happened                old  current
+//	the template changed          3      1     4 Machines, the most allowed
+//	a new Machine is available    2      1     4 are available, so one can go
+//	the old Machine is gone       2      2     there is room for a fourth again
+//	a new Machine is available    1      2
+//	the old Machine is gone       1      3
+//	a new Machine is available    0      3
+func scale(s strategy, all []*setCounts) {
+	current, old := splitCurrent(all)
+	if s.paused {
+		scaleWhilePaused(s, all, current)
 		return
 	}
 
-	// Terminating Machines take up room until they are gone.
-	room := b.replicas + b.surge - all.sum((*gauge).footprint)
-	current.move(max(0, min(room, b.replicas-current.target)), "there is room")
-	if b.onDelete {
-		followDeletions(b, all, old)
+	current.scaleDown(current.replicas-s.replicas, causeReplicasLowered)
+
+	// Just after a restore, for example, an old MachineSet can have Machines that
+	// are not counted yet. Both limits would be computed from wrong numbers.
+	if slices.ContainsFunc(old, func(set *setCounts) bool { return set.stale }) {
+		return
+	}
+
+	room := s.maxMachines() - totalPeakMachines(all)
+	missing := s.replicas - current.replicas
+	current.scaleUp(min(room, missing), causeRoomForMachines)
+
+	if s.onDelete {
+		scaleDownOldSetsOnDelete(s, all, old)
 	} else {
-		drain(b, all, current, old)
+		scaleDownOldSetsForRollingUpdate(s, all, current, old)
+		unblockRollingUpdate(all, current, old)
 	}
 }
 
-// drain cuts old sets as far as the floor allows.
-func drain(b bounds, all gauges, current *gauge, old gauges) {
-	// Old replicas that are down still count here. If they all went, a new
-	// template that never works would be left with nothing beside it.
-	budget := max(0, old.sum(target)+current.assured()-b.floor())
-	cut := func(g *gauge, wanted int, why string) {
-		wanted = min(wanted, all.spare(g, b), budget)
-		g.move(-wanted, why)
-		budget -= wanted
+func splitCurrent(all []*setCounts) (current *setCounts, old []*setCounts) {
+	for _, set := range all {
+		if set.isCurrent {
+			current = set
+		} else {
+			old = append(old, set)
+		}
 	}
-	for _, g := range old {
-		cut(g, g.target-g.assured(), "these replicas are not available")
-	}
-	for _, g := range old {
-		cut(g, g.target, "enough others are available")
-	}
+	return current, old
+}
 
-	// With 3 replicas and a surge of 1, 2 of 3 old Machines and 1 new one make the
-	// floor exactly, and nothing above can move. Sets delete unhealthy Machines
-	// first, so one cut most likely takes the one that is down.
-	moving := func(g *gauge) bool {
-		return g.why != "" || g.unobserved || g.machines != g.target || g.living != g.target
+// scaleDownOldSetsForRollingUpdate removes old replicas, oldest MachineSet
+// first and unavailable replicas first, as far as minAvailable allows.
+func scaleDownOldSetsForRollingUpdate(s strategy, all []*setCounts, current *setCounts, old []*setCounts) {
+	// The budget counts every old replica, available or not, but only the new
+	// Machines that are available. Take 3 replicas and maxUnavailable 0, with all 3
+	// old Machines down during an outage and 1 new one that never comes up. The
+	// budget is 3 + 0 - 3 = 0. The old Machines stay and may recover, instead of
+	// being traded for a template that does not work.
+	budget := totalReplicas(old) + current.guaranteedAvailable() - s.minAvailable()
+	scaleDown := func(set *setCounts, wanted int, why cause) {
+		by := max(0, min(wanted, budget, maxSafeScaleDown(s, all, set)))
+		set.scaleDown(by, why)
+		budget -= by
 	}
-	if !slices.ContainsFunc(all, moving) && current.available == current.target {
-		if ailing := old.where(func(g *gauge) bool { return g.available < g.target }); len(ailing) > 0 {
-			ailing[0].move(-1, "an unavailable replica holds up the rollout")
+	for _, set := range old {
+		scaleDown(set, set.replicas-set.guaranteedAvailable(), causeUnavailableReplicas)
+	}
+	for _, set := range old {
+		scaleDown(set, set.replicas, causeEnoughAvailable)
+	}
+}
+
+// maxSafeScaleDown is how many replicas set can lose while minAvailable Machines
+// stay available, whichever Machines the MachineSet controller picks.
+//
+// Say that 5 Machines are available in all and minAvailable is 4, so 1 is spare.
+// A MachineSet with 3 replicas and 1 available Machine can go to 0. One with 3
+// replicas and 2 available Machines can lose only 1, because the two Machines
+// that it would delete could be the available ones.
+func maxSafeScaleDown(s strategy, all []*setCounts, set *setCounts) int {
+	spare := max(0, totalGuaranteedAvailable(all)-s.minAvailable())
+	if set.guaranteedAvailable() <= spare {
+		return set.replicas
+	}
+	// Removing a replica that has no active Machine deletes nothing.
+	withoutMachine := max(0, set.replicas-set.active)
+	return min(set.replicas, withoutMachine+spare)
+}
+
+// unblockRollingUpdate is the one exception to minAvailable, and stock makes it too.
+//
+// Take 3 replicas, maxSurge 1 and maxUnavailable 0, with 3 old Machines of which
+// one is down, and 1 new one that is available. There are 4 Machines, so none can
+// be added. Exactly 3 are available, so none can safely be removed. Old
+// MachineSets get no remediation, so this would last for ever. A MachineSet
+// deletes unhealthy Machines first, so scaling it down by one most likely
+// removes the one that is down.
+func unblockRollingUpdate(all []*setCounts, current *setCounts, old []*setCounts) {
+	stillScaling := slices.ContainsFunc(all, func(set *setCounts) bool { return !set.isSettled() })
+	if stillScaling || current.available != current.replicas {
+		return
+	}
+	for _, set := range old {
+		if set.available < set.replicas {
+			set.scaleDown(1, causeUnblockRollout)
+			return
 		}
 	}
 }
 
-// followDeletions lets old sets shrink only as someone deletes their Machines,
-// or as spec.replicas is lowered.
-func followDeletions(b bounds, all, old gauges) {
-	for _, g := range old {
-		g.move(min(0, g.machines-g.target), "Machines were deleted")
+// scaleDownOldSetsOnDelete shrinks old MachineSets only when someone deletes
+// their Machines or lowers spec.replicas. If an old MachineSet has 3 replicas
+// and one Machine is deleted, it goes to 2, which makes room in the current one.
+func scaleDownOldSetsOnDelete(s strategy, all, old []*setCounts) {
+	for _, set := range old {
+		set.scaleDown(set.replicas-set.machines, causeMachinesDeleted)
 	}
-	for _, g := range old {
-		g.move(-min(g.target, max(0, all.sum(target)-b.replicas)), "spec.replicas is lower")
+	for _, set := range old {
+		set.scaleDown(totalReplicas(all)-s.replicas, causeReplicasLowered)
 	}
 }
 
-// resizePaused follows spec.replicas, and takes a rollout no further.
-func resizePaused(b bounds, all gauges) {
-	const why = "spec.replicas changed while paused"
-	occupied := all.where(func(g *gauge) bool { return g.target > 0 })
-	current := all.where(func(g *gauge) bool { return g.current })
+// scaleWhilePaused follows spec.replicas without taking the rollout any further.
+// current is nil if the template has changed since spec.paused was set.
+func scaleWhilePaused(s strategy, all []*setCounts, current *setCounts) {
+	if len(all) == 0 {
+		return
+	}
+	nonEmpty := slices.DeleteFunc(slices.Clone(all), func(set *setCounts) bool { return set.replicas <= 0 })
+	currentIsComplete := current != nil && current.replicas == s.replicas && current.guaranteedAvailable() == s.replicas
+
 	switch {
-	case len(all) == 0:
-	case len(occupied) <= 1:
-		sole := slices.Concat(occupied, current, all[len(all)-1:])[0]
-		sole.move(b.replicas-sole.target, why)
-	case b.replicas == 0 && !b.onDelete || len(current) > 0 && current[0].target == b.replicas && current[0].assured() == b.replicas:
-		for _, g := range occupied {
-			if !g.current || b.replicas == 0 {
-				g.move(-g.target, "these replicas are no longer needed")
+	case len(nonEmpty) <= 1:
+		// No rollout is under way, so one MachineSet gets all of the replicas.
+		set := all[len(all)-1]
+		if len(nonEmpty) == 1 {
+			set = nonEmpty[0]
+		} else if current != nil {
+			set = current
+		}
+		set.scaleUp(s.replicas-set.replicas, causeScaledWhilePaused)
+		set.scaleDown(set.replicas-s.replicas, causeScaledWhilePaused)
+	case currentIsComplete, s.replicas == 0 && !s.onDelete:
+		for _, set := range nonEmpty {
+			if set != current || s.replicas == 0 {
+				set.scaleDown(set.replicas, causeNoLongerNeeded)
 			}
 		}
-	case b.onDelete:
-	case all.sum(target) > b.replicas+b.surge:
-		slices.SortStableFunc(occupied, func(a, b *gauge) int { return b.target - a.target })
-		for _, g := range occupied {
-			g.move(-min(all.spare(g, b), all.sum(target)-b.replicas-b.surge), why)
+	case !s.onDelete:
+		scalePausedRollingUpdate(s, all, nonEmpty)
+	}
+}
+
+// scalePausedRollingUpdate keeps the total at replicas + maxSurge, where the
+// rollout had it, by scaling the largest MachineSet. Take 3 old replicas, 1 new
+// one and maxSurge 1. Raising spec.replicas from 3 to 4 gives 4 and 1, and
+// lowering it to 2 gives 2 and 1.
+func scalePausedRollingUpdate(s strategy, all, nonEmpty []*setCounts) {
+	if totalReplicas(all) <= s.maxMachines() {
+		largest := nonEmpty[0]
+		for _, set := range nonEmpty {
+			if set.replicas >= largest.replicas { // Of two equals, the newer one grows.
+				largest = set
+			}
 		}
-	default:
-		slices.Reverse(occupied) // Of equals, the newest grows.
-		largest := slices.MaxFunc(occupied, func(a, b *gauge) int { return a.target - b.target })
-		largest.move(max(0, b.replicas+b.surge-all.sum((*gauge).footprint)), why)
+		largest.scaleUp(s.maxMachines()-totalPeakMachines(all), causeScaledWhilePaused)
+		return
+	}
+
+	slices.SortStableFunc(nonEmpty, func(a, b *setCounts) int { return b.replicas - a.replicas })
+	for _, set := range nonEmpty {
+		excess := totalReplicas(all) - s.maxMachines()
+		set.scaleDown(min(excess, maxSafeScaleDown(s, all, set)), causeScaledWhilePaused)
 	}
 }

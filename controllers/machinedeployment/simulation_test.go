@@ -13,8 +13,9 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 )
 
-// A replay is a management cluster in which everything happens one thing at a time, in random order.
-type replay struct {
+// A simulation is a management cluster in which the controllers and the
+// Machines take turns in a random order.
+type simulation struct {
 	t      *testing.T
 	seed   uint64
 	random *rand.Rand
@@ -24,194 +25,288 @@ type replay struct {
 	md       *deployment
 	sets     []*machineSet
 	machines []*clusterv1.Machine
-	// spiteful sets delete available Machines first. Real ones prefer the unhealthy.
-	spiteful bool
+	// broken has the Machines that will never be available again.
+	broken map[*clusterv1.Machine]bool
+	// deleteAvailableFirst makes MachineSets scale down in the worst order. Real
+	// ones delete unhealthy Machines first, but an annotation can override that.
+	deleteAvailableFirst bool
 }
 
-func TestRandomRolloutsKeepTheirBoundsAndFinish(t *testing.T) {
+func TestRandomRolloutsKeepTheirLimitsAndFinish(t *testing.T) {
 	for seed := range uint64(2000) {
-		r := &replay{t: t, seed: seed, random: rand.New(rand.NewPCG(seed, 0)), now: epoch, md: newDeployment("md", 3), spiteful: seed%2 == 0}
+		s := &simulation{
+			t:                    t,
+			seed:                 seed,
+			random:               rand.New(rand.NewPCG(seed, 0)),
+			now:                  epoch,
+			md:                   newDeployment("md", 3),
+			broken:               map[*clusterv1.Machine]bool{},
+			deleteAvailableFirst: seed%2 == 0,
+		}
 		for range 3 {
-			r.changeSpec()
-			for range r.random.IntN(60) {
-				r.pick(r.pass, r.pass, r.runSet, r.runSet, r.advanceMachine, r.advanceMachine, r.advanceMachine, r.breakMachine)
+			s.changeSpec()
+			for range s.random.IntN(60) {
+				s.doOneOf(s.reconcileDeployment, s.reconcileDeployment, s.reconcileMachineSet, s.reconcileMachineSet,
+					s.advanceMachine, s.advanceMachine, s.advanceMachine, s.breakMachine)
 			}
 		}
-		r.finish()
+		s.finishRollout()
 	}
 }
 
-func (r *replay) fatalf(format string, args ...any) {
-	r.t.Fatalf("seed %d: %s\n%s", r.seed, fmt.Sprintf(format, args...), strings.Join(r.log, "\n"))
+func (s *simulation) fatalf(format string, args ...any) {
+	s.t.Fatalf("seed %d: %s\n%s", s.seed, fmt.Sprintf(format, args...), strings.Join(s.log, "\n"))
 }
 
-func (r *replay) pick(actions ...func()) {
-	r.now = r.now.Add(time.Second)
-	actions[r.random.IntN(len(actions))]()
+func (s *simulation) logf(format string, args ...any) {
+	s.log = append(s.log, fmt.Sprintf(format, args...))
 }
 
-func (r *replay) changeSpec() {
-	one := func(choices ...string) string { return choices[r.random.IntN(len(choices))] }
-	spec := &r.md.Spec
+// doOneOf lets a second pass, and runs a random action. One that is listed twice is twice as likely.
+func (s *simulation) doOneOf(actions ...func()) {
+	s.now = s.now.Add(time.Second)
+	actions[s.random.IntN(len(actions))]()
+}
+
+func (s *simulation) changeSpec() {
+	oneOf := func(choices ...string) string { return choices[s.random.IntN(len(choices))] }
+	spec := &s.md.Spec
+	changeTemplate := func() { spec.Template.Spec.InfrastructureRef.Name = oneOf("a", "b", "c") }
 	for range 3 {
-		r.pick(
-			func() { spec.Replicas = new(r.random.Int32N(7)) },
-			func() { spec.Template.Spec.InfrastructureRef.Name = one("a", "b", "c") },
-			func() { spec.Template.Spec.InfrastructureRef.Name = one("a", "b", "c") },
-			func() { r.md.limit(one("0%", "1", "2", "35%", "100%"), one("0", "0", "1", "25%", "100%")) },
-			func() { spec.Rollout.After = metav1.NewTime(r.now.Add(time.Duration(r.random.IntN(30)) * time.Second)) },
-			func() { spec.Paused = new(r.random.IntN(3) == 0) },
+		s.doOneOf(
+			func() { spec.Replicas = new(s.random.Int32N(7)) },
+			changeTemplate,
+			changeTemplate,
+			func() { setLimits(s.md, oneOf("0%", "1", "2", "35%", "100%"), oneOf("0", "0", "1", "25%", "100%")) },
+			func() { spec.Rollout.After = metav1.NewTime(s.now.Add(time.Duration(s.random.IntN(30)) * time.Second)) },
+			func() { spec.Paused = new(s.random.IntN(3) == 0) },
 			func() {
-				spec.Rollout.Strategy.Type = clusterv1.MachineDeploymentRolloutStrategyType(one("OnDelete", "RollingUpdate", "RollingUpdate"))
+				spec.Rollout.Strategy.Type = clusterv1.MachineDeploymentRolloutStrategyType(oneOf("OnDelete", "RollingUpdate", "RollingUpdate"))
 			},
 		)
 	}
-	r.log = append(r.log, fmt.Sprintf("spec: %+v, template %s", mustIntend(r.t, r.md).bounds, spec.Template.Spec.InfrastructureRef.Name))
+	s.logf("spec: %+v, template %s", mustDesiredState(s.t, s.md).strategy, spec.Template.Spec.InfrastructureRef.Name)
 }
 
-func isAvailable(m *clusterv1.Machine) bool {
-	return m.DeletionTimestamp == nil && len(m.Status.Conditions) > 0
+func isAvailable(machine *clusterv1.Machine) bool {
+	return machine.DeletionTimestamp == nil && len(machine.Status.Conditions) > 0
 }
 
-// machinesOf returns a set's Machines in the order in which it keeps them.
-func (r *replay) machinesOf(set *machineSet) (all, living []*clusterv1.Machine) {
-	for _, m := range r.machines {
-		if m.Labels[clusterv1.MachineDeploymentUniqueLabel] == set.Labels[clusterv1.MachineDeploymentUniqueLabel] {
-			if all = append(all, m); m.DeletionTimestamp != nil {
-				continue
-			} else if isAvailable(m) != r.spiteful {
-				living = slices.Insert(living, 0, m)
-			} else {
-				living = append(living, m)
-			}
+func countAvailable(machines []*clusterv1.Machine) int {
+	count := 0
+	for _, machine := range machines {
+		if isAvailable(machine) {
+			count++
 		}
 	}
-	return all, living
+	return count
 }
 
-// outlook is the most Machines that the sets' present specs can lead to, and
-// how many of the available ones they keep.
-func (r *replay) outlook() (most, kept int) {
-	for _, set := range r.sets {
-		all, living := r.machinesOf(set)
-		most += max(len(all), replicasOf(set))
-		kept += len(slices.DeleteFunc(living[:min(len(living), replicasOf(set))], func(m *clusterv1.Machine) bool { return !isAvailable(m) }))
+func (s *simulation) deleteMachine(machine *clusterv1.Machine) {
+	machine.DeletionTimestamp = new(metav1.NewTime(s.now))
+}
+
+// machinesOf returns a MachineSet's Machines. A scale-down deletes from the end of active.
+func (s *simulation) machinesOf(set *machineSet) (all, active []*clusterv1.Machine) {
+	for _, machine := range s.machines {
+		if templateHash(machine) != templateHash(set) {
+			continue
+		}
+		all = append(all, machine)
+		switch {
+		case machine.DeletionTimestamp != nil:
+		case isAvailable(machine) == s.deleteAvailableFirst:
+			active = append(active, machine)
+		default:
+			active = slices.Insert(active, 0, machine)
+		}
 	}
-	return most, kept
+	return all, active
 }
 
-func (r *replay) pass() {
-	in, seen := mustIntend(r.t, r.md), observe(r.sets, r.now)
-	seen.machines = r.machines
-	mostBefore, keptBefore := r.outlook()
+// A forecast is what the MachineSets' present specs lead to.
+type forecast struct {
+	peakMachines int
+	// stillAvailable counts the available Machines that no MachineSet will delete.
+	stillAvailable int
+	nonEmptySets   int
+}
+
+func (s *simulation) forecast() forecast {
+	var f forecast
+	for _, set := range s.sets {
+		all, active := s.machinesOf(set)
+		f.peakMachines += max(len(all), specReplicas(set))
+		f.stillAvailable += countAvailable(active[:min(len(active), specReplicas(set))])
+		if specReplicas(set) != 0 {
+			f.nonEmptySets++
+		}
+	}
+	return f
+}
+
+// reconcileDeployment carries out one plan, and checks it against the limits.
+func (s *simulation) reconcileDeployment() {
+	desired := mustDesiredState(s.t, s.md)
+	observed := observe(s.sets, s.now)
+	observed.machines = s.machines
+	before := s.forecast()
+
 	var sets []*machineSet
-	var reasons string
-	for _, s := range plan(in, seen) {
-		if s.after != nil {
-			sets = append(sets, r.store(s))
-		} else if all, _ := r.machinesOf(s.before); len(all) > 0 {
-			r.fatalf("a set with Machines was deleted")
-		}
-		if s.before != nil && s.after != nil && replicasOf(s.before) != replicasOf(s.after) {
-			r.log, reasons = append(r.log, fmt.Sprintf("%s: %d to %d: %s", s.after.Name, replicasOf(s.before), replicasOf(s.after), s.why)), reasons+s.why
-			if grew := replicasOf(s.after) > replicasOf(s.before); s.why == "" || grew && !s.current && !in.paused {
-				r.fatalf("an old set grew, or a change has no reason")
-			}
+	causes := map[cause]bool{}
+	for _, step := range plan(desired, observed) {
+		s.checkStep(desired.strategy, step)
+		causes[step.cause] = true
+		if step.after != nil {
+			sets = append(sets, s.store(step))
 		}
 	}
-	slices.SortFunc(sets, byAge)
-	r.sets = sets
+	slices.SortFunc(sets, oldestFirst)
+	s.sets = sets
+	s.checkLimits(desired.strategy, before, causes)
+}
 
-	most, kept := r.outlook()
-	if most > max(mostBefore, in.replicas+in.surge) && !in.paused {
-		r.fatalf("the sets can now have %d Machines", most)
-	}
-	// A lower spec.replicas, and the one cut that ends a standstill, trust the set's choice.
-	trusting := strings.Contains(reasons, "is lower") || in.paused && len(slices.DeleteFunc(slices.Clone(seen.sets), func(s *machineSet) bool { return replicasOf(s) == 0 })) <= 1 ||
-		r.spiteful && strings.Contains(reasons, "holds up")
-	if kept < min(keptBefore, in.floor()) && !in.onDelete && !trusting {
-		r.fatalf("only %d of %d available Machines are kept, and the floor is %d", kept, keptBefore, in.floor())
+func (s *simulation) checkStep(limits strategy, step step) {
+	switch {
+	case step.before == nil:
+		nameIsTaken := observe(s.sets, s.now).nameTakenBy(step.after.Name) != ""
+		if nameIsTaken || currentMachineSet(s.md, s.sets, s.now) != nil {
+			s.fatalf("%s is a duplicate", step.after.Name)
+		}
+	case step.after == nil:
+		if all, _ := s.machinesOf(step.before); len(all) > 0 {
+			s.fatalf("%s was deleted with its Machines", step.before.Name)
+		}
+	case specReplicas(step.before) != specReplicas(step.after):
+		s.logf("%s: %d to %d: %s", step.after.Name, specReplicas(step.before), specReplicas(step.after), step.cause)
+		if step.cause == "" {
+			s.fatalf("%s was scaled without a cause", step.after.Name)
+		}
+		grew := specReplicas(step.after) > specReplicas(step.before)
+		if grew && !step.isCurrent && !limits.paused {
+			s.fatalf("the old MachineSet %s was scaled up", step.after.Name)
+		}
 	}
 }
 
-func (r *replay) store(s step) *machineSet {
-	set := s.after
-	if s.before == nil {
-		if currentSet(r.md, r.sets, r.now) != nil || observe(r.sets, r.now).holderOf(set.Name) != "" {
-			r.fatalf("%s is a duplicate", set.Name)
-		}
-		set.UID, set.CreationTimestamp, set.Generation = types.UID(r.now.String()), metav1.NewTime(r.now), 1
+// checkLimits allows a limit to be broken already, by a failure or a new spec,
+// but not to be broken further by a plan.
+func (s *simulation) checkLimits(limits strategy, before forecast, causes map[cause]bool) {
+	after := s.forecast()
+	if !limits.paused && after.peakMachines > max(before.peakMachines, limits.maxMachines()) {
+		s.fatalf("there can now be %d Machines, and the limit is %d", after.peakMachines, limits.maxMachines())
+	}
+
+	// In these cases the plan relies on the MachineSet to choose well what it deletes.
+	followsReplicas := causes[causeReplicasLowered] || limits.paused && before.nonEmptySets <= 1
+	unblockedBadly := causes[causeUnblockRollout] && s.deleteAvailableFirst
+	if limits.onDelete || followsReplicas || unblockedBadly {
+		return
+	}
+	if after.stillAvailable < min(before.stillAvailable, limits.minAvailable()) {
+		s.fatalf("only %d of %d Machines stay available, and the minimum is %d", after.stillAvailable, before.stillAvailable, limits.minAvailable())
+	}
+}
+
+// store returns the MachineSet as the API server would have it after the step.
+func (s *simulation) store(step step) *machineSet {
+	set := step.after
+	if step.before == nil {
+		set.UID = types.UID(s.now.String())
+		set.CreationTimestamp = metav1.NewTime(s.now)
+		set.Generation = 1
 		return set
 	}
-	set.CreationTimestamp, set.Generation, set.Status = s.before.CreationTimestamp, s.before.Generation, s.before.Status
-	if replicasOf(set) != replicasOf(s.before) {
+	set.CreationTimestamp = step.before.CreationTimestamp
+	set.Status = step.before.Status
+	set.Generation = step.before.Generation
+	if specReplicas(set) != specReplicas(step.before) {
 		set.Generation++
 	}
 	return set
 }
 
-// runSet is a pass of the MachineSet controller. Like the real one, it reports what it found at its start.
-func (r *replay) runSet() {
-	if len(r.sets) == 0 {
+// reconcileMachineSet plays the MachineSet controller. Like the real one, it
+// reports the Machines that it found before it created or deleted any.
+func (s *simulation) reconcileMachineSet() {
+	if len(s.sets) == 0 {
 		return
 	}
-	set := r.sets[r.random.IntN(len(r.sets))]
-	all, living := r.machinesOf(set)
-	available, upToDate := int32(len(slices.DeleteFunc(slices.Clone(living), func(m *clusterv1.Machine) bool { return !isAvailable(m) }))), int32(0)
-	if currentSet(r.md, []*machineSet{set}, r.now) != nil {
-		upToDate = int32(len(living))
+	set := s.sets[s.random.IntN(len(s.sets))]
+	all, active := s.machinesOf(set)
+	upToDate := 0
+	if currentMachineSet(s.md, []*machineSet{set}, s.now) != nil {
+		upToDate = len(active)
 	}
-	set.Status = clusterv1.MachineSetStatus{ObservedGeneration: set.Generation, Replicas: new(int32(len(all))), AvailableReplicas: &available, UpToDateReplicas: &upToDate}
+	set.Status = clusterv1.MachineSetStatus{
+		ObservedGeneration: set.Generation,
+		Replicas:           new(int32(len(all))),
+		AvailableReplicas:  new(int32(countAvailable(active))),
+		UpToDateReplicas:   new(int32(upToDate)),
+	}
 
-	for _, m := range living[min(len(living), replicasOf(set)):] {
-		m.DeletionTimestamp = new(metav1.NewTime(r.now))
+	for _, machine := range active[min(len(active), specReplicas(set)):] {
+		s.deleteMachine(machine)
 	}
-	for range replicasOf(set) - len(all) {
-		if set.Annotations[clusterv1.DisableMachineCreateAnnotation] != "true" {
-			r.machines = append(r.machines, &clusterv1.Machine{ObjectMeta: metav1.ObjectMeta{Labels: set.Labels}})
-		}
-	}
-}
-
-func (r *replay) advanceMachine() {
-	if len(r.machines) == 0 {
+	if set.Annotations[clusterv1.DisableMachineCreateAnnotation] == "true" {
 		return
 	}
-	if at := r.random.IntN(len(r.machines)); r.machines[at].DeletionTimestamp != nil {
-		r.machines = slices.Delete(r.machines, at, at+1)
-	} else if r.machines[at].Name != "broken" {
-		r.machines[at].Status.Conditions = []metav1.Condition{{Type: clusterv1.MachineAvailableCondition, Status: metav1.ConditionTrue}}
+	for range specReplicas(set) - len(all) {
+		s.machines = append(s.machines, &clusterv1.Machine{ObjectMeta: metav1.ObjectMeta{Labels: set.Labels}})
 	}
 }
 
-// breakMachine makes one fail for a while, fail for good, or be deleted by someone.
-func (r *replay) breakMachine() {
-	if len(r.machines) > 0 {
-		m := r.machines[r.random.IntN(len(r.machines))]
-		m.Status.Conditions = nil
-		r.pick(func() {}, func() { m.Name = "broken" }, func() { m.DeletionTimestamp = new(metav1.NewTime(r.now)) })
+// advanceMachine lets a terminating Machine go, or another become available.
+func (s *simulation) advanceMachine() {
+	if len(s.machines) == 0 {
+		return
+	}
+	i := s.random.IntN(len(s.machines))
+	machine := s.machines[i]
+	if machine.DeletionTimestamp != nil {
+		s.machines = slices.Delete(s.machines, i, i+1)
+	} else if !s.broken[machine] {
+		makeAvailable(machine)
 	}
 }
 
-// finish leaves old Machines broken. Only the current set's are remediated, as in Cluster API.
-func (r *replay) finish() {
-	r.md.Spec.Paused, r.now = nil, r.now.Add(time.Minute)
-	in := mustIntend(r.t, r.md)
+// breakMachine makes a Machine fail for a while, fail for good, or be deleted by a user.
+func (s *simulation) breakMachine() {
+	if len(s.machines) == 0 {
+		return
+	}
+	machine := s.machines[s.random.IntN(len(s.machines))]
+	machine.Status.Conditions = nil
+	s.doOneOf(
+		func() {},
+		func() { s.broken[machine] = true },
+		func() { s.deleteMachine(machine) },
+	)
+}
+
+// finishRollout requires the rollout to complete once nothing more goes wrong.
+// As in Cluster API, only the current MachineSet's broken Machines are remediated.
+func (s *simulation) finishRollout() {
+	s.md.Spec.Paused = nil
+	s.now = s.now.Add(time.Minute)
+	limits := mustDesiredState(s.t, s.md).strategy
 	for range 5000 {
-		r.pick(r.pass, r.runSet, r.advanceMachine, r.advanceMachine)
-		current := currentSet(r.md, r.sets, r.now)
+		s.doOneOf(s.reconcileDeployment, s.reconcileMachineSet, s.advanceMachine, s.advanceMachine)
+		current := currentMachineSet(s.md, s.sets, s.now)
 		if current == nil {
 			continue
 		}
-		own, _ := r.machinesOf(current)
-		for _, m := range r.machines {
-			if slices.Contains(own, m) && m.Name == "broken" || !slices.Contains(own, m) && in.onDelete {
-				m.DeletionTimestamp = new(metav1.NewTime(r.now))
+		for _, machine := range s.machines {
+			isOld := templateHash(machine) != templateHash(current)
+			remediated := !isOld && s.broken[machine]
+			deletedByUser := isOld && limits.onDelete
+			if remediated || deletedByUser {
+				s.deleteMachine(machine)
 			}
 		}
-		if len(r.sets) == 1 && len(r.machines) == in.replicas && isComplete(in.replicas, r.sets) {
+		if len(s.sets) == 1 && len(s.machines) == limits.replicas && isRolloutComplete(limits.replicas, s.sets) {
 			return
 		}
 	}
-	r.fatalf("the rollout does not finish")
+	s.fatalf("the rollout does not finish")
 }

@@ -1,8 +1,6 @@
 package machinedeployment
 
 import (
-	"cmp"
-	"errors"
 	"fmt"
 	"math"
 	"strconv"
@@ -17,115 +15,136 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 )
 
-// An intent is a MachineDeployment's spec as stock's webhook would have
-// completed it. There may be no webhook.
-type intent struct {
-	*deployment
-	bounds
+// desiredState is a MachineDeployment with the defaults that stock's admission
+// webhook would have given it. tether cannot assume that the webhook is
+// installed, so it defaults and validates in memory.
+type desiredState struct {
+	md             *deployment
+	strategy       strategy
 	selector       *metav1.LabelSelector
 	templateLabels labels.Set
 }
 
-// bounds are all that the sizing of sets needs from a spec.
-type bounds struct {
-	replicas, surge, unavailable int
-	onDelete, paused             bool
+// strategy is the part of the spec that scaling depends on, with percentages
+// resolved to numbers of Machines.
+type strategy struct {
+	replicas       int
+	maxSurge       int
+	maxUnavailable int
+	onDelete       bool
+	// paused is spec.paused, which stops a rollout but still allows scaling.
+	paused bool
 }
 
-// floor is how many Machines must stay available.
-func (b bounds) floor() int { return b.replicas - b.unavailable }
+// minAvailable is how many Machines must stay available during a rollout.
+func (s strategy) minAvailable() int { return s.replicas - s.maxUnavailable }
 
-var errNoReplicas = errors.New("spec.replicas is not set, and a default could delete Machines")
+// maxMachines is how many Machines may exist during a rollout.
+func (s strategy) maxMachines() int { return s.replicas + s.maxSurge }
 
-// intentOf returns as much of the intent as it can, even with an error.
-func intentOf(d *deployment) (intent, error) {
-	in := intent{deployment: d}
-	in.selector, in.templateLabels = selectorOf(d)
-	var boundsErr error
-	in.bounds, boundsErr = boundsOf(&d.Spec)
-	return in, cmp.Or(boundsErr, in.validate())
+// A specError says which field of a MachineDeployment is invalid, and how to fix it.
+type specError struct {
+	field   string
+	problem string
 }
 
-// selectorOf always includes the Cluster's name. The MachineSet controller adds
-// it to a set's selector, so leaving it out would start a fight.
-func selectorOf(d *deployment) (*metav1.LabelSelector, labels.Set) {
-	selector := d.Spec.Selector.DeepCopy()
-	implied := labels.Set{clusterv1.ClusterNameLabel: d.Spec.ClusterName}
-	if len(selector.MatchLabels)+len(selector.MatchExpressions) == 0 {
-		implied[clusterv1.MachineDeploymentNameLabel] = d.Name
+func (e *specError) Error() string { return e.field + " " + e.problem }
+
+func invalidField(field, format string, args ...any) error {
+	return &specError{field: field, problem: fmt.Sprintf(format, args...)}
+}
+
+var errReplicasNotSet = invalidField("spec.replicas",
+	"is not set. tether assumes no default while MachineSets exist, because that could delete Machines. Set it to the number of Machines that you want")
+
+// desiredStateOf defaults and validates md. Even with an error it returns what
+// it could work out, because the status of an invalid object is still written.
+func desiredStateOf(md *deployment) (desiredState, error) {
+	desired := desiredState{md: md, selector: defaultedSelector(md), templateLabels: defaultedTemplateLabels(md)}
+	var err error
+	desired.strategy, err = strategyOf(&md.Spec)
+	if err != nil {
+		return desired, err
 	}
-	selector.MatchLabels = labels.Merge(selector.MatchLabels, implied)
-	return selector, labels.Merge(d.Spec.Template.Labels, implied)
+	if len(validation.IsValidLabelValue(md.Name)) > 0 {
+		return desired, invalidField("metadata.name",
+			"is not a valid label value, so MachineSets cannot be labelled with it. Create the MachineDeployment with a name of at most 63 characters")
+	}
+	if err := validateSelector(desired); err != nil {
+		return desired, err
+	}
+	return desired, validateMachineTemplate(&md.Spec)
 }
 
-// selects is false for a selector that is not valid.
-func selects(d *deployment, set *machineSet) bool {
-	selector, _ := selectorOf(d)
-	required, err := metav1.LabelSelectorAsMap(selector)
-	return err == nil && labels.SelectorFromSet(required).Matches(labels.Set(set.Labels))
-}
-
-func boundsOf(spec *clusterv1.MachineDeploymentSpec) (b bounds, err error) {
-	strategy := spec.Rollout.Strategy
-	b = bounds{
-		replicas: int(ptr.Deref(spec.Replicas, 0)), paused: ptr.Deref(spec.Paused, false),
-		onDelete: strategy.Type == clusterv1.OnDeleteMachineDeploymentStrategyType,
+func strategyOf(spec *clusterv1.MachineDeploymentSpec) (strategy, error) {
+	s := strategy{
+		replicas: int(ptr.Deref(spec.Replicas, 0)),
+		onDelete: spec.Rollout.Strategy.Type == clusterv1.OnDeleteMachineDeploymentStrategyType,
+		paused:   ptr.Deref(spec.Paused, false),
 	}
 	switch {
 	case spec.Replicas == nil:
-		return b, errNoReplicas
-	case b.replicas < 0:
-		return b, errors.New("spec.replicas is negative")
-	case b.onDelete:
-		return b, nil
+		return s, errReplicasNotSet
+	case s.replicas < 0:
+		return s, invalidField("spec.replicas", "is %d. Set it to 0 or more", s.replicas)
+	case s.onDelete:
+		return s, nil
 	}
 
-	surge := intstr.ValueOrDefault(strategy.RollingUpdate.MaxSurge, intstr.FromInt32(1))
-	unavailable := intstr.ValueOrDefault(strategy.RollingUpdate.MaxUnavailable, intstr.FromInt32(0))
-	if b.surge, err = intstr.GetScaledValueFromIntOrPercent(surge, b.replicas, true); err != nil || isNegative(surge) {
-		return b, fmt.Errorf("maxSurge is %q; use a count or a percentage, from 0 up", surge)
+	const (
+		path     = "spec.rollout.strategy.rollingUpdate"
+		badLimit = "is %q. Set it to a number or a percentage, 0 or more"
+	)
+	zero := intstr.FromInt32(0)
+	surge := ptr.Deref(spec.Rollout.Strategy.RollingUpdate.MaxSurge, intstr.FromInt32(1))
+	unavailable := ptr.Deref(spec.Rollout.Strategy.RollingUpdate.MaxUnavailable, zero)
+
+	// maxSurge rounds up and maxUnavailable rounds down: with 3 replicas, "35%"
+	// means 2 extra Machines, but only 1 that is unavailable.
+	maxSurge, err := intstr.GetScaledValueFromIntOrPercent(&surge, s.replicas, true)
+	if err != nil || isNegative(surge) {
+		return s, invalidField(path+".maxSurge", badLimit, surge.String())
 	}
-	if b.unavailable, err = intstr.GetScaledValueFromIntOrPercent(unavailable, b.replicas, false); err != nil || isNegative(unavailable) {
-		return b, fmt.Errorf("maxUnavailable is %q; use a count or a percentage, from 0 up", unavailable)
+	maxUnavailable, err := intstr.GetScaledValueFromIntOrPercent(&unavailable, s.replicas, false)
+	if err != nil || isNegative(unavailable) {
+		return s, invalidField(path+".maxUnavailable", badLimit, unavailable.String())
 	}
-	if *surge == intstr.FromInt32(0) && *unavailable == intstr.FromInt32(0) {
-		return b, errors.New("maxSurge and maxUnavailable are both 0, so no rollout could start")
+	if surge == zero && unavailable == zero {
+		return s, invalidField(path, "has maxSurge and maxUnavailable both 0, so no Machine could be replaced. Raise one of them")
 	}
-	if b.surge == 0 && b.unavailable == 0 {
-		b.unavailable = 1 // Percentages came to this by rounding.
+	// Percentages can also round to two zeros, as "0%" and "10%" of 3 do. The user
+	// did ask for some unavailability then, so allow the least that makes progress.
+	if maxSurge == 0 && maxUnavailable == 0 {
+		maxUnavailable = 1
 	}
-	b.surge, b.unavailable = min(b.surge, math.MaxInt32-b.replicas), min(b.unavailable, b.replicas)
-	return b, nil
+	s.maxSurge = min(maxSurge, math.MaxInt32-s.replicas)
+	s.maxUnavailable = min(maxUnavailable, s.replicas)
+	return s, nil
 }
 
-func isNegative(limit *intstr.IntOrString) bool { return strings.HasPrefix(limit.String(), "-") }
+// isNegative looks at the text, because a small negative percentage rounds to 0.
+func isNegative(limit intstr.IntOrString) bool { return strings.HasPrefix(limit.String(), "-") }
 
-func (in intent) validate() error {
-	machine := in.Spec.Template.Spec
-	required, selectorErr := metav1.LabelSelectorAsMap(in.selector)
-	_, versionErr := version.ParseSemantic(machine.Version)
-	switch {
-	case len(validation.IsValidLabelValue(in.Name)) > 0:
-		return errors.New("the name is not a valid label value, so MachineSets could not refer to it")
-	case selectorErr != nil:
-		return fmt.Errorf("spec.selector is not made of plain equalities: %w", selectorErr)
-	case !labels.SelectorFromSet(required).Matches(in.templateLabels):
-		return errors.New("spec.selector does not match the labels of spec.template")
-	case machine.ClusterName != in.Spec.ClusterName:
-		return errors.New("spec.template.spec.clusterName differs from spec.clusterName")
-	case !machine.Bootstrap.ConfigRef.IsDefined() && machine.Bootstrap.DataSecretName == nil:
-		return errors.New("spec.template.spec.bootstrap has neither a configRef nor a dataSecretName")
-	case machine.Version != "" && versionErr != nil:
-		return fmt.Errorf("spec.template.spec.version is %q; use a semantic version, such as v1.34.3", machine.Version)
+func validateMachineTemplate(spec *clusterv1.MachineDeploymentSpec) error {
+	machine := &spec.Template.Spec
+	if machine.ClusterName != spec.ClusterName {
+		return invalidField("spec.template.spec.clusterName", "is %q, but spec.clusterName is %q. Make them equal", machine.ClusterName, spec.ClusterName)
+	}
+	if !machine.Bootstrap.ConfigRef.IsDefined() && machine.Bootstrap.DataSecretName == nil {
+		return invalidField("spec.template.spec.bootstrap", "has neither a configRef nor a dataSecretName. Set one of them")
+	}
+	if _, err := version.ParseSemantic(machine.Version); err != nil && machine.Version != "" {
+		return invalidField("spec.template.spec.version", "is %q. Set it to a semantic version, such as v1.34.3", machine.Version)
 	}
 	return nil
 }
 
-// defaultReplicas is for a MachineDeployment that has no sets yet.
-func defaultReplicas(d *deployment) int32 {
-	least, err := strconv.ParseInt(d.Annotations[clusterv1.AutoscalerMinSizeAnnotation], 10, 32)
-	if err != nil || !metav1.HasAnnotation(d.ObjectMeta, clusterv1.AutoscalerMaxSizeAnnotation) {
+// defaultReplicas is the webhook's default for a new MachineDeployment: the
+// autoscaler's minimum size if both of its annotations are there, otherwise 1.
+func defaultReplicas(md *deployment) int32 {
+	minSize, err := strconv.ParseInt(md.Annotations[clusterv1.AutoscalerMinSizeAnnotation], 10, 32)
+	if err != nil || !metav1.HasAnnotation(md.ObjectMeta, clusterv1.AutoscalerMaxSizeAnnotation) {
 		return 1
 	}
-	return int32(least)
+	return int32(minSize)
 }

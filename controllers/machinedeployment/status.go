@@ -1,12 +1,9 @@
 package machinedeployment
 
 import (
-	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -15,185 +12,184 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/tether/tether/internal/status"
-	"github.com/tether/tether/kube"
-	"github.com/tether/tether/queue"
 )
 
-const (
-	// stalledCondition is tether's own. It is there only while it is True.
-	stalledCondition = "Stalled"
-	// slowDeletion is when a terminating Machine is worth naming.
-	slowDeletion = 15 * time.Minute
-)
+// slowDeletionThreshold is how long a Machine can be terminating before a condition names it.
+const slowDeletionThreshold = 15 * time.Minute
 
-// A stall is why a pass could not do its work. The zero stall is none.
-type stall struct{ reason, message string }
-
-// findings are what a pass has learnt, and all that the status is made from.
-type findings struct {
-	owned        []*machineSet
-	machinesSeen []*clusterv1.Machine
-	// missing says of each template that cannot be used why not.
-	missing []string
-	stall   stall
-	// setsInDoubt is set if there may be sets besides the owned ones.
-	setsInDoubt, converged bool
+// statusInput is everything that the status is computed from, besides the MachineDeployment.
+type statusInput struct {
+	sets     []*machineSet
+	machines []*clusterv1.Machine
+	// templateProblems has an entry for each template that cannot be used.
+	templateProblems []problem
+	// blocker is what kept this reconcile from doing its work, or nil.
+	blocker *problem
+	// setsUncertain is set if the MachineDeployment may have more MachineSets than sets.
+	setsUncertain bool
+	// reconciled is set if the reconcile did all that the present spec needs for now.
+	reconciled bool
 }
 
-// report ends a pass. It writes the status whatever err is.
-func (p *pass) report(ctx context.Context, err error) (queue.Outcome, error) {
-	err = cmp.Or(err, p.editStatus(ctx, func(d *deployment) { p.writeTo(d, p.now) }))
-	if next := nextDeadline(p.md, p.machinesSeen, p.now); !next.IsZero() {
-		// Set here, and not as the outcome, so that it also holds after an error.
-		p.queue.AddAfter(kube.KeyOf(p.md), queue.Urgent, time.Until(next))
-	}
-	return queue.Done(), err
+func (in *statusInput) addTemplateProblem(p problem) {
+	in.templateProblems = append(in.templateProblems, p)
 }
 
-func (p *pass) editStatus(ctx context.Context, change func(*deployment)) error {
-	return p.EditStatus(ctx, func(d *deployment) {
-		change(d)
-		if paused, ours := p.config.Mode.PausedCondition(d, p.cluster, kube.MachineDeployments.Kind.Kind); ours {
-			status.Set(&d.Status.Conditions, d.Generation, metav1.NewTime(p.now), paused)
+// setStatus sets all of md's status except the Paused condition.
+func setStatus(md *deployment, in statusInput, now time.Time) {
+	desired, specErr := desiredStateOf(md)
+	s := &md.Status
+	if in.reconciled {
+		s.ObservedGeneration = md.Generation
+	}
+	if selector, err := metav1.LabelSelectorAsSelector(desired.selector); err == nil {
+		s.Selector = selector.String()
+	}
+	// Sums over some of the MachineSets would be too low, so the last ones are kept.
+	if !in.setsUncertain {
+		total := sumStatuses(in.sets)
+		s.Replicas = total.Replicas
+		s.ReadyReplicas = total.ReadyReplicas
+		s.AvailableReplicas = total.AvailableReplicas
+		s.UpToDateReplicas = total.UpToDateReplicas
+		s.Versions = total.Versions
+		setDeprecatedStatus(md, desired.strategy, in.sets, now)
+	}
+
+	conditions := append(status.OfMachines(in.machines, now), rollingOutCondition(in.machines))
+	switch {
+	case in.setsUncertain:
+		message := "It is not yet certain which MachineSets belong to this MachineDeployment"
+		if in.blocker != nil {
+			message = in.blocker.message
 		}
-	})
+		s.Phase = string(clusterv1.MachineDeploymentPhaseUnknown)
+		conditions = append(conditions, unknownReplicaConditions(clusterv1.InternalErrorReason, message)...)
+		conditions = append(conditions, status.Unknown(clusterv1.DeletingCondition, clusterv1.InternalErrorReason, message))
+	case errors.Is(specErr, errReplicasNotSet):
+		s.Phase = string(clusterv1.MachineDeploymentPhaseUnknown)
+		conditions = append(conditions, unknownReplicaConditions(clusterv1.WaitingForReplicasSetReason, specErr.Error())...)
+		conditions = append(conditions, deletingCondition(md, in, now))
+	default:
+		s.Phase = string(phaseOf(md, desired.strategy))
+		up, down := scalingConditions(md, desired.strategy, in, now)
+		conditions = append(conditions, availableCondition(md, desired.strategy), up, down, deletingCondition(md, in, now))
+	}
+
+	if in.blocker != nil {
+		conditions = append(conditions, metav1.Condition{
+			Type: stalledCondition, Status: metav1.ConditionTrue, Reason: in.blocker.reason, Message: in.blocker.message,
+		})
+	} else {
+		meta.RemoveStatusCondition(&s.Conditions, stalledCondition)
+	}
+	status.Set(&s.Conditions, md.Generation, metav1.NewTime(now), conditions...)
 }
 
-// nextDeadline is when the passing of time alone changes the plan or the status, or zero.
-func nextDeadline(d *deployment, machines []*clusterv1.Machine, now time.Time) time.Time {
-	deadlines := []time.Time{d.Spec.Rollout.After.Time}
-	for _, machine := range machines {
-		if meta.FindStatusCondition(machine.Status.Conditions, clusterv1.MachineUpToDateCondition) == nil {
-			deadlines = append(deadlines, machine.CreationTimestamp.Add(status.NewMachineGrace))
+// sumStatuses adds up the MachineSets' counters. One that no MachineSet reports stays nil.
+func sumStatuses(sets []*machineSet) clusterv1.MachineDeploymentStatus {
+	add := func(sum, count *int32) *int32 {
+		if count == nil {
+			return sum
 		}
-		if machine.DeletionTimestamp != nil {
-			deadlines = append(deadlines, machine.DeletionTimestamp.Add(slowDeletion))
-		}
+		return new(ptr.Deref(sum, 0) + *count)
 	}
-	if deadlines = slices.DeleteFunc(deadlines, func(t time.Time) bool { return !t.After(now) }); len(deadlines) == 0 {
-		return time.Time{}
-	}
-	return slices.MinFunc(deadlines, time.Time.Compare)
-}
-
-// countReplicas leaves a count out if no set reports it.
-func countReplicas(sets []*machineSet) (total clusterv1.MachineDeploymentStatus) {
-	add := func(sum **int32, count *int32) {
-		if count != nil {
-			*sum = new(ptr.Deref(*sum, 0) + *count)
-		}
-	}
-	versions := map[string]int32{}
+	var total clusterv1.MachineDeploymentStatus
+	replicasByVersion := map[string]int32{}
 	for _, set := range sets {
-		add(&total.Replicas, set.Status.Replicas)
-		add(&total.ReadyReplicas, set.Status.ReadyReplicas)
-		add(&total.AvailableReplicas, set.Status.AvailableReplicas)
-		add(&total.UpToDateReplicas, set.Status.UpToDateReplicas)
-		for _, v := range set.Status.Versions {
-			versions[v.Version] += v.Replicas
+		total.Replicas = add(total.Replicas, set.Status.Replicas)
+		total.ReadyReplicas = add(total.ReadyReplicas, set.Status.ReadyReplicas)
+		total.AvailableReplicas = add(total.AvailableReplicas, set.Status.AvailableReplicas)
+		total.UpToDateReplicas = add(total.UpToDateReplicas, set.Status.UpToDateReplicas)
+		for _, entry := range set.Status.Versions {
+			replicasByVersion[entry.Version] += entry.Replicas
 		}
 	}
-	total.Versions = status.Versions(versions)
+	total.Versions = status.Versions(replicasByVersion)
 	return total
 }
 
-// writeTo sets all of the status but the Paused condition.
-func (f findings) writeTo(d *deployment, now time.Time) {
-	in, invalid := intentOf(d)
-	s := &d.Status
-	if !f.setsInDoubt {
-		total := countReplicas(f.owned)
-		s.Replicas, s.ReadyReplicas, s.AvailableReplicas, s.UpToDateReplicas, s.Versions =
-			total.Replicas, total.ReadyReplicas, total.AvailableReplicas, total.UpToDateReplicas, total.Versions
-		f.writeDeprecated(in, now)
-	}
-	if selector, err := metav1.LabelSelectorAsSelector(in.selector); err == nil {
-		s.Selector = selector.String()
-	}
-	if f.converged {
-		s.ObservedGeneration = d.Generation
-	}
-
-	outdated := status.Having(f.machinesSeen, clusterv1.MachineUpToDateCondition, metav1.ConditionFalse)
-	conditions := append(status.OfMachines(f.machinesSeen, now),
-		status.Flag(clusterv1.RollingOutCondition, len(outdated) > 0, status.Digest(outdated, clusterv1.MachineUpToDateCondition)),
-		f.deleting(d, now))
-	unknown := func(reason, message string) {
-		s.Phase = string(clusterv1.MachineDeploymentPhaseUnknown)
-		for _, conditionType := range []string{clusterv1.AvailableCondition, clusterv1.ScalingUpCondition, clusterv1.ScalingDownCondition} {
-			conditions = append(conditions, status.Unknown(conditionType, reason, message))
-		}
-	}
+func phaseOf(md *deployment, s strategy) clusterv1.MachineDeploymentPhase {
+	existing := int(ptr.Deref(md.Status.Replicas, 0))
 	switch {
-	case f.setsInDoubt:
-		unknown(clusterv1.InternalErrorReason, f.stall.message)
-	case errors.Is(invalid, errNoReplicas):
-		unknown(clusterv1.WaitingForReplicasSetReason, invalid.Error())
-	default:
-		s.Phase, conditions = string(phaseOf(in)), append(conditions, f.sizeConditions(in, now)...)
-	}
-	if f.stall == (stall{}) {
-		meta.RemoveStatusCondition(&s.Conditions, stalledCondition)
-	} else {
-		conditions = append(conditions, metav1.Condition{Type: stalledCondition, Status: metav1.ConditionTrue, Reason: f.stall.reason, Message: f.stall.message})
-	}
-	status.Set(&s.Conditions, d.Generation, metav1.NewTime(now), conditions...)
-}
-
-func phaseOf(in intent) clusterv1.MachineDeploymentPhase {
-	switch have := int(ptr.Deref(in.Status.Replicas, 0)); {
-	case in.DeletionTimestamp != nil || have > in.replicas:
+	case md.DeletionTimestamp != nil || existing > s.replicas:
 		return clusterv1.MachineDeploymentPhaseScalingDown
-	case have < in.replicas:
+	case existing < s.replicas:
 		return clusterv1.MachineDeploymentPhaseScalingUp
 	}
 	return clusterv1.MachineDeploymentPhaseRunning
 }
 
-// sizeConditions are Available, ScalingUp and ScalingDown.
-func (f findings) sizeConditions(in intent, now time.Time) []metav1.Condition {
-	available := status.Unknown(clusterv1.AvailableCondition, clusterv1.MachineDeploymentAvailableWaitingForAvailableReplicasSetReason, "No MachineSet has reported yet")
-	if count := in.Status.AvailableReplicas; count != nil {
-		if available = status.Flag(clusterv1.AvailableCondition, int(*count) >= in.floor(), ""); int(*count) < in.floor() {
-			available.Message = shortfall(*count, in.floor())
-		}
-	}
+func rollingOutCondition(machines []*clusterv1.Machine) metav1.Condition {
+	outdated := status.Having(machines, clusterv1.MachineUpToDateCondition, metav1.ConditionFalse)
+	return status.Flag(clusterv1.RollingOutCondition, len(outdated) > 0, status.Digest(outdated, clusterv1.MachineUpToDateCondition))
+}
 
-	wanted := int32(in.replicas)
-	if in.DeletionTimestamp != nil {
+// unknownReplicaConditions are the conditions that compare the counters with
+// spec.replicas, for when one side of the comparison is not known.
+func unknownReplicaConditions(reason, message string) []metav1.Condition {
+	return []metav1.Condition{
+		status.Unknown(clusterv1.AvailableCondition, reason, message),
+		status.Unknown(clusterv1.ScalingUpCondition, reason, message),
+		status.Unknown(clusterv1.ScalingDownCondition, reason, message),
+	}
+}
+
+func availableCondition(md *deployment, s strategy) metav1.Condition {
+	available := md.Status.AvailableReplicas
+	switch {
+	case available == nil:
+		return status.Unknown(clusterv1.AvailableCondition, clusterv1.MachineDeploymentAvailableWaitingForAvailableReplicasSetReason,
+			"Waiting for a MachineSet to report its available replicas")
+	case int(*available) < s.minAvailable():
+		return status.Flag(clusterv1.AvailableCondition, false, tooFewAvailableMessage(*available, s))
+	}
+	return status.Flag(clusterv1.AvailableCondition, true, "")
+}
+
+func tooFewAvailableMessage(available int32, s strategy) string {
+	return fmt.Sprintf("%d replicas are available, but at least %d are required", available, s.minAvailable())
+}
+
+func scalingConditions(md *deployment, s strategy, in statusInput, now time.Time) (up, down metav1.Condition) {
+	wanted := int32(s.replicas)
+	if md.DeletionTimestamp != nil {
 		wanted = 0
 	}
-	up, down := status.Scaling(ptr.Deref(in.Status.Replicas, 0), wanted)
-	if len(f.missing) > 0 {
-		up.Message = strings.TrimPrefix(up.Message+"\nNo Machine can be made: "+strings.Join(f.missing, "; "), "\n")
+	up, down = status.Scaling(ptr.Deref(md.Status.Replicas, 0), wanted)
+	// As in stock, this is said even while ScalingUp is False: the next scale-up would fail.
+	if p := combine(in.templateProblems); p != nil {
+		up.Message = joinLines(up.Message, p.message)
 	}
 	if down.Status == metav1.ConditionTrue {
-		down.Message += f.slowDeletions(now)
+		down.Message = joinLines(down.Message, slowDeletionsMessage(in.machines, now))
 	}
-	return []metav1.Condition{available, up, down}
+	return up, down
 }
 
-func shortfall(available int32, floor int) string {
-	return fmt.Sprintf("%d replicas are available, and %d are required", available, floor)
-}
-
-func (f findings) deleting(d *deployment, now time.Time) metav1.Condition {
-	switch {
-	case f.setsInDoubt:
-		return status.Unknown(clusterv1.DeletingCondition, clusterv1.InternalErrorReason, f.stall.message)
-	case d.DeletionTimestamp == nil:
+func deletingCondition(md *deployment, in statusInput, now time.Time) metav1.Condition {
+	if md.DeletionTimestamp == nil {
 		return status.Flag(clusterv1.DeletingCondition, false, "")
 	}
-	return status.Flag(clusterv1.DeletingCondition, true,
-		fmt.Sprintf("Waiting for %d MachineSets and %d Machines to go%s", len(f.owned), len(f.machinesSeen), f.slowDeletions(now)))
+	waiting := fmt.Sprintf("Waiting for %d MachineSets and %d Machines to be deleted", len(in.sets), len(in.machines))
+	return status.Flag(clusterv1.DeletingCondition, true, joinLines(waiting, slowDeletionsMessage(in.machines, now)))
 }
 
-func (f findings) slowDeletions(now time.Time) string {
-	slow := slices.DeleteFunc(slices.Clone(f.machinesSeen), func(machine *clusterv1.Machine) bool {
-		return machine.DeletionTimestamp == nil || now.Sub(machine.DeletionTimestamp.Time) < slowDeletion
+// slowDeletionsMessage is empty if no Machine has been terminating for long.
+func slowDeletionsMessage(machines []*clusterv1.Machine, now time.Time) string {
+	slow := slices.DeleteFunc(slices.Clone(machines), func(machine *clusterv1.Machine) bool {
+		return machine.DeletionTimestamp == nil || now.Sub(machine.DeletionTimestamp.Time) < slowDeletionThreshold
 	})
 	if len(slow) == 0 {
 		return ""
 	}
-	return fmt.Sprintf("\nTerminating for more than %.0f minutes:\n%s", slowDeletion.Minutes(), status.Digest(slow, clusterv1.MachineDeletingCondition))
+	return fmt.Sprintf("These Machines have been terminating for more than %.0f minutes:\n%s",
+		slowDeletionThreshold.Minutes(), status.Digest(slow, clusterv1.MachineDeletingCondition))
+}
+
+func joinLines(first, second string) string {
+	if first == "" || second == "" {
+		return first + second
+	}
+	return first + "\n" + second
 }

@@ -10,33 +10,36 @@ import (
 	"github.com/tether/tether/internal/status"
 )
 
-// writeDeprecated sets the part of the status that clients of v1beta1 read.
-func (f findings) writeDeprecated(in intent, now time.Time) {
-	var s clusterv1.MachineDeploymentV1Beta1DeprecatedStatus
+// setDeprecatedStatus sets status.deprecated.v1beta1, which clients of the v1beta1 API read.
+func setDeprecatedStatus(md *deployment, s strategy, sets []*machineSet, now time.Time) {
+	var result clusterv1.MachineDeploymentV1Beta1DeprecatedStatus
 	var wanted int32
-	for _, set := range f.owned {
-		wanted += int32(replicasOf(set))
+	for _, set := range sets {
+		wanted += int32(specReplicas(set))
 		if set.Status.Deprecated != nil && set.Status.Deprecated.V1Beta1 != nil {
-			s.ReadyReplicas += set.Status.Deprecated.V1Beta1.ReadyReplicas
-			s.AvailableReplicas += set.Status.Deprecated.V1Beta1.AvailableReplicas
+			result.ReadyReplicas += set.Status.Deprecated.V1Beta1.ReadyReplicas
+			result.AvailableReplicas += set.Status.Deprecated.V1Beta1.AvailableReplicas
 		}
 	}
-	s.UnavailableReplicas = max(0, wanted-s.AvailableReplicas)
+	result.UnavailableReplicas = max(0, wanted-result.AvailableReplicas)
 
-	setReady := status.DeprecatedFlag(clusterv1.MachineSetReadyV1Beta1Condition, false,
+	// MachineSetReady mirrors the current MachineSet's Ready condition, once there is one.
+	machineSetReady := status.DeprecatedFlag(clusterv1.MachineSetReadyV1Beta1Condition, false,
 		clusterv1.ConditionSeverityInfo, clusterv1.WaitingForMachineSetFallbackV1Beta1Reason, "")
-	if current := currentSet(in.deployment, f.owned, now); current != nil {
-		s.UpdatedReplicas = ptr.Deref(current.Status.Replicas, 0)
+	if current := currentMachineSet(md, sets, now); current != nil {
+		result.UpdatedReplicas = ptr.Deref(current.Status.Replicas, 0)
 		if ready := status.FindDeprecated(current.GetV1Beta1Conditions(), clusterv1.ReadyV1Beta1Condition); ready != nil {
-			setReady = *ready
-			setReady.Type = clusterv1.MachineSetReadyV1Beta1Condition
+			machineSetReady = *ready
+			machineSetReady.Type = clusterv1.MachineSetReadyV1Beta1Condition
 		}
 	}
-	available := status.DeprecatedFlag(clusterv1.MachineDeploymentAvailableV1Beta1Condition, int(s.AvailableReplicas) >= in.floor(),
-		clusterv1.ConditionSeverityWarning, clusterv1.WaitingForAvailableMachinesV1Beta1Reason, shortfall(s.AvailableReplicas, in.floor()))
+
+	enoughAvailable := int(result.AvailableReplicas) >= s.minAvailable()
+	available := status.DeprecatedFlag(clusterv1.MachineDeploymentAvailableV1Beta1Condition, enoughAvailable,
+		clusterv1.ConditionSeverityWarning, clusterv1.WaitingForAvailableMachinesV1Beta1Reason, tooFewAvailableMessage(result.AvailableReplicas, s))
 	ready := available
 	ready.Type = clusterv1.ReadyV1Beta1Condition
 
-	s.Conditions = status.SetDeprecated(in.GetV1Beta1Conditions(), metav1.NewTime(now), ready, available, setReady)
-	in.Status.Deprecated = &clusterv1.MachineDeploymentDeprecatedStatus{V1Beta1: &s}
+	result.Conditions = status.SetDeprecated(md.GetV1Beta1Conditions(), metav1.NewTime(now), ready, available, machineSetReady)
+	md.Status.Deprecated = &clusterv1.MachineDeploymentDeprecatedStatus{V1Beta1: &result}
 }

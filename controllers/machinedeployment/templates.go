@@ -1,11 +1,11 @@
 package machinedeployment
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/tether/tether/internal/handover"
@@ -14,8 +14,11 @@ import (
 
 type reference = clusterv1.ContractVersionedObjectReference
 
-func templatesOf(d *deployment) (refs []reference) {
-	for _, ref := range []reference{d.Spec.Template.Spec.Bootstrap.ConfigRef, d.Spec.Template.Spec.InfrastructureRef} {
+// templateRefs returns md's references to its bootstrap and infrastructure templates.
+func templateRefs(md *deployment) []reference {
+	machine := &md.Spec.Template.Spec
+	var refs []reference
+	for _, ref := range []reference{machine.Bootstrap.ConfigRef, machine.InfrastructureRef} {
 		if strings.HasSuffix(ref.Kind, clusterv1.TemplateSuffix) {
 			refs = append(refs, ref)
 		}
@@ -23,27 +26,47 @@ func templatesOf(d *deployment) (refs []reference) {
 	return refs
 }
 
-// ownTemplates makes the Cluster an owner of each template, and notes those that are missing.
-func (p *pass) ownTemplates(ctx context.Context) (firstErr error) {
-	for _, ref := range templatesOf(p.md) {
-		templates, err := p.templates.Kind(ctx, ref.GroupKind())
-		if err != nil {
-			p.missing = append(p.missing, err.Error())
-			continue
-		}
-		template, err := templates.Latest(ctx, kube.Key{Namespace: p.md.Namespace, Name: ref.Name})
-		switch {
-		case err != nil:
-			return err
-		case template == nil:
-			p.missing = append(p.missing, fmt.Sprintf("%s %s does not exist", ref.Kind, ref.Name))
-		case !handover.IsMoving(template):
-			owned := kube.Copy(template)
-			if err = p.clusterOwner.Own(ctx, owned, len(p.owned) > 0); err == nil {
-				_, err = templates.Patch(ctx, template, owned)
-			}
-			firstErr = cmp.Or(firstErr, err)
+// templateKey is the key of the index deploymentsByTemplate.
+func templateKey(kind schema.GroupKind, name string) string { return kind.String() + "/" + name }
+
+// reconcileTemplates makes the Cluster an owner of each template, and adds those
+// that cannot be used to the status. It tries them all, and returns the first error.
+func (r *reconciler) reconcileTemplates(ctx context.Context, hasSets bool) error {
+	var firstErr error
+	for _, ref := range templateRefs(r.md) {
+		err := r.reconcileTemplate(ctx, ref, hasSets)
+		if firstErr == nil {
+			firstErr = err
 		}
 	}
 	return firstErr
+}
+
+func (r *reconciler) reconcileTemplate(ctx context.Context, ref reference, hasSets bool) error {
+	templates, err := r.stores.templates.Kind(ctx, ref.GroupKind())
+	if err != nil {
+		// No retry is needed: templateKindChanged is called when this can change.
+		r.status.addTemplateProblem(problem{reason: reasonTemplateMissing, message: err.Error()})
+		return nil //nolint:nilerr // It is reported in the status.
+	}
+	template, err := templates.Latest(ctx, kube.Key{Namespace: r.md.Namespace, Name: ref.Name})
+	if err != nil {
+		return err
+	}
+	if template == nil {
+		r.status.addTemplateProblem(problem{
+			reason:  reasonTemplateMissing,
+			message: fmt.Sprintf("%s %s does not exist. Create it, or correct the reference in spec.template.spec", ref.Kind, ref.Name),
+		})
+		return nil
+	}
+	if handover.IsMoving(template) {
+		return nil
+	}
+	owned := kube.Copy(template)
+	if err := r.clusterOwner.Own(ctx, owned, hasSets); err != nil {
+		return err
+	}
+	_, err = templates.Patch(ctx, template, owned)
+	return err
 }

@@ -17,75 +17,120 @@ import (
 )
 
 const (
-	inPlacePrefix = "in-place-updates.internal.cluster.x-k8s.io/"
-	inPlaceHook   = "CanUpdateMachineSet"
+	// inPlaceAnnotationPrefix marks the objects that take part in one of stock's in-place updates.
+	inPlaceAnnotationPrefix = "in-place-updates.internal.cluster.x-k8s.io/"
+	// inPlaceHook is the runtime hook by which an extension offers in-place updates.
+	inPlaceHook = "CanUpdateMachineSet"
 )
 
 var (
-	extensions = kube.ResourceOf(runtimev1.GroupVersion.WithKind("ExtensionConfig"), "extensionconfigs", &runtimev1.ExtensionConfig{})
-	namespaces = kube.ResourceOf(corev1.SchemeGroupVersion.WithKind("Namespace"), "namespaces", &metav1.PartialObjectMetadata{})
+	extensionConfigs = kube.ResourceOf(runtimev1.GroupVersion.WithKind("ExtensionConfig"), "extensionconfigs", &runtimev1.ExtensionConfig{})
+	namespaces       = kube.ResourceOf(corev1.SchemeGroupVersion.WithKind("Namespace"), "namespaces", &metav1.PartialObjectMetadata{})
 )
 
-// whyUnfaithful says why tether would do something else than stock, if it would.
-func (p *pass) whyUnfaithful(ctx context.Context, sets []*machineSet) (string, error) {
-	if why := beyondTether(p.md, sets, p.machinesSeen); why != "" || len(sets) == 0 || currentSet(p.md, sets, p.now) != nil {
-		return why, nil
+// WhyUnsupported says why tether cannot run a MachineDeployment the way stock
+// does. It returns "" if it can. It reads from the API server, not from caches.
+func WhyUnsupported(ctx context.Context, api *kube.API, md *clusterv1.MachineDeployment) (string, error) {
+	live, err := kube.NewClient(api, deployments).Get(ctx, kube.KeyOf(md))
+	if err != nil || live == nil {
+		return "", err
 	}
-	// A rollout is about to start, and stock might keep the Machines.
-	return inPlaceExtension(ctx, p.config.API, p.md.Namespace)
+	byName := metav1.ListOptions{LabelSelector: labels.Set{clusterv1.MachineDeploymentNameLabel: md.Name}.String()}
+	sets, err := kube.NewClient(api, machineSets).List(ctx, md.Namespace, byName)
+	if err != nil {
+		return "", err
+	}
+	machines, err := kube.NewClient(api, kube.Machines).List(ctx, md.Namespace, byName)
+	if err != nil {
+		return "", err
+	}
+	if reason := unsupportedFeature(live, sets, machines); reason != "" {
+		return reason, nil
+	}
+	return findInPlaceExtension(ctx, api, md.Namespace)
 }
 
-// beyondTether looks for what the objects themselves show.
-func beyondTether(d *deployment, sets []*machineSet, machines []*clusterv1.Machine) string {
-	const newer = "%s has fields from a newer Cluster API than tether knows (%s)"
-	if len(d.unknown) > 0 {
-		return fmt.Sprintf(newer, "it", strings.Join(d.unknown, ", "))
+// unsupportedReason is WhyUnsupported for a reconcile.
+func (r *reconciler) unsupportedReason(ctx context.Context, sets []*machineSet) (string, error) {
+	if reason := unsupportedFeature(r.md, sets, r.status.machines); reason != "" {
+		return reason, nil
+	}
+	// Extensions matter only when a rollout is about to start: tether would
+	// replace Machines that stock might update in place.
+	rolloutIsDue := len(sets) > 0 && currentMachineSet(r.md, sets, r.now) == nil
+	if !rolloutIsDue {
+		return "", nil
+	}
+	return findInPlaceExtension(ctx, r.api, r.md.Namespace)
+}
+
+// unsupportedFeature looks for what tether would erase by applying a MachineSet:
+// fields that it does not know, and the annotations of an in-place update.
+func unsupportedFeature(md *deployment, sets []*machineSet, machines []*clusterv1.Machine) string {
+	const newerAPI = "%s has fields from a newer Cluster API than tether knows (%s)"
+	if len(md.unknownFields) > 0 {
+		return fmt.Sprintf(newerAPI, "its spec", strings.Join(md.unknownFields, ", "))
 	}
 	for _, set := range sets {
-		if len(set.unknown) > 0 {
-			return fmt.Sprintf(newer, "MachineSet "+set.Name, strings.Join(set.unknown, ", "))
+		if len(set.unknownFields) > 0 {
+			return fmt.Sprintf(newerAPI, "MachineSet "+set.Name, strings.Join(set.unknownFields, ", "))
 		}
 		if inPlaceAnnotation(set) != "" {
 			return "MachineSet " + set.Name + " takes part in an in-place update"
 		}
 	}
-	if slices.ContainsFunc(machines, func(machine *clusterv1.Machine) bool { return inPlaceAnnotation(machine) != "" }) {
-		return "its Machines are being updated in place"
+	for _, machine := range machines {
+		if inPlaceAnnotation(machine) != "" {
+			// The Machine is not named: the order varies, and each new message is a new Event.
+			return "its Machines take part in an in-place update"
+		}
 	}
 	return ""
 }
 
+// inPlaceAnnotation returns the key of one annotation of an in-place update, or "".
 func inPlaceAnnotation(obj metav1.Object) string {
 	for key := range obj.GetAnnotations() {
-		if strings.HasPrefix(key, inPlacePrefix) {
+		if strings.HasPrefix(key, inPlaceAnnotationPrefix) {
 			return key
 		}
 	}
 	return ""
 }
 
-// inPlaceExtension describes an extension that offers in-place updates in a
-// namespace. It finds none if tether may not look.
-func inPlaceExtension(ctx context.Context, api *kube.API, namespace string) (string, error) {
-	configs, err := kube.NewClient(api, extensions).List(ctx, metav1.NamespaceAll, metav1.ListOptions{})
+// findInPlaceExtension describes an extension that offers in-place updates in a
+// namespace. It finds none if tether is not allowed to list ExtensionConfigs.
+func findInPlaceExtension(ctx context.Context, api *kube.API, namespace string) (string, error) {
+	configs, err := kube.NewClient(api, extensionConfigs).List(ctx, metav1.NamespaceAll, metav1.ListOptions{})
 	if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
 		return "", nil
 	}
+	if err != nil {
+		return "", err
+	}
 	for _, config := range configs {
-		offers := slices.ContainsFunc(config.Status.Handlers, func(h runtimev1.ExtensionHandler) bool { return h.RequestHook.Hook == inPlaceHook })
-		if offers && mayCover(ctx, api, config.Spec.NamespaceSelector, namespace) {
-			return "the ExtensionConfig " + config.Name + " offers in-place updates", nil
+		offersInPlace := slices.ContainsFunc(config.Status.Handlers, func(handler runtimev1.ExtensionHandler) bool {
+			return handler.RequestHook.Hook == inPlaceHook
+		})
+		if offersInPlace && maySelectNamespace(ctx, api, config.Spec.NamespaceSelector, namespace) {
+			return "ExtensionConfig " + config.Name + " offers in-place updates", nil
 		}
 	}
-	return "", err
+	return "", nil
 }
 
-// mayCover is true unless the selector is known not to match the namespace.
-func mayCover(ctx context.Context, api *kube.API, namespaceSelector *metav1.LabelSelector, name string) bool {
-	selector, err := metav1.LabelSelectorAsSelector(namespaceSelector)
-	if namespaceSelector == nil || err != nil {
+// maySelectNamespace is true unless the selector is known not to match.
+func maySelectNamespace(ctx context.Context, api *kube.API, namespaceSelector *metav1.LabelSelector, name string) bool {
+	if namespaceSelector == nil {
 		return true
 	}
-	namespace, _ := kube.NewClient(api, namespaces).Get(ctx, kube.Key{Name: name})
-	return namespace == nil || selector.Matches(labels.Set(namespace.Labels))
+	selector, err := metav1.LabelSelectorAsSelector(namespaceSelector)
+	if err != nil {
+		return true
+	}
+	namespace, err := kube.NewClient(api, namespaces).Get(ctx, kube.Key{Name: name})
+	if err != nil || namespace == nil {
+		return true
+	}
+	return selector.Matches(labels.Set(namespace.Labels))
 }

@@ -1,6 +1,7 @@
 package machinedeployment
 
 import (
+	"maps"
 	"slices"
 	"time"
 
@@ -14,43 +15,27 @@ import (
 	"github.com/tether/tether/queue"
 )
 
-// machinePace gathers a burst of Machine events into one write of the status.
-const machinePace = 250 * time.Millisecond
+// machineEventDelay lets one reconcile handle a burst of changes to Machines.
+const machineEventDelay = 250 * time.Millisecond
 
-// watch maps every event to the keys that it concerns.
-func (w *Worker) watch() {
-	w.deploymentsByCluster = w.deployments.Index("cluster", func(d *deployment) []string { return []string{d.Spec.ClusterName} })
-	w.deploymentsByTemplate = w.deployments.Index("template", func(d *deployment) (keys []string) {
-		for _, ref := range templatesOf(d) {
-			keys = append(keys, ref.GroupKind().String()+"/"+ref.Name)
-		}
-		return keys
-	})
-	w.setsByClaimant = w.sets.Index("claimant", func(set *machineSet) []string { return []string{claimantOf(set)} })
-	w.machinesByDeployment = w.machines.Index("deployment", func(machine *clusterv1.Machine) []string {
-		return []string{machine.Labels[clusterv1.MachineDeploymentNameLabel]}
-	})
-
-	w.deployments.OnChange(w.deploymentChanged)
-	w.sets.OnChange(w.setChanged)
-	w.machines.OnChange(w.machineChanged)
-	w.config.Clusters.OnChange(func(change kube.Change[*clusterv1.Cluster]) {
-		if !change.Initial && handover.StandsDifferently(change.Old, change.New) {
-			w.enqueue(w.deploymentsByCluster(change.Key.Namespace, change.Key.Name))
-		}
-	})
-	w.templates = kube.NewProviders(w.config.API, w.config.Definitions, kube.ProviderOptions[*metav1.PartialObjectMetadata]{
-		Empty: &metav1.PartialObjectMetadata{},
-		OnChange: func(kind schema.GroupKind, change kube.Change[*metav1.PartialObjectMetadata]) {
-			w.enqueue(w.deploymentsByTemplate(change.Key.Namespace, kind.String()+"/"+change.Key.Name))
-		},
-		OnKindChange: w.kindChanged,
+// addEventHandlers maps each watch event to the MachineDeployments that it affects.
+// At start-up every MachineDeployment is enqueued, so the handlers for other kinds
+// skip the objects of their initial list.
+func (w *Worker) addEventHandlers() {
+	w.stores.deployments.OnChange(w.deploymentChanged)
+	w.stores.sets.OnChange(w.machineSetChanged)
+	w.stores.machines.OnChange(w.machineChanged)
+	w.config.Clusters.OnChange(w.clusterChanged)
+	w.stores.templates = kube.NewProviders(w.config.API, w.config.Definitions, kube.ProviderOptions[*metav1.PartialObjectMetadata]{
+		Empty:        &metav1.PartialObjectMetadata{},
+		OnChange:     w.templateChanged,
+		OnKindChange: w.templateKindChanged,
 	})
 }
 
-func (w *Worker) enqueue(concerned []*deployment) {
-	for _, d := range concerned {
-		w.queue.Add(kube.KeyOf(d), queue.Urgent)
+func (w *Worker) enqueue(mds []*deployment) {
+	for _, md := range mds {
+		w.queue.Add(kube.KeyOf(md), queue.Urgent)
 	}
 }
 
@@ -60,40 +45,77 @@ func (w *Worker) deploymentChanged(change kube.Change[*deployment]) {
 		return
 	}
 	w.queue.Add(change.Key, queue.Urgent)
-	// It may have been another's rival for a set that names no MachineDeployment.
-	if old := change.Old; old != nil && (change.New == nil || change.New.Generation != old.Generation) && len(w.setsByClaimant(old.Namespace, nobody)) > 0 {
-		w.enqueue(w.deploymentsByCluster(old.Namespace, old.Spec.ClusterName))
+
+	old := change.Old
+	if old == nil {
+		return
+	}
+	// If this MachineDeployment and another both selected a MachineSet that has no
+	// owner, neither adopted it. The other one may be able to now.
+	selectorMayHaveChanged := change.New == nil || change.New.Generation != old.Generation
+	if selectorMayHaveChanged && len(w.stores.setsByOwner(old.Namespace, noOwner)) > 0 {
+		w.enqueue(w.stores.deploymentsByCluster(old.Namespace, old.Spec.ClusterName))
 	}
 }
 
-func (w *Worker) setChanged(change kube.Change[*machineSet]) {
+func (w *Worker) machineSetChanged(change kube.Change[*machineSet]) {
+	if change.Initial {
+		return
+	}
 	for _, set := range []*machineSet{change.Old, change.New} {
-		switch {
-		case set == nil || change.Initial || claimantOf(set) == anotherKind:
-		case claimantOf(set) == nobody:
-			w.enqueue(w.deploymentsByCluster(set.Namespace, set.Spec.ClusterName))
+		if set == nil {
+			continue
+		}
+		switch owner := ownerName(set); owner {
+		case ownerOfOtherKind:
+		case noOwner:
+			w.enqueue(w.stores.deploymentsByCluster(set.Namespace, set.Spec.ClusterName))
 		default:
-			w.queue.Add(kube.Key{Namespace: set.Namespace, Name: claimantOf(set)}, queue.Urgent)
+			w.queue.Add(kube.Key{Namespace: set.Namespace, Name: owner}, queue.Urgent)
 		}
 	}
 }
 
 func (w *Worker) machineChanged(change kube.Change[*clusterv1.Machine]) {
-	old, now := change.Old, change.New
-	if change.Initial || old != nil && now != nil && old.DeletionTimestamp.Equal(now.DeletionTimestamp) &&
-		equality.Semantic.DeepEqual(old.Status, now.Status) && equality.Semantic.DeepEqual(old.Labels, now.Labels) && len(old.Annotations) == len(now.Annotations) {
+	if change.Initial || !machineChangeMatters(change.Old, change.New) {
 		return
 	}
-	for _, machine := range []*clusterv1.Machine{old, now} {
-		if machine != nil {
-			w.queue.AddAfter(kube.Key{Namespace: machine.Namespace, Name: machine.Labels[clusterv1.MachineDeploymentNameLabel]}, queue.Bulk, machinePace)
+	for _, machine := range []*clusterv1.Machine{change.Old, change.New} {
+		if machine == nil {
+			continue
+		}
+		if owner := machine.Labels[clusterv1.MachineDeploymentNameLabel]; owner != "" {
+			w.queue.AddAfter(kube.Key{Namespace: machine.Namespace, Name: owner}, queue.Bulk, machineEventDelay)
 		}
 	}
 }
 
-func (w *Worker) kindChanged(kind schema.GroupKind) {
-	for _, key := range w.deployments.Keys() {
-		if d := w.deployments.Get(key); d != nil && slices.ContainsFunc(templatesOf(d), func(ref reference) bool { return ref.GroupKind() == kind }) {
+func machineChangeMatters(before, after *clusterv1.Machine) bool {
+	if before == nil || after == nil {
+		return true
+	}
+	return !before.DeletionTimestamp.Equal(after.DeletionTimestamp) ||
+		!equality.Semantic.DeepEqual(before.Status.Conditions, after.Status.Conditions) ||
+		!maps.Equal(before.Labels, after.Labels) ||
+		(inPlaceAnnotation(before) == "") != (inPlaceAnnotation(after) == "")
+}
+
+func (w *Worker) clusterChanged(change kube.Change[*clusterv1.Cluster]) {
+	if !change.Initial && handover.StandsDifferently(change.Old, change.New) {
+		w.enqueue(w.stores.deploymentsByCluster(change.Key.Namespace, change.Key.Name))
+	}
+}
+
+func (w *Worker) templateChanged(kind schema.GroupKind, change kube.Change[*metav1.PartialObjectMetadata]) {
+	w.enqueue(w.stores.deploymentsByTemplate(change.Key.Namespace, templateKey(kind, change.Key.Name)))
+}
+
+// templateKindChanged is called when a kind's CRD changes, or the kind becomes readable.
+func (w *Worker) templateKindChanged(kind schema.GroupKind) {
+	hasKind := func(ref reference) bool { return ref.GroupKind() == kind }
+	for _, key := range w.stores.deployments.Keys() {
+		md := w.stores.deployments.Get(key)
+		if md != nil && slices.ContainsFunc(templateRefs(md), hasKind) {
 			w.queue.Add(key, queue.Bulk)
 		}
 	}

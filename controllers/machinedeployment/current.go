@@ -1,0 +1,67 @@
+package machinedeployment
+
+import (
+	"cmp"
+	"strings"
+	"time"
+
+	"k8s.io/utils/ptr"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+)
+
+// rolloutFields are the fields of a Machine template that cannot change on a
+// running Machine. Changing one starts a rollout.
+type rolloutFields struct {
+	version           string
+	failureDomain     string
+	infrastructureRef reference
+	bootstrapRef      reference
+	// dataSecretName is "-" if it is not set. The empty string is a valid value.
+	dataSecretName string
+}
+
+func rolloutFieldsOf(template *clusterv1.MachineTemplateSpec) rolloutFields {
+	return rolloutFields{
+		// The webhook adds a leading "v", which must not look like a change.
+		version:           strings.TrimPrefix(template.Spec.Version, "v"),
+		failureDomain:     template.Spec.FailureDomain,
+		infrastructureRef: template.Spec.InfrastructureRef,
+		bootstrapRef:      template.Spec.Bootstrap.ConfigRef,
+		dataSecretName:    ptr.Deref(template.Spec.Bootstrap.DataSecretName, "-"),
+	}
+}
+
+func matchesTemplate(md *deployment, set *machineSet) bool {
+	return rolloutFieldsOf(&set.Spec.Template) == rolloutFieldsOf(&md.Spec.Template)
+}
+
+// reachedRolloutAfter returns spec.rollout.after once that time has come, and the zero time before.
+func reachedRolloutAfter(md *deployment, now time.Time) time.Time {
+	if now.Before(md.Spec.Rollout.After.Time) {
+		return time.Time{}
+	}
+	return md.Spec.Rollout.After.Time
+}
+
+// currentMachineSet returns the MachineSet that md rolls out to, or nil if it
+// has yet to be created. All others are old. If several qualify, it is the one
+// with the most replicas, and of those the oldest. sets must be sorted by age.
+func currentMachineSet(md *deployment, sets []*machineSet, now time.Time) *machineSet {
+	var current *machineSet
+	for _, set := range sets {
+		expired := set.CreationTimestamp.Time.Before(reachedRolloutAfter(md, now))
+		if expired || !matchesTemplate(md, set) {
+			continue
+		}
+		if current == nil || specReplicas(set) > specReplicas(current) {
+			current = set
+		}
+	}
+	return current
+}
+
+func oldestFirst(a, b *machineSet) int {
+	return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
+}
+
+func specReplicas(set *machineSet) int { return int(ptr.Deref(set.Spec.Replicas, 0)) }

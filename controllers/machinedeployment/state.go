@@ -1,0 +1,50 @@
+package machinedeployment
+
+import (
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/tether/tether/kube"
+)
+
+// state is what the worker remembers about one MachineDeployment between
+// reconciles. It only saves requests and Events, so losing it in a restart is
+// safe. It needs no lock, because the queue reconciles a key in one goroutine at a time.
+type state struct {
+	uid types.UID
+	// setsListed is whether the cache is known to have the MachineSets that stock
+	// created before the hand-over, and those whose creation lost its reply.
+	setsListed bool
+	// warnings has the last message of each ongoing warning, by reason.
+	warnings map[string]string
+	since    time.Time
+}
+
+// states holds a state for each MachineDeployment. The zero value is empty.
+type states struct {
+	mu    sync.Mutex
+	byKey map[kube.Key]*state
+}
+
+// of returns md's state. One left by an earlier object of the same name is replaced.
+func (s *states) of(md *deployment, now time.Time, setsListed bool) *state {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	key := kube.KeyOf(md)
+	if existing := s.byKey[key]; existing != nil && existing.uid == md.UID {
+		return existing
+	}
+	if s.byKey == nil {
+		s.byKey = map[kube.Key]*state{}
+	}
+	s.byKey[key] = &state{uid: md.UID, setsListed: setsListed, warnings: map[string]string{}, since: now}
+	return s.byKey[key]
+}
+
+func (s *states) forget(key kube.Key) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.byKey, key)
+}

@@ -1,0 +1,63 @@
+package machinedeployment
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/tether/tether/internal/status"
+	"github.com/tether/tether/kube"
+	"github.com/tether/tether/queue"
+)
+
+// updateStatus ends a reconcile. It writes the status even if the reconcile
+// failed with reconcileErr, and returns that error before its own.
+func (r *reconciler) updateStatus(ctx context.Context, reconcileErr error) error {
+	r.status.reconciled = reconcileErr == nil && r.status.blocker == nil
+	err := r.editStatus(ctx, func(md *deployment) { setStatus(md, r.status, r.now) })
+	r.requeueAt(nextDeadline(r.md, r.status.machines, r.now))
+	if reconcileErr != nil {
+		return reconcileErr
+	}
+	return err
+}
+
+func (r *reconciler) editStatus(ctx context.Context, change func(*deployment)) error {
+	return r.object.EditStatus(ctx, func(md *deployment) {
+		change(md)
+		if paused, ours := r.mode.PausedCondition(md, r.cluster, kube.MachineDeployments.Kind.Kind); ours {
+			status.Set(&md.Status.Conditions, md.Generation, metav1.NewTime(r.now), paused)
+		}
+	})
+}
+
+// requeueAt does nothing for the zero time. It goes to the queue directly,
+// because a reconcile that returns an error has no outcome to carry a delay.
+func (r *reconciler) requeueAt(when time.Time) {
+	if !when.IsZero() {
+		r.queue.AddAfter(kube.KeyOf(r.md), queue.Urgent, time.Until(when))
+	}
+}
+
+// nextDeadline returns the next moment at which the plan or the status changes
+// although no object does, or the zero time if there is none.
+func nextDeadline(md *deployment, machines []*clusterv1.Machine, now time.Time) time.Time {
+	deadlines := []time.Time{md.Spec.Rollout.After.Time}
+	for _, machine := range machines {
+		if meta.FindStatusCondition(machine.Status.Conditions, clusterv1.MachineUpToDateCondition) == nil {
+			deadlines = append(deadlines, machine.CreationTimestamp.Add(status.NewMachineGrace))
+		}
+		if machine.DeletionTimestamp != nil {
+			deadlines = append(deadlines, machine.DeletionTimestamp.Add(slowDeletionThreshold))
+		}
+	}
+	deadlines = slices.DeleteFunc(deadlines, func(deadline time.Time) bool { return !deadline.After(now) })
+	if len(deadlines) == 0 {
+		return time.Time{}
+	}
+	return slices.MinFunc(deadlines, time.Time.Compare)
+}
