@@ -37,8 +37,8 @@ func (m *Metrics) register(queue string, depth func() int) {
 	if m == nil {
 		return
 	}
-	for outcome := range failed + 1 {
-		m.syncs.WithLabelValues(queue, outcome.String())
+	for _, outcome := range outcomeLabels {
+		m.syncs.WithLabelValues(queue, outcome)
 	}
 	m.durations.WithLabelValues(queue)
 	m.factory.NewGaugeFunc(prometheus.GaugeOpts{
@@ -52,6 +52,6 @@ func (m *Metrics) observe(queue string, outcome outcomeKind, took time.Duration)
 	if m == nil {
 		return
 	}
-	m.syncs.WithLabelValues(queue, outcome.String()).Inc()
+	m.syncs.WithLabelValues(queue, outcomeLabels[outcome]).Inc()
 	m.durations.WithLabelValues(queue).Observe(took.Seconds())
 }

@@ -1,9 +1,3 @@
-// Package queue is the worker loop: it calls a sync function for each key that
-// is added, one call per key at a time, and retries with backoff.
-//
-// Each sync has its own goroutine and holds one of a fixed number of slots.
-// It gives the slot back while it is in [Wait], so that any number of slow
-// peers leaves the concurrency to the others.
 package queue
 
 import (
@@ -14,18 +8,10 @@ import (
 	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
 )
 
 const (
-	firstBackoff   = 100 * time.Millisecond
-	maxBackoff     = time.Minute
-	firstBusyDelay = 10 * time.Millisecond
-	maxBusyDelay   = 250 * time.Millisecond
-	// conflictsBeforeLogging keeps ordinary lost races out of the log.
-	conflictsBeforeLogging = 5
 	// drainTimeout fits in a Pod's default grace period of 30 seconds.
 	drainTimeout  = 20 * time.Second
 	defaultWindow = 100
@@ -40,9 +26,9 @@ type Config struct {
 	Name string
 	// Concurrency bounds the syncs that run outside Wait. The default is 1.
 	Concurrency int
-	// Window bounds the recently started syncs, those in Wait included, and so
-	// the memory of a burst. The default is 100, or Concurrency if larger.
-	// It is a tenth wider while an Urgent key waits.
+	// Window bounds the syncs in progress, those in Wait included, and so the
+	// memory of a burst. Urgent keys have a second window of the same size. The
+	// default is 100, or Concurrency if that is larger.
 	Window int
 	// Metrics may be nil.
 	Metrics *Metrics
@@ -50,59 +36,57 @@ type Config struct {
 
 // A Queue runs a Sync for the keys added to it.
 type Queue[K comparable] struct {
-	name      string
-	sync      Sync[K]
-	lanes     *lanes[K]
-	keys      workqueue.TypedRateLimitingInterface[K]
-	busy      workqueue.TypedRateLimiter[K]
-	conflicts workqueue.TypedRateLimiter[K]
-	slots     *slots
-	window    *window
-	metrics   *Metrics
+	name    string
+	sync    Sync[K]
+	metrics *Metrics
+
+	keys     *keys[K]
+	pruner   pruner[K]
+	backoffs backoffs[K]
+
+	slots                *slots
+	window, urgentWindow *window
 }
 
 // New returns a Queue that collects keys until Run starts it.
 func New[K comparable](cfg Config, sync Sync[K]) *Queue[K] {
 	concurrency := max(cfg.Concurrency, 1)
-	lanes := newLanes[K]()
-	cfg.Metrics.register(cfg.Name, lanes.Len)
-	// Backoff is per key only: client-go's default limiter also caps all
-	// retries together at 10 a second, which a fleet would exhaust.
-	keys := workqueue.NewTypedRateLimitingQueueWithConfig(
-		workqueue.NewTypedItemExponentialFailureRateLimiter[K](firstBackoff, maxBackoff),
-		workqueue.TypedRateLimitingQueueConfig[K]{
-			DelayingQueue: workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[K]{
-				Queue: workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[K]{Queue: lanes}),
-			}),
-		})
-	return &Queue[K]{
-		name:      cfg.Name,
-		sync:      sync,
-		lanes:     lanes,
-		keys:      keys,
-		busy:      workqueue.NewTypedItemExponentialFailureRateLimiter[K](firstBusyDelay, maxBusyDelay),
-		conflicts: workqueue.NewTypedItemExponentialFailureRateLimiter[K](firstBusyDelay, maxBackoff),
-		slots:     newSlots(concurrency, lanes.urgent),
-		window:    newWindow(cmp.Or(cfg.Window, max(defaultWindow, concurrency)), lanes.urgent, lanes.urged),
-		metrics:   cfg.Metrics,
+	windowSize := cmp.Or(cfg.Window, max(defaultWindow, concurrency))
+	q := &Queue[K]{
+		name:         cfg.Name,
+		sync:         sync,
+		metrics:      cfg.Metrics,
+		keys:         newKeys[K](),
+		backoffs:     newBackoffs[K](),
+		slots:        newSlots(concurrency),
+		window:       newWindow(windowSize),
+		urgentWindow: newWindow(windowSize),
 	}
+	cfg.Metrics.register(cfg.Name, q.keys.ready)
+	return q
 }
 
-// Add asks for a sync of key. A key that is already waiting keeps one place,
-// at the higher of its priorities.
+// Add asks for a sync of key. A key that is already due keeps one place, at the
+// higher of its priorities. A key that is being synced is synced again afterwards.
 func (q *Queue[K]) Add(key K, priority Priority) {
 	q.AddAfter(key, priority, 0)
 }
 
-// AddAfter is Add after a delay. Calls made during the delay join the earliest.
+// AddAfter is Add after a delay. Of a key's pending calls with one priority, only
+// the earliest takes effect. Calls with other priorities, and Add, leave it alone.
 func (q *Queue[K]) AddAfter(key K, priority Priority, delay time.Duration) {
-	q.lanes.request(key, priority)
-	q.keys.AddAfter(key, delay)
+	if delay > 0 {
+		q.keys.addAfter(key, priority, delay)
+	} else {
+		q.keys.add(key, priority)
+	}
+	q.pruner.pruneIfGrown(q.keys)
 }
 
 // Resync adds every key as Bulk once in each period, until ctx ends.
 func (q *Queue[K]) Resync(ctx context.Context, period time.Duration, keys func() []K) {
-	for ticks := time.Tick(period); ; {
+	ticks := time.Tick(period)
+	for {
 		select {
 		case <-ctx.Done():
 			return
@@ -117,71 +101,94 @@ func (q *Queue[K]) Resync(ctx context.Context, period time.Duration, keys func()
 // Run syncs keys until ctx ends. It then starts no more, and returns when the
 // syncs in flight have finished; their contexts end 20 seconds after ctx.
 func (q *Queue[K]) Run(ctx context.Context) {
+	q.pruner.stop()
 	ctx = klog.NewContext(ctx, klog.FromContext(ctx).WithName(q.name))
-	context.AfterFunc(ctx, q.keys.ShutDown)
-	work, abandon := context.WithCancel(context.WithoutCancel(ctx))
-	defer abandon()
+	syncCtx, cancelSyncs := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancelSyncs()
 
 	var running sync.WaitGroup
-	for {
-		key, shutDown := q.keys.Get()
-		if shutDown {
-			break
-		}
-		priority := q.lanes.lastPopped()
-		ticket := q.window.enter()
-		if !q.slots.takeToStart(ctx) {
-			ticket.leave()
-			break
+	for q.waitForKey(ctx) && q.slots.acquireToStart(ctx) {
+		// The key is chosen only now, since a more urgent one may have come
+		// during the wait for the slot.
+		key, t := q.startNext()
+		if t == nil {
+			q.slots.release()
+			continue
 		}
 		running.Go(func() {
-			defer ticket.leave()
-			defer q.slots.give()
-			defer q.keys.Done(key)
-			q.process(withPass(work, pass{slots: q.slots, returns: ticket.returns, priority: priority}), key)
+			defer q.finish(key, t)
+			q.process(context.WithValue(syncCtx, taskKey{}, t), key)
 		})
 	}
-	defer time.AfterFunc(drainTimeout, abandon).Stop()
+
+	q.keys.stop()
+	deadline := time.AfterFunc(drainTimeout, cancelSyncs)
+	defer deadline.Stop()
 	running.Wait()
+}
+
+// waitForKey waits until a key is due and its window has room. It returns false
+// if ctx ends first.
+func (q *Queue[K]) waitForKey(ctx context.Context) bool {
+	for {
+		var checkForStalls <-chan time.Time
+		if priority, ok := q.keys.nextPriority(); ok {
+			if q.windowFor(priority).makeRoom() {
+				return true
+			}
+			checkForStalls = time.After(stallCheckPeriod)
+		}
+		select {
+		case <-q.keys.changed:
+		case <-checkForStalls:
+		case <-ctx.Done():
+			return false
+		}
+	}
+}
+
+// startNext takes the next key and a place in its window. The task is nil if
+// there is no key, or no room.
+func (q *Queue[K]) startNext() (key K, t *task) {
+	priority, ok := q.keys.nextPriority()
+	if !ok || !q.windowFor(priority).makeRoom() {
+		return key, nil
+	}
+	key, ok = q.keys.start(priority)
+	if !ok {
+		return key, nil
+	}
+	t = &task{priority: priority, started: time.Now(), slots: q.slots}
+	q.windowFor(priority).enter(t)
+	return key, t
+}
+
+func (q *Queue[K]) finish(key K, t *task) {
+	q.windowFor(t.priority).leave(t)
+	q.keys.finish(key)
+	q.slots.release()
+}
+
+func (q *Queue[K]) windowFor(priority Priority) *window {
+	if priority == Urgent {
+		return q.urgentWindow
+	}
+	return q.window
 }
 
 func (q *Queue[K]) process(ctx context.Context, key K) {
 	logger := klog.FromContext(ctx).WithValues("key", fmt.Sprint(key))
 	started := time.Now()
-	outcome, err := q.syncRecovering(klog.NewContext(ctx, logger), key)
+	outcome, err := q.syncAndRecover(klog.NewContext(ctx, logger), key)
 	if err != nil {
-		outcome = Outcome{kind: failed}
+		outcome = Outcome{kind: failed, cause: err}
 	}
 	q.metrics.observe(q.name, outcome.kind, time.Since(started))
-
-	if outcome.kind != busy {
-		q.busy.Forget(key)
-	}
-	if outcome.kind != conflict {
-		q.conflicts.Forget(key)
-	}
-	switch outcome.kind {
-	case conflict:
-		delay := min(wait.Jitter(q.conflicts.When(key), 1), maxBackoff)
-		if conflicts := q.conflicts.NumRequeues(key); conflicts >= conflictsBeforeLogging {
-			logger.Error(outcome.cause, "A write keeps conflicting and will be retried; check whether another controller writes the same object", "conflicts", conflicts)
-		}
-		q.AddAfter(key, PriorityOf(ctx), delay)
-	case failed:
-		logger.Error(err, "Sync failed and will be retried")
-		q.keys.AddRateLimited(key)
-	case busy:
-		q.AddAfter(key, PriorityOf(ctx), wait.Jitter(q.busy.When(key), 1))
-	case later:
-		q.keys.Forget(key)
-		q.keys.AddAfter(key, outcome.delay)
-	case done:
-		q.keys.Forget(key)
-	case parked:
-	}
+	q.requeue(logger, key, PriorityOf(ctx), outcome)
 }
 
-func (q *Queue[K]) syncRecovering(ctx context.Context, key K) (outcome Outcome, err error) {
+// syncAndRecover turns a panic into an error, so that one bad object does not stop the fleet.
+func (q *Queue[K]) syncAndRecover(ctx context.Context, key K) (outcome Outcome, err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())

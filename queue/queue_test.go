@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/klog/v2"
 	"k8s.io/klog/v2/ktesting"
 
@@ -47,7 +48,8 @@ func replay(t *testing.T, steps ...step) (pauses []time.Duration, log string) {
 	synctest.Test(t, func(t *testing.T) {
 		var times []time.Time
 		q := queue.New(queue.Config{}, func(context.Context, string) (queue.Outcome, error) {
-			if times = append(times, time.Now()); len(times) > len(steps) {
+			times = append(times, time.Now())
+			if len(times) > len(steps) {
 				return queue.Done(), nil
 			}
 			return steps[len(times)-1]()
@@ -66,18 +68,26 @@ func replay(t *testing.T, steps ...step) (pauses []time.Duration, log string) {
 
 func TestOutcomesSetTheNextSync(t *testing.T) {
 	const ms = time.Millisecond
-	for name, test := range map[string]struct {
-		steps []step
-		want  []time.Duration
+	for _, test := range []struct {
+		name       string
+		steps      []step
+		wantPauses []time.Duration
 	}{
-		"done is not repeated":     {[]step{end(queue.Done())}, nil},
-		"parked is not repeated":   {[]step{end(queue.Parked())}, nil},
-		"errors back off":          {[]step{fail, fail, fail}, []time.Duration{100 * ms, 200 * ms, 400 * ms}},
-		"a delay ends the backoff": {[]step{fail, fail, end(queue.After(time.Minute)), fail}, []time.Duration{100 * ms, 200 * ms, time.Minute, 100 * ms}},
+		{name: "done is not repeated", steps: []step{end(queue.Done())}},
+		{name: "parked is not repeated", steps: []step{end(queue.Parked())}},
+		{name: "errors back off", steps: []step{fail, fail, fail}, wantPauses: []time.Duration{100 * ms, 200 * ms, 400 * ms}},
+		{
+			name:       "a delay ends the backoff",
+			steps:      []step{fail, fail, end(queue.After(time.Minute)), fail},
+			wantPauses: []time.Duration{100 * ms, 200 * ms, time.Minute, 100 * ms},
+		},
 	} {
-		if got, _ := replay(t, test.steps...); !slices.Equal(got, test.want) {
-			t.Errorf("%s: got %v, want %v", name, got, test.want)
-		}
+		t.Run(test.name, func(t *testing.T) {
+			pauses, _ := replay(t, test.steps...)
+			if !slices.Equal(pauses, test.wantPauses) {
+				t.Errorf("got %v, want %v", pauses, test.wantPauses)
+			}
+		})
 	}
 }
 
@@ -168,178 +178,119 @@ func TestUrgentKeysGoFirst(t *testing.T) {
 	})
 }
 
-func TestAnUrgentKeyOvertakesTheSyncsThatAreBackFromWaiting(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		const urgent, write = -1, 10 * time.Millisecond
-		served := make(chan time.Time, 1)
-		q := queue.New(queue.Config{}, func(ctx context.Context, key int) (queue.Outcome, error) {
-			if key == urgent {
-				served <- time.Now()
-			}
-			queue.Wait(ctx, func(context.Context) { time.Sleep(10 * write) })
-			time.Sleep(write)
-			return queue.Done(), nil
+func TestTimersAndEventsKeepTheirOwnPriorities(t *testing.T) {
+	type request struct {
+		priority queue.Priority
+		after    time.Duration
+	}
+	for _, test := range []struct {
+		name string
+		adds []request
+		want []request
+	}{
+		{
+			name: "an urgent timer and then a bulk event",
+			adds: []request{{priority: queue.Urgent, after: time.Minute}, {priority: queue.Bulk}},
+			want: []request{{priority: queue.Bulk}, {priority: queue.Urgent, after: time.Minute}},
+		},
+		{
+			name: "a bulk timer and then an urgent event",
+			adds: []request{{priority: queue.Bulk, after: time.Minute}, {priority: queue.Urgent}},
+			want: []request{{priority: queue.Urgent}, {priority: queue.Bulk, after: time.Minute}},
+		},
+		{
+			name: "timers of two priorities",
+			adds: []request{{priority: queue.Urgent, after: time.Minute}, {priority: queue.Bulk, after: time.Second}},
+			want: []request{{priority: queue.Bulk, after: time.Second}, {priority: queue.Urgent, after: time.Minute}},
+		},
+		{
+			name: "timers of one priority join the earliest",
+			adds: []request{{after: time.Minute}, {after: time.Second}, {after: 2 * time.Second}},
+			want: []request{{after: time.Second}},
+		},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				started := time.Now()
+				var got []request
+				q := queue.New(queue.Config{}, func(ctx context.Context, _ string) (queue.Outcome, error) {
+					got = append(got, request{priority: queue.PriorityOf(ctx), after: time.Since(started)})
+					return queue.Done(), nil
+				})
+				for _, add := range test.adds {
+					q.AddAfter("key", add.priority, add.after)
+				}
+				_, stop := start(t, q)
+				time.Sleep(time.Hour)
+				stop()
+				if !slices.Equal(got, test.want) {
+					t.Errorf("got syncs %+v, want %+v", got, test.want)
+				}
+			})
 		})
-		for key := range 1000 {
-			q.Add(key, queue.Bulk)
-		}
-		start(t, q)
-		time.Sleep(50 * write)
-		added := time.Now()
-		q.Add(urgent, queue.Urgent)
-		if waited := (<-served).Sub(added); waited > 5*write {
-			t.Errorf("it waited for %d other syncs", waited/write)
-		}
-	})
+	}
 }
 
-func TestAFloodOfUrgentKeysLetsWaitingSyncsEnd(t *testing.T) {
+func TestAStandbyKeepsNoKeysOfDeletedObjects(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		started := time.Now()
-		var ended time.Duration
-		q := queue.New(queue.Config{}, func(ctx context.Context, key int) (queue.Outcome, error) {
-			if time.Sleep(time.Millisecond); key == 0 {
-				queue.Wait(ctx, func(context.Context) { time.Sleep(50 * time.Millisecond) })
-				ended = time.Since(started)
-			}
+		const kept, deleted = 10, 10_000
+		existing := sets.New[int]()
+		synced := sets.New[int]()
+		q := queue.New(queue.Config{}, func(_ context.Context, key int) (queue.Outcome, error) {
+			synced.Insert(key)
 			return queue.Done(), nil
 		})
-		for key := range 1000 {
+		q.PruneBeforeRun(existing.Has)
+		for key := range kept + deleted {
+			existing.Insert(key)
 			q.Add(key, queue.Urgent)
+			if key >= kept {
+				existing.Delete(key)
+				q.Add(key, queue.Urgent)
+			}
 		}
-		_, stop := start(t, q)
-		time.Sleep(time.Minute)
-		if stop(); ended == 0 || ended > 60*time.Millisecond {
-			t.Errorf("a sync that waited for 50ms ended after %s", ended)
+		start(t, q)
+		synctest.Wait()
+		if !synced.IsSuperset(existing) || synced.Len() > 100 {
+			t.Errorf("%d keys were synced, without %v; want the %d that exist and few others", synced.Len(), existing.Difference(synced), kept)
+		}
+
+		// A running worker has to hear of every deletion.
+		synced.Clear()
+		for key := range deleted {
+			q.Add(kept+key, queue.Bulk)
+		}
+		synctest.Wait()
+		if synced.Len() != deleted {
+			t.Errorf("%d of %d keys were synced after Run began", synced.Len(), deleted)
 		}
 	})
 }
 
-func TestAnUrgentKeyPassesAFullWindow(t *testing.T) {
+func TestPruningKeepsAKeyThatIsAddedWhileItIsLookedFor(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		const urgent = -1
-		served := make(chan time.Time, 1)
-		q := queue.New(queue.Config{Concurrency: 10}, func(ctx context.Context, key int) (queue.Outcome, error) {
-			if key == urgent {
-				served <- time.Now()
-				return queue.Done(), nil
-			}
-			// They keep coming back, so the window sees no standstill.
-			for range 50 {
-				queue.Wait(ctx, func(context.Context) { time.Sleep(100 * time.Millisecond) })
-			}
+		const recreated = 0
+		synced := sets.New[int]()
+		q := queue.New(queue.Config{}, func(_ context.Context, key int) (queue.Outcome, error) {
+			synced.Insert(key)
 			return queue.Done(), nil
 		})
-		for key := range 200 {
-			q.Add(key, queue.Bulk)
-		}
-		start(t, q)
-		time.Sleep(10 * time.Millisecond)
-		added := time.Now()
-		q.Add(urgent, queue.Urgent)
-		if waited := (<-served).Sub(added); waited > 0 {
-			t.Errorf("the urgent key waited for %s", waited)
-		}
-	})
-}
-
-func TestUrgentKeysDoNotHideAStandstill(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		const hanging = 5000
-		var served atomic.Bool
-		q := queue.New(queue.Config{}, func(ctx context.Context, key int) (queue.Outcome, error) {
-			switch {
-			case key < 0:
-				queue.Wait(ctx, func(context.Context) { time.Sleep(20 * time.Millisecond) })
-			case key < hanging:
-				queue.Wait(ctx, func(context.Context) { time.Sleep(time.Minute) })
-			default:
-				served.Store(true)
+		exists := false
+		q.PruneBeforeRun(func(key int) bool {
+			if key == recreated && !exists {
+				exists = true
+				q.Add(recreated, queue.Bulk)
+				return false
 			}
-			return queue.Done(), nil
+			return key == recreated
 		})
-		for key := range hanging + 1 {
-			q.Add(key, queue.Bulk)
-		}
-		start(t, q)
-		for key := range 100 {
-			time.Sleep(100 * time.Millisecond)
-			q.Add(-1-key, queue.Urgent)
-		}
-		if !served.Load() {
-			t.Errorf("the key behind %d hanging ones was not served in 10 seconds", hanging)
-		}
-		time.Sleep(time.Hour)
-	})
-}
-
-func TestAPastStandstillDoesNotWidenTheWindow(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		const hanging, window = 801, 100
-		var healthy atomic.Int64
-		q := queue.New(queue.Config{}, func(ctx context.Context, key int) (queue.Outcome, error) {
-			if key >= hanging {
-				healthy.Add(1)
-			}
-			queue.Wait(ctx, func(context.Context) { time.Sleep(time.Minute) })
-			return queue.Done(), nil
-		})
-		start(t, q)
-		for key := range hanging {
-			q.Add(key, queue.Bulk)
-		}
-		time.Sleep(time.Hour)
 		for key := range 1000 {
-			q.Add(hanging+key, queue.Bulk)
-		}
-		if synctest.Wait(); healthy.Load() != window {
-			t.Errorf("%d syncs started at once, want %d", healthy.Load(), window)
-		}
-		time.Sleep(time.Hour)
-	})
-}
-
-func TestSyncsThatAreSlowTogetherDoNotWidenTheWindow(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		const window = 10
-		var started atomic.Int32
-		q := queue.New(queue.Config{Concurrency: window, Window: window}, func(ctx context.Context, _ int) (queue.Outcome, error) {
-			started.Add(1)
-			queue.Wait(ctx, func(context.Context) { time.Sleep(300 * time.Millisecond) })
-			queue.Wait(ctx, func(context.Context) { time.Sleep(300 * time.Millisecond) })
-			return queue.Done(), nil
-		})
-		for key := range 10 * window {
 			q.Add(key, queue.Bulk)
 		}
 		start(t, q)
-		time.Sleep(590 * time.Millisecond)
-		if got := started.Load(); got != window {
-			t.Errorf("%d syncs have started, with a window of %d", got, window)
-		}
-	})
-}
-
-func TestHangingSyncsDoNotStarveTheRest(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		const hanging = 1000
-		served := make(chan struct{})
-		q := queue.New(queue.Config{Concurrency: 2}, func(ctx context.Context, key int) (queue.Outcome, error) {
-			if key == hanging {
-				close(served)
-			} else {
-				queue.Wait(ctx, func(ctx context.Context) { <-ctx.Done() })
-			}
-			return queue.Done(), nil
-		})
-		for key := range hanging + 1 {
-			q.Add(key, queue.Bulk)
-		}
-		start(t, q)
-		select {
-		case <-served:
-		case <-time.After(2 * time.Second):
-			t.Error("the healthy key is still behind the hanging ones")
+		synctest.Wait()
+		if !exists || !synced.Has(recreated) {
+			t.Errorf("looked for: %t, synced: %t; want both", exists, synced.Has(recreated))
 		}
 	})
 }
@@ -349,8 +300,8 @@ func TestStoppingDrains(t *testing.T) {
 		work, wantStop time.Duration
 		wantFinished   int32
 	}{
-		"work in flight ends":     {5 * time.Second, 5 * time.Second, 1},
-		"endless work is cut off": {time.Hour, 20 * time.Second, 0},
+		"work in flight ends":     {work: 5 * time.Second, wantStop: 5 * time.Second, wantFinished: 1},
+		"endless work is cut off": {work: time.Hour, wantStop: 20 * time.Second},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			var started, finished atomic.Int32

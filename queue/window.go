@@ -2,92 +2,76 @@ package queue
 
 import (
 	"sync"
-	"sync/atomic"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
 )
 
 const (
-	// patience is how long a sync counts against the window. Were it shorter, a
-	// process that is short of CPU would take its own syncs for hanging ones.
-	patience = 2 * time.Second
-	// standstill is how long a full window may go with no sync leaving it, or coming back from Wait.
-	standstill = 400 * time.Millisecond
+	// maxSilence is how long a sync may go without an answer before it is stalled.
+	maxSilence = 400 * time.Millisecond
+	// maxSyncAge catches a cluster that does answer, but takes minutes in all.
+	maxSyncAge = 20 * time.Second
+	// stallCheckPeriod is how often a full window is checked while a key waits for it.
+	stallCheckPeriod = 50 * time.Millisecond
 )
 
-// window is a semaphore that gives way when its holders seem to hang. Each is
-// let go when patience runs out. In a standstill, a batch is let past, and each
-// batch is twice the last, so that no number of hanging syncs takes long.
+// A window bounds the syncs in progress. The package documentation has its rules.
 type window struct {
-	held chan struct{}
-	// reserve is a tenth more, for while hurried is true. urged says to ask again.
-	reserve chan struct{}
-	hurried func() bool
-	urged   <-chan struct{}
+	size int
 
-	// returns counts the syncs that have come back from Wait. When due fires,
-	// there is a standstill if it still equals before.
-	returns atomic.Int64
-	before  int64
-	due     <-chan time.Time
-	// batch is the size of the last one in this standstill, and free is what is
-	// left of it. That lapses, or it would swell some later burst.
-	batch, free int
-	lapses      time.Time
+	mu sync.Mutex
+	// counted has the syncs that take up a place.
+	counted sets.Set[*task]
+	// extra is the number of syncs that left as stalled and have not ended.
+	extra int
 }
 
-// A ticket is one sync's admission to the window.
-type ticket struct {
-	returns *atomic.Int64
-	leave   func()
+func newWindow(size int) *window {
+	return &window{size: size, counted: sets.New[*task]()}
 }
 
-func newWindow(size int, hurried func() bool, urged <-chan struct{}) *window {
-	return &window{held: make(chan struct{}, size), reserve: make(chan struct{}, size/10), hurried: hurried, urged: urged}
-}
-
-// enter is for one goroutine at a time.
-func (w *window) enter() ticket {
-	if w.free > 0 && time.Now().After(w.lapses) {
-		w.batch, w.free = 0, 0
+// makeRoom reports whether another sync may start, after widening the window if
+// it is full of stalled syncs.
+func (w *window) makeRoom() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !w.full() {
+		return true
 	}
-	for w.free == 0 {
-		full := len(w.held) == cap(w.held)
-		if w.due == nil || !full {
-			w.before, w.due = w.returns.Load(), time.After(standstill)
-		}
-		var reserve chan struct{}
-		if full && w.hurried() {
-			reserve = w.reserve
-		}
-		select {
-		case w.held <- struct{}{}:
-			w.batch, w.due = 0, nil
-			return ticket{returns: &w.returns, leave: hold(w.held)}
-		case reserve <- struct{}{}:
-			return unwatched(hold(reserve))
-		case <-w.urged:
-		case <-w.due:
-			if w.due = nil; w.returns.Load() == w.before {
-				w.batch = max(2*w.batch, cap(w.held))
-				w.free, w.lapses = w.batch, time.Now().Add(patience)
-			}
+
+	now := time.Now()
+	var stalled []*task
+	for t := range w.counted {
+		if t.stalled(now) {
+			stalled = append(stalled, t)
 		}
 	}
-	if w.free--; w.hurried() {
-		return unwatched(func() {})
+	// Some slow answers are normal, above all in a process that is short of CPU,
+	// where a wider window would make them slower still. But one healthy cluster
+	// must not hide 99 hanging ones, so not all need to be stalled.
+	if 10*len(stalled) < 9*len(w.counted) {
+		return false
 	}
-	return ticket{returns: &w.returns, leave: func() {}}
+	w.counted.Delete(stalled...)
+	w.extra += len(stalled)
+	return !w.full()
 }
 
-// unwatched is for a sync that passes a full window in a hurry. If its returns
-// counted, a trickle of urgent keys would hide a standstill.
-func unwatched(leave func()) ticket { return ticket{returns: new(atomic.Int64), leave: leave} }
+func (w *window) full() bool { return len(w.counted) >= w.size+w.extra }
 
-func hold(places chan struct{}) (leave func()) {
-	give := sync.OnceFunc(func() { <-places })
-	expiry := time.AfterFunc(patience, give)
-	return func() {
-		expiry.Stop()
-		give()
+func (w *window) enter(t *task) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.counted.Insert(t)
+}
+
+func (w *window) leave(t *task) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.counted.Has(t) {
+		w.counted.Delete(t)
+	} else {
+		w.extra--
 	}
 }
