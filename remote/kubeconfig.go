@@ -5,10 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
-	"strings"
 
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
@@ -17,38 +14,35 @@ import (
 	"github.com/tether/tether/kube"
 )
 
-const (
-	kubeconfigSuffix  = "-kubeconfig"
-	kubeconfigDataKey = "value"
-)
-
 // ErrKubeconfigRefused marks a kubeconfig that is unsafe or malformed, and so
 // will not work however long the cluster is given.
 var ErrKubeconfigRefused = errors.New("kubeconfig refused")
 
-func newKubeconfigCache(api *kube.API) *kube.Cache[*corev1.Secret] {
-	return kube.NewCache(api, kube.Secrets, kube.CacheOptions[*corev1.Secret]{
-		LabelSelector: clusterv1.ClusterNameLabel,
-		Trim:          keepOnlyKubeconfig,
-	})
-}
+var errBadServer = refuse("server is not of the form https://HOST[:PORT]")
 
-// keepOnlyKubeconfig drops the certificate keys and bootstrap data that carry the same label.
-func keepOnlyKubeconfig(secret *corev1.Secret) {
-	kubeconfig := kubeconfigIn(secret)
-	*secret = corev1.Secret{ObjectMeta: metav1.ObjectMeta{
-		Namespace: secret.Namespace, Name: secret.Name, ResourceVersion: secret.ResourceVersion,
-	}}
-	if strings.HasSuffix(secret.Name, kubeconfigSuffix) {
-		secret.Data = map[string][]byte{kubeconfigDataKey: kubeconfig}
+// restConfig builds the client configuration for a Cluster from its kubeconfig Secret.
+func (c Config) restConfig(cluster kube.Key, secret kubeconfigSecret) (*rest.Config, error) {
+	name := kubeconfigKey(cluster).Name
+	if !secret.found {
+		return nil, fmt.Errorf("there is no Secret %s with the label %s", name, clusterv1.ClusterNameLabel)
 	}
-}
-
-func kubeconfigIn(secret *corev1.Secret) []byte {
-	if secret == nil {
-		return nil
+	if len(secret.kubeconfig) == 0 {
+		return nil, refuse(fmt.Sprintf("Secret %s has nothing under the key %q", name, kubeconfigDataKey))
 	}
-	return secret.Data[kubeconfigDataKey]
+	config, err := parseKubeconfig(secret.kubeconfig, c.AllowInsecure)
+	if err != nil {
+		return nil, err
+	}
+	config.UserAgent = c.UserAgent
+	config.WrapTransport = c.Wrap
+	// A server's warnings can quote the object that it was sent.
+	config.WarningHandler = rest.NoWarnings{}
+	config.Burst = max(c.Burst, 1)
+	config.QPS = c.QPS
+	if config.QPS <= 0 {
+		config.QPS = -1 // To client-go, 0 means 5.
+	}
+	return config, nil
 }
 
 // parseKubeconfig builds a client configuration from untrusted bytes. It copies
@@ -63,11 +57,12 @@ func parseKubeconfig(data []byte, allowInsecure bool) (*rest.Config, error) {
 	if current == nil {
 		return nil, refuse("current-context names no context")
 	}
-	cluster, user := file.Clusters[current.Cluster], file.AuthInfos[current.AuthInfo]
+	cluster := file.Clusters[current.Cluster]
+	user := file.AuthInfos[current.AuthInfo]
 	if cluster == nil || user == nil {
 		return nil, refuse("the current context names a cluster or user that is missing")
 	}
-	if field := outsideReference(cluster, user); field != "" {
+	if field := nonInlineField(cluster, user); field != "" {
 		return nil, refuse("it uses " + field + "; only inline credentials are accepted")
 	}
 
@@ -89,10 +84,11 @@ func parseKubeconfig(data []byte, allowInsecure bool) (*rest.Config, error) {
 		},
 	}
 	server, err := url.Parse(cluster.Server)
-	if err != nil || server.Host == "" || server.User != nil || (server.Scheme != "https" && server.Scheme != "http") {
-		return nil, refuse("server is not of the form https://HOST[:PORT]")
+	if err != nil || !isServerAddress(server) {
+		return nil, errBadServer
 	}
-	if (config.Insecure || server.Scheme == "http") && !allowInsecure {
+	unverified := config.Insecure || server.Scheme == "http"
+	if unverified && !allowInsecure {
 		return nil, refuse("it does not verify the server's certificate; allow that with --allow-insecure-kubeconfigs")
 	}
 	if cluster.ProxyURL != "" {
@@ -105,8 +101,13 @@ func parseKubeconfig(data []byte, allowInsecure bool) (*rest.Config, error) {
 	return config, nil
 }
 
-// outsideReference names the first field that would run a program or read a file.
-func outsideReference(cluster *clientcmdapi.Cluster, user *clientcmdapi.AuthInfo) string {
+func isServerAddress(server *url.URL) bool {
+	isHTTP := server.Scheme == "https" || server.Scheme == "http"
+	return isHTTP && server.Host != "" && server.User == nil
+}
+
+// nonInlineField names the first field that would run a program or read a file.
+func nonInlineField(cluster *clientcmdapi.Cluster, user *clientcmdapi.AuthInfo) string {
 	switch {
 	case user.Exec != nil:
 		return "exec"

@@ -5,9 +5,6 @@ import (
 	"fmt"
 	"strings"
 	"testing"
-
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 const inlineServer = "server: 'https://cluster.test:6443'"
@@ -49,18 +46,6 @@ func TestAKubeconfigIsReadAsPeopleSaveIt(t *testing.T) {
 		config, err := parseKubeconfig([]byte(kubeconfig), false)
 		if err != nil || config.Host != "https://cluster.test:6443" || config.ServerName != "inner" || config.BearerToken != "t" || string(config.KeyData) != "key" {
 			t.Errorf("%q: got %v, %v", kubeconfig, config, err)
-		}
-	}
-}
-
-func TestTheCacheKeepsNoOtherSecretsData(t *testing.T) {
-	for name, want := range map[string]int{"a-kubeconfig": 1, "a-ca": 0} {
-		secret := &corev1.Secret{
-			ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{corev1.LastAppliedConfigAnnotation: "{}"}},
-			Data:       map[string][]byte{"value": []byte("v"), "tls.key": []byte("k")},
-		}
-		if keepOnlyKubeconfig(secret); len(secret.Data) != want || secret.Data["tls.key"] != nil || secret.Annotations != nil {
-			t.Errorf("kept %v", secret)
 		}
 	}
 }

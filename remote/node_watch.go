@@ -1,181 +1,261 @@
 package remote
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"strings"
 	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 
-	"github.com/tether/tether/kube"
+	"github.com/tether/tether/queue"
 )
 
 const (
-	// nodePage keeps a reply well under maxReplyBytes.
-	nodePage = 100
+	// nodePageSize keeps a reply well under maxReplyBytes.
+	nodePageSize = 100
 	// maxNodes is four times what Kubernetes supports.
 	maxNodes = 20_000
-	// watchLife bounds a watch whose connection has died without a sign.
-	watchLife = 5 * time.Minute
+	// listTimeout is for all pages together. Each has requestTimeout.
+	listTimeout = 2 * time.Minute
+	// minWatchTimeout is the least time after which the server is asked to end a watch request.
+	minWatchTimeout = 5 * time.Minute
+	// stableWatch is how long a watch must last for its end to be no failure.
+	stableWatch = 25 * time.Second
 )
 
 var (
-	nodeResource = kube.Resource[*corev1.Node]{
-		Kind: corev1.SchemeGroupVersion.WithKind("Node"), Plural: "nodes", ClusterScoped: true,
-		Empty: &corev1.Node{}, EmptyList: &corev1.NodeList{},
-	}
-	errTooManyNodes = fmt.Errorf("there are more than %d", maxNodes)
-	errWatchCut     = errors.New("the watch was cut off")
+	errTooManyNodes = fmt.Errorf("the cluster has more than %d Nodes", maxNodes)
+	errNotNodeList  = errors.New("the reply is not a list of Nodes")
+	errWatchCutOff  = errors.New("the watch was cut off")
 )
 
-// A nodeWatch is one list, and then watches for as long as they can be resumed.
-// An informer would hide that it is cut off, and costs far more per cluster.
+// A nodeWatch keeps one cluster's Nodes known. It stands in for an informer, which
+// would go on serving old Nodes while it is cut off, and costs far more per cluster.
 type nodeWatch struct {
-	connection *Connection
-	client     *kube.Client[*corev1.Node]
-	changed    func()
-	stop       context.CancelFunc
-	started    time.Time
+	pool   *Pool
+	entry  *entry
+	notify func(...NodeChange)
+	stop   context.CancelFunc
+	// users is guarded by the NodeCache's lock.
+	users sets.Set[string]
 
 	mu sync.Mutex
-	// nodes is nil until the list is in, and after the end.
-	nodes map[string]*corev1.Node
+	// store is nil between attempts.
+	store *nodeStore
+	// known is what the subscribers were last told: whether View succeeds.
+	known bool
+	// cause is why the Nodes are not known. It is nil if nothing has failed.
+	cause error
 }
 
-// startNodeWatch takes over the hold on the connection. ended gets no error if
-// the watch was stopped or the connection replaced.
-func startNodeWatch(connection *Connection, changed func(), ended func(*nodeWatch, error)) *nodeWatch {
-	ctx, stop := context.WithCancel(connection.life)
-	w := &nodeWatch{connection: connection, client: kube.NewClient(connection.api, nodeResource), changed: changed, stop: stop, started: time.Now()}
-	go func() {
-		defer stop()
-		defer connection.Release()
-		version, err := w.list(ctx)
-		for err == nil {
-			version, err = w.follow(ctx, version)
-		}
-		w.mu.Lock()
-		w.nodes = nil
-		w.mu.Unlock()
-		if ctx.Err() != nil {
-			err = nil
-		} else if Broken(err) {
-			connection.Retire()
-		}
-		ended(w, err)
-	}()
-	return w
+func (w *nodeWatch) view() (*ClusterNodes, error) {
+	w.mu.Lock()
+	store := w.store
+	cause := w.cause
+	w.mu.Unlock()
+	if store == nil || !store.usable() {
+		return nil, &NotConnectedError{Cause: cause}
+	}
+	return &ClusterNodes{watch: w, store: store}, nil
 }
 
-func (w *nodeWatch) list(ctx context.Context) (version string, err error) {
-	ctx, cancel := context.WithTimeout(ctx, 4*requestTimeout)
+func (w *nodeWatch) currentStore() *nodeStore {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.store
+}
+
+// run gets a client and uses it until it is retired, over and over until ctx ends.
+// priority is that of the first dial.
+func (w *nodeWatch) run(ctx context.Context, priority queue.Priority) {
+	for ctx.Err() == nil {
+		client, dialEnded := w.pool.acquireClient(w.entry, priority)
+		priority = queue.Bulk
+		if client != nil {
+			w.runOn(ctx, client)
+			continue
+		}
+		select {
+		case <-dialEnded:
+			if err := w.entry.health.Load().currentError(); err != nil {
+				w.setUnknown(err)
+			}
+		case <-ctx.Done():
+		}
+	}
+}
+
+// runOn lists and watches, with backoff, until ctx ends or the client is retired.
+// It takes over the caller's hold on the client.
+func (w *nodeWatch) runOn(ctx context.Context, client *client) {
+	defer client.release()
+	client.countWatch(1)
+	defer client.countWatch(-1)
+	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	nodes := map[string]*corev1.Node{}
-	for options := (metav1.ListOptions{Limit: nodePage}); version == "" || options.Continue != ""; {
-		reply, err := w.client.Source(metav1.NamespaceNone, "", "").ListWithContext(ctx, options)
-		page, ok := reply.(*corev1.NodeList)
-		if err != nil || !ok || page.ResourceVersion == "" {
-			return "", cmp.Or(err, errors.New("the reply is not a list of Nodes"))
+	unregister := context.AfterFunc(client.ctx, cancel)
+	defer unregister()
+
+	failures := 0
+	for ctx.Err() == nil {
+		watched, err := w.listAndWatch(ctx, newNodeStore(w.entry.key, client))
+		switch {
+		case client.retired() || ctx.Err() != nil:
+			w.setUnknown(nil)
+			return
+		case watched >= stableWatch:
+			// Servers restart. This is no failure unless the next attempt fails too.
+			failures = 0
+			w.setUnknown(nil)
+		default:
+			failures++
+			w.setUnknown(err)
+		}
+		if breaksClient(err) {
+			// Either Nodes alone are slow, or the client is dead and this retires it.
+			w.entry.probe(client)
+		}
+		select {
+		case <-time.After(retryDelay(failures)):
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (w *nodeWatch) setKnown() {
+	w.mu.Lock()
+	w.known = true
+	w.cause = nil
+	w.mu.Unlock()
+	w.notify(NodeChange{Cluster: w.entry.key})
+}
+
+// setUnknown makes View fail, and tells the subscribers if its answer has changed.
+// A nil cause leaves in place the cause of an earlier failure, if there is one.
+func (w *nodeWatch) setUnknown(cause error) {
+	w.mu.Lock()
+	wasKnown := w.known
+	newCause := cause != nil && (w.cause == nil || w.cause.Error() != cause.Error())
+	w.store = nil
+	w.known = false
+	if newCause {
+		w.cause = cause
+	}
+	w.mu.Unlock()
+
+	if newCause {
+		w.pool.logger.Error(cause, "Cannot watch the cluster's Nodes, and will keep trying", "cluster", w.entry.key.String())
+	}
+	if wasKnown || newCause {
+		w.notify(NodeChange{Cluster: w.entry.key})
+	}
+}
+
+// listAndWatch always ends in an error, which is safe to show. It also returns
+// how long the Nodes were known, which is 0 if the list failed.
+func (w *nodeWatch) listAndWatch(ctx context.Context, store *nodeStore) (watched time.Duration, err error) {
+	w.mu.Lock()
+	w.store = store
+	w.mu.Unlock()
+
+	version, err := listNodes(ctx, store)
+	if err != nil {
+		return 0, fmt.Errorf("listing Nodes: %w", newRequestError(err))
+	}
+	store.finishList()
+	w.setKnown()
+
+	started := time.Now()
+	for err == nil {
+		version, err = w.watchNodes(ctx, store, version)
+	}
+	return time.Since(started), fmt.Errorf("watching Nodes: %w", newRequestError(err))
+}
+
+// listNodes fills the store, and returns the resourceVersion to watch from.
+func listNodes(ctx context.Context, store *nodeStore) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, listTimeout)
+	defer cancel()
+	options := metav1.ListOptions{Limit: nodePageSize}
+	for {
+		page, err := listNodePage(ctx, store, options)
+		if err != nil {
+			return "", err
 		}
 		for i := range page.Items {
-			nodes[page.Items[i].Name] = trimNode(&page.Items[i])
+			store.observe(trimNode(&page.Items[i]))
 		}
-		if len(nodes) > maxNodes {
+		if store.size() > maxNodes {
 			return "", errTooManyNodes
 		}
-		version, options.Continue = page.ResourceVersion, page.Continue
+		if page.Continue == "" {
+			return page.ResourceVersion, nil
+		}
+		options.Continue = page.Continue
 	}
-	w.mu.Lock()
-	w.nodes = nodes
-	w.mu.Unlock()
-	w.changed()
-	return version, nil
 }
 
-// follow returns the version to resume from, if the watch ran its course.
-func (w *nodeWatch) follow(ctx context.Context, version string) (string, error) {
-	life, started := wait.Jitter(watchLife, 1), time.Now()
-	ctx, cancel := context.WithTimeout(ctx, life+requestTimeout)
+func listNodePage(ctx context.Context, store *nodeStore, options metav1.ListOptions) (*corev1.NodeList, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	events, err := w.client.Source(metav1.NamespaceNone, "", "").WatchWithContext(ctx, metav1.ListOptions{
-		ResourceVersion: version, AllowWatchBookmarks: true, TimeoutSeconds: new(int64(life.Seconds())),
+	reply, err := store.nodeClient.Source(metav1.NamespaceNone, "", "").ListWithContext(ctx, options)
+	if err != nil {
+		return nil, err
+	}
+	page, ok := reply.(*corev1.NodeList)
+	if !ok || page.ResourceVersion == "" {
+		return nil, errNotNodeList
+	}
+	return page, nil
+}
+
+// watchNodes makes one watch request. If the server ends it at the time that was
+// asked for, it returns the resourceVersion to resume from.
+func (w *nodeWatch) watchNodes(ctx context.Context, store *nodeStore, version string) (string, error) {
+	started := time.Now()
+	timeout := wait.Jitter(minWatchTimeout, 1)
+	ctx, cancel := context.WithTimeout(ctx, timeout+requestTimeout)
+	defer cancel()
+	events, err := store.nodeClient.Source(metav1.NamespaceNone, "", "").WatchWithContext(ctx, metav1.ListOptions{
+		ResourceVersion:     version,
+		AllowWatchBookmarks: true,
+		TimeoutSeconds:      new(int64(timeout.Seconds())),
 	})
 	if err != nil {
 		return "", err
 	}
 	defer events.Stop()
+
 	for event := range events.ResultChan() {
+		if status, ok := event.Object.(*metav1.Status); ok {
+			return "", &apierrors.StatusError{ErrStatus: *status}
+		}
 		node, ok := event.Object.(*corev1.Node)
 		if !ok {
-			if status, ok := event.Object.(*metav1.Status); ok {
-				return "", &apierrors.StatusError{ErrStatus: *status}
-			}
-			return "", errWatchCut
+			return "", errWatchCutOff
 		}
-		if version = node.ResourceVersion; event.Type != watch.Bookmark && !w.enter(node, event.Type == watch.Deleted) {
+		version = node.ResourceVersion
+		switch event.Type {
+		case watch.Added, watch.Modified:
+			w.notify(store.observe(trimNode(node))...)
+		case watch.Deleted:
+			w.notify(store.observeDeletion(node)...)
+		}
+		if store.size() > maxNodes {
 			return "", errTooManyNodes
 		}
 	}
-	if ctx.Err() != nil || time.Since(started) < life-time.Second {
-		return "", errWatchCut
+
+	endedEarly := time.Since(started) < timeout-time.Second
+	if endedEarly || ctx.Err() != nil {
+		return "", errWatchCutOff
 	}
 	return version, nil
-}
-
-// enter reports whether the Nodes are still within their limit.
-func (w *nodeWatch) enter(node *corev1.Node, deleted bool) bool {
-	node = trimNode(node)
-	w.mu.Lock()
-	old := w.nodes[node.Name]
-	switch {
-	case deleted:
-		delete(w.nodes, node.Name)
-	case old == nil || !kube.NewerVersion(old.ResourceVersion, node.ResourceVersion):
-		w.nodes[node.Name] = node
-	}
-	fits := len(w.nodes) <= maxNodes
-	w.mu.Unlock()
-
-	// Most events are heartbeats.
-	if deleted || old == nil || old.UID != node.UID || !maps.Equal(old.Annotations, node.Annotations) ||
-		!equality.Semantic.DeepEqual(old.Spec, node.Spec) || !equality.Semantic.DeepEqual(old.Status, node.Status) {
-		w.changed()
-	}
-	return fits
-}
-
-// replace enters the result of a write, unless the watch has passed it.
-func (w *nodeWatch) replace(node *corev1.Node) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if old := w.nodes[node.Name]; old != nil && kube.NewerVersion(node.ResourceVersion, old.ResourceVersion) {
-		w.nodes[node.Name] = trimNode(node)
-	}
-}
-
-// trimNode keeps Cluster API's annotations, the providerID, the taints, the
-// Ready condition and the kubelet's version.
-func trimNode(node *corev1.Node) *corev1.Node {
-	trimmed := &corev1.Node{
-		ObjectMeta: metav1.ObjectMeta{Name: node.Name, UID: node.UID, ResourceVersion: node.ResourceVersion, Annotations: node.Annotations},
-		Spec:       corev1.NodeSpec{ProviderID: node.Spec.ProviderID, Taints: node.Spec.Taints},
-	}
-	maps.DeleteFunc(trimmed.Annotations, func(key, _ string) bool { return !strings.HasPrefix(key, "cluster.x-k8s.io/") })
-	trimmed.Status.NodeInfo.KubeletVersion = node.Status.NodeInfo.KubeletVersion
-	for _, c := range node.Status.Conditions {
-		if c.Type == corev1.NodeReady {
-			trimmed.Status.Conditions = []corev1.NodeCondition{{Type: c.Type, Status: c.Status, LastTransitionTime: c.LastTransitionTime}}
-		}
-	}
-	return trimmed
 }

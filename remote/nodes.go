@@ -2,146 +2,113 @@ package remote
 
 import (
 	"context"
-	"errors"
-	"maps"
+	"fmt"
 	"sync"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/tether/tether/kube"
 )
 
-// Nodes keeps one watch of the Nodes of each workload cluster that has a user.
+// Nodes is one caller's share of a Pool's [NodeCache], whose watches it uses. Its
+// views are copies, and its wake-ups do not name the Node, so [Pool.Nodes] suits
+// large clusters better.
 type Nodes struct {
-	pool *Pool
-	wake func(cluster kube.Key)
+	cache *NodeCache
 
-	mu       sync.Mutex
-	clusters map[kube.Key]*watched
-}
-
-// watched is the state of one cluster, which outlasts a failed watch.
-type watched struct {
-	uid   types.UID
-	users sets.Set[string]
-	// watch is nil between attempts.
-	watch    *nodeWatch
-	failures int
-	lastErr  error
-	retryAt  time.Time
+	mu    sync.Mutex
+	users map[kube.Key]sets.Set[string]
 }
 
 // NewNodes returns Nodes that call wake when View may answer differently for a
-// Cluster. The pool's subscribers hear of the rest.
+// Cluster that has one of their users.
 func NewNodes(pool *Pool, wake func(cluster kube.Key)) *Nodes {
-	return &Nodes{pool: pool, wake: wake, clusters: map[kube.Key]*watched{}}
+	n := &Nodes{cache: pool.Nodes(), users: map[kube.Key]sets.Set[string]{}}
+	n.cache.Subscribe(func(change NodeChange) {
+		if n.hasUsers(change.Cluster) {
+			wake(change.Cluster)
+		}
+	})
+	return n
 }
 
-// View returns a cluster's Nodes, [ErrBusy] or a [NotConnectedError]. It never
-// waits, and gives no view of a watch that is unsynced or cut off. The watch
-// runs until each user has called Leave.
+// View is [NodeCache.View], with a copy of all Nodes. A user's name needs to be
+// unique only among the users of n.
 func (n *Nodes) View(ctx context.Context, cluster *clusterv1.Cluster, user string) (*NodeView, error) {
-	key := kube.KeyOf(cluster)
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	c := n.clusters[key]
-	if c == nil || c.uid != cluster.UID {
-		n.drop(key)
-		c = &watched{uid: cluster.UID, users: sets.New[string]()}
-		n.clusters[key] = c
+	n.addUser(kube.KeyOf(cluster), user)
+	nodes, err := n.cache.View(ctx, cluster, n.uniqueName(user))
+	if err != nil {
+		return nil, err
 	}
-	c.users.Insert(user)
-
-	if c.watch == nil && !time.Now().Before(c.retryAt) {
-		connection, err := n.pool.Acquire(ctx, cluster)
-		if err != nil {
-			return nil, err
-		}
-		c.watch = startNodeWatch(connection, func() { n.wake(key) }, func(w *nodeWatch, err error) { n.ended(key, w, err) })
+	view := &NodeView{ByName: map[string]*corev1.Node{}, nodes: nodes}
+	for _, node := range nodes.List() {
+		view.ByName[node.Name] = node
 	}
-	if c.watch != nil {
-		if view := c.watch.view(); view != nil {
-			return view, nil
-		}
-	}
-	return nil, &NotConnectedError{Cause: c.lastErr}
-}
-
-func (n *Nodes) ended(key kube.Key, w *nodeWatch, err error) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	c := n.clusters[key]
-	if c == nil || c.watch != w {
-		return
-	}
-	// The end of a watch that lasted is no news until the next attempt fails too.
-	if c.watch = nil; err == nil || time.Since(w.started) > maxRedial {
-		c.failures, c.lastErr = 0, nil
-	} else {
-		c.failures, c.lastErr = c.failures+1, errors.New("watching Nodes: "+Explain(err))
-		n.wake(key)
-	}
-	delay := redialDelay(c.failures)
-	c.retryAt = time.Now().Add(delay)
-	time.AfterFunc(delay, func() { n.wake(key) })
+	return view, nil
 }
 
 // Leave ends a user's interest in a cluster.
 func (n *Nodes) Leave(cluster kube.Key, user string) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if c := n.clusters[cluster]; c != nil && c.users.Delete(user).Len() == 0 {
-		n.drop(cluster)
-	}
+	n.removeUser(cluster, user)
+	n.cache.Leave(cluster, n.uniqueName(user))
 }
 
-// Stop ends every watch.
+// Stop is Leave for all users.
 func (n *Nodes) Stop() {
 	n.mu.Lock()
+	all := n.users
+	n.users = map[kube.Key]sets.Set[string]{}
+	n.mu.Unlock()
+
+	for cluster, users := range all {
+		for user := range users {
+			n.cache.Leave(cluster, n.uniqueName(user))
+		}
+	}
+}
+
+func (n *Nodes) uniqueName(user string) string { return fmt.Sprintf("%p/%s", n, user) }
+
+func (n *Nodes) hasUsers(cluster kube.Key) bool {
+	n.mu.Lock()
 	defer n.mu.Unlock()
-	for key := range n.clusters {
-		n.drop(key)
+	return n.users[cluster].Len() > 0
+}
+
+func (n *Nodes) addUser(cluster kube.Key, user string) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.users[cluster] == nil {
+		n.users[cluster] = sets.New[string]()
+	}
+	n.users[cluster].Insert(user)
+}
+
+func (n *Nodes) removeUser(cluster kube.Key, user string) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.users[cluster].Delete(user)
+	if n.users[cluster].Len() == 0 {
+		delete(n.users, cluster)
 	}
 }
 
-func (n *Nodes) drop(key kube.Key) {
-	if c := n.clusters[key]; c != nil && c.watch != nil {
-		c.watch.stop()
-	}
-	delete(n.clusters, key)
-}
-
-// A NodeView is a cluster's Nodes at one moment. They are shared and trimmed: see trimNode.
+// A NodeView is a cluster's Nodes at one moment. They are shared and trimmed, as
+// those of [ClusterNodes] are.
 type NodeView struct {
 	// ByName must not be changed.
 	ByName map[string]*corev1.Node
-	watch  *nodeWatch
+	nodes  *ClusterNodes
 }
 
-func (w *nodeWatch) view() *NodeView {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.nodes == nil || w.connection.Retired() {
-		return nil
-	}
-	return &NodeView{ByName: maps.Clone(w.nodes), watch: w}
-}
-
-// Patch sends the difference, unless the Node has changed since the view.
+// Patch is [ClusterNodes.Patch].
 func (v *NodeView) Patch(ctx context.Context, before, after *corev1.Node) error {
-	written, err := v.watch.client.Patch(ctx, before, after)
-	if err == nil && written != before {
-		v.watch.replace(written)
-	}
-	return err
+	return v.nodes.Patch(ctx, before, after)
 }
 
-// Delete removes a Node, unless the cluster holds another UID or version of it.
+// Delete is [ClusterNodes.Delete].
 func (v *NodeView) Delete(ctx context.Context, node *corev1.Node) error {
-	return v.watch.client.Delete(ctx, node, metav1.DeletePropagationBackground)
+	return v.nodes.Delete(ctx, node)
 }

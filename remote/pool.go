@@ -1,23 +1,15 @@
-// Package remote connects to workload clusters through their kubeconfig Secrets.
-//
-// Asking for a connection never waits. Dialling happens in the background,
-// only for clusters that someone asks about, and a connection that goes unused
-// for 30 seconds is closed: at once, while more than 100 are open.
 package remote
 
 import (
-	"bytes"
 	"context"
-	"errors"
-	"strings"
+	"maps"
+	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promauto"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/transport"
 	"k8s.io/klog/v2"
@@ -28,35 +20,15 @@ import (
 )
 
 const (
-	firstRedial = 250 * time.Millisecond
-	maxRedial   = 25 * time.Second
-	// maxKeptOpen bounds the memory of idle connections after a fleet-wide delivery.
-	maxKeptOpen = 100
+	// maxIdleClients bounds the memory of idle connections after a fleet-wide delivery.
+	maxIdleClients = 100
+	// sweepPeriod is how often entries are looked for whose Cluster has gone.
+	sweepPeriod = time.Minute
 )
-
-// ErrBusy means that another caller held the cluster's entry at that instant.
-// Answer it with [queue.Busy].
-var ErrBusy = errors.New("the connection is busy")
-
-// NotConnectedError means that a dial is under way or scheduled. Subscribers
-// hear when it ends, so answer it with [queue.Parked].
-type NotConnectedError struct {
-	// Cause is why the last dial failed, or nil if none has. It is safe to show.
-	Cause error
-}
-
-func (e *NotConnectedError) Error() string {
-	if e.Cause == nil {
-		return "not connected yet"
-	}
-	return "not connected: " + e.Cause.Error()
-}
-
-func (e *NotConnectedError) Unwrap() error { return e.Cause }
 
 // Config sets up a Pool.
 type Config struct {
-	// Concurrency bounds the dials in flight. One that is slow stops counting.
+	// Concurrency bounds the dials in flight. Ones that hang stop counting.
 	Concurrency int
 	// QPS and Burst limit the requests to each cluster, if QPS is positive.
 	QPS   float32
@@ -64,225 +36,214 @@ type Config struct {
 	// AllowInsecure accepts kubeconfigs that do not verify the server's certificate.
 	AllowInsecure bool
 	UserAgent     string
-	// Wrap, which is put around each transport, Registry and QueueMetrics may be nil.
-	Wrap         transport.WrapperFunc
+	// Wrap is put around each transport. It may be nil.
+	Wrap transport.WrapperFunc
+	// Registry and QueueMetrics may be nil.
 	Registry     prometheus.Registerer
 	QueueMetrics *queue.Metrics
 }
 
 // A Pool keeps at most one connection per Cluster.
 type Pool struct {
-	config                 Config
-	secret                 func(kube.Key) *corev1.Secret
-	dials                  *queue.Queue[kube.Key]
-	subscribers            []func(kube.Key, queue.Priority)
-	open                   atomic.Int64
-	contended, failedDials prometheus.Counter
+	config     Config
+	management management
+	dialSocket dialFunc
+	metrics    metrics
+	nodes      *NodeCache
+	// dials and reloads are keyed by Cluster.
+	dials, reloads *queue.Queue[kube.Key]
+	subscribers    []func(kube.Key, queue.Priority)
+	idleSlots      chan struct{}
+	// ctx ends with Run's context.
+	ctx  context.Context
+	stop context.CancelFunc
+	// logger is set by Run, before the first dial.
+	logger klog.Logger
 
 	mu      sync.Mutex
 	entries map[kube.Key]*entry
 }
 
-// entry is the state of one Cluster. Its lock is never held over a request.
-type entry struct {
-	sync.Mutex
-	cluster    types.UID
-	connection *Connection
-	dialling   bool
-	failures   int
-	lastErr    error
-	// epoch counts resets, so that a dial that began before one is discarded.
-	epoch int
-}
-
-func (e *entry) reset() {
-	if e.connection != nil {
-		e.connection.Retire()
-	}
-	e.connection, e.dialling, e.failures, e.lastErr = nil, false, 0, nil
-	e.epoch++
-}
-
-// forget lets go of a closed connection's buffers.
-func (e *entry) forget(closed *Connection) {
-	e.Lock()
-	defer e.Unlock()
-	if e.connection == closed {
-		e.connection = nil
-	}
+// management is all that a Pool reads from the management cluster. The first two
+// read caches. Each returns nil for an object that does not exist.
+type management struct {
+	cluster        func(kube.Key) *clusterv1.Cluster
+	secretMetadata func(kube.Key) *metav1.PartialObjectMetadata
+	getSecret      func(context.Context, kube.Key) (*corev1.Secret, error)
 }
 
 // NewPool returns a Pool that follows the given Clusters and their kubeconfigs.
+// Call it before the API runs.
 func NewPool(api *kube.API, clusters *kube.Cache[*clusterv1.Cluster], config Config) *Pool {
-	secrets := newKubeconfigCache(api)
-	p := newPool(config, secrets.Get)
-	secrets.OnChange(p.secretChanged)
-	clusters.OnChange(func(change kube.Change[*clusterv1.Cluster]) {
-		if change.New == nil {
-			p.drop(change.Key)
-		}
+	secrets := kube.NewCache(api, kube.Secrets.Metadata(), kube.CacheOptions[*metav1.PartialObjectMetadata]{
+		LabelSelector: clusterv1.ClusterNameLabel,
+		Trim:          func(secret *metav1.PartialObjectMetadata) { secret.Annotations = nil },
 	})
+	p := newPool(config, management{
+		cluster:        clusters.Get,
+		secretMetadata: secrets.Get,
+		getSecret:      kube.NewClient(api, kube.Secrets).Get,
+	})
+	secrets.OnChange(p.secretChanged)
+	clusters.OnChange(p.clusterChanged)
 	return p
 }
 
-func newPool(config Config, secret func(kube.Key) *corev1.Secret) *Pool {
-	p := &Pool{config: config, secret: secret, entries: map[kube.Key]*entry{}}
-	p.dials = queue.New(queue.Config{
-		Name: "dial", Concurrency: config.Concurrency, Window: config.Concurrency, Metrics: config.QueueMetrics,
-	}, p.dial)
-	metrics := promauto.With(config.Registry)
-	metrics.NewGaugeFunc(prometheus.GaugeOpts{
-		Name: "tether_workload_connections", Help: "Open connections to workload clusters.",
-	}, func() float64 { return float64(p.open.Load()) })
-	p.failedDials = metrics.NewCounter(prometheus.CounterOpts{
-		Name: "tether_workload_dial_failures_total", Help: "Attempts to connect to a workload cluster that failed.",
-	})
-	p.contended = metrics.NewCounter(prometheus.CounterOpts{
-		Name: "tether_workload_lock_contention_total", Help: "Requests for a connection that found its lock held.",
-	})
+func newPool(config Config, management management) *Pool {
+	p := &Pool{
+		config:     config,
+		management: management,
+		dialSocket: dialTCP,
+		metrics:    newMetrics(config.Registry),
+		idleSlots:  make(chan struct{}, maxIdleClients),
+		entries:    map[kube.Key]*entry{},
+	}
+	p.ctx, p.stop = context.WithCancel(context.Background())
+	p.nodes = newNodeCache(p)
+	p.dials = p.newQueue("dial", p.dial)
+	p.reloads = p.newQueue("kubeconfig", p.reload)
 	return p
+}
+
+func (p *Pool) newQueue(name string, sync queue.Sync[kube.Key]) *queue.Queue[kube.Key] {
+	q := queue.New(queue.Config{
+		Name:        name,
+		Concurrency: p.config.Concurrency,
+		Window:      p.config.Concurrency,
+		Metrics:     p.config.QueueMetrics,
+	}, sync)
+	q.PruneBeforeRun(func(cluster kube.Key) bool { return p.existingEntry(cluster) != nil })
+	return q
 }
 
 // Subscribe has wake called whenever Acquire may answer differently for a
 // Cluster: a dial has ended, or the kubeconfig has changed. Call it before Run.
+// wake must not block.
 func (p *Pool) Subscribe(wake func(cluster kube.Key, priority queue.Priority)) {
 	p.subscribers = append(p.subscribers, wake)
 }
 
-// Run dials until ctx ends. Connections that are held stay usable afterwards.
-func (p *Pool) Run(ctx context.Context) { p.dials.Run(ctx) }
+// Nodes returns the Node cache that all workers share.
+func (p *Pool) Nodes() *NodeCache { return p.nodes }
+
+// Run dials until ctx ends, and then ends the Node watches. Connections that are
+// held stay usable afterwards.
+func (p *Pool) Run(ctx context.Context) {
+	p.logger = klog.FromContext(ctx)
+	context.AfterFunc(ctx, p.stop)
+	var running sync.WaitGroup
+	running.Go(func() { p.dials.Run(ctx) })
+	running.Go(func() { p.reloads.Run(ctx) })
+	running.Go(func() { wait.Until(p.sweep, sweepPeriod, ctx.Done()) })
+	running.Wait()
+}
 
 // Acquire returns the Cluster's connection, [ErrBusy] or a [NotConnectedError].
+// It never waits. A dial that it queues has the priority of the sync that ctx belongs to.
 func (p *Pool) Acquire(ctx context.Context, cluster *clusterv1.Cluster) (*Connection, error) {
-	key := kube.KeyOf(cluster)
-	p.mu.Lock()
-	e := p.entries[key]
-	if e == nil {
-		e = &entry{cluster: cluster.UID}
-		p.entries[key] = e
-	}
-	p.mu.Unlock()
-
-	if !e.TryLock() {
-		p.contended.Inc()
+	e := p.entryFor(cluster)
+	if !e.mu.TryLock() {
+		p.metrics.contended.Inc()
 		return nil, ErrBusy
 	}
-	defer e.Unlock()
-	if e.cluster != cluster.UID {
-		e.reset()
-		e.cluster = cluster.UID
+	connection := e.connection
+	if connection != nil && !connection.Retired() && e.holdClient() {
+		e.mu.Unlock()
+		return connection, nil
 	}
-	if e.connection != nil && e.connection.hold() {
-		return e.connection, nil
+	cause := e.dial.retry.lastErr
+	delay, mustQueue := e.wantDial()
+	e.mu.Unlock()
+
+	if mustQueue {
+		p.dials.AddAfter(e.key, queue.PriorityOf(ctx), delay)
 	}
-	if !e.dialling {
-		e.connection, e.dialling = nil, true
-		p.dials.AddAfter(key, queue.PriorityOf(ctx), redialDelay(e.failures))
-	}
-	return nil, &NotConnectedError{Cause: e.lastErr}
+	return nil, &NotConnectedError{Cause: cause}
 }
 
-func redialDelay(failures int) time.Duration {
-	if failures == 0 {
-		return 0
+// acquireClient is Acquire for the Node watch, which does not need the cluster to
+// be ready for add-ons, and may wait for the lock. If there is no client, it
+// returns a channel that is closed when the next dial has ended.
+func (p *Pool) acquireClient(e *entry, priority queue.Priority) (*client, <-chan struct{}) {
+	e.mu.Lock()
+	if e.holdClient() {
+		defer e.mu.Unlock()
+		return e.client, nil
 	}
-	return wait.Jitter(min(firstRedial<<min(failures-1, 10), maxRedial), 0.2)
+	dialEnded := e.dialEnded
+	delay, mustQueue := e.wantDial()
+	e.mu.Unlock()
+
+	if mustQueue {
+		p.dials.AddAfter(e.key, priority, delay)
+	}
+	return nil, dialEnded
 }
 
-// lock returns the locked entry for key, or nil if nobody has asked for it.
-func (p *Pool) lock(key kube.Key) *entry {
+// existingEntry returns nil if nobody has asked about the Cluster.
+func (p *Pool) existingEntry(key kube.Key) *entry {
 	p.mu.Lock()
-	e := p.entries[key]
-	p.mu.Unlock()
-	if e != nil {
-		e.Lock()
+	defer p.mu.Unlock()
+	return p.entries[key]
+}
+
+// entryFor creates the entry if there is none for a Cluster with this UID.
+func (p *Pool) entryFor(cluster *clusterv1.Cluster) *entry {
+	key := kube.KeyOf(cluster)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	old := p.entries[key]
+	if old != nil && old.uid == cluster.UID {
+		return old
 	}
+	if old != nil {
+		// Closing takes the old entry's lock, which the caller may not wait for.
+		go p.drop(old)
+	}
+	e := newEntry(key, cluster.UID, p.metrics.openClients)
+	p.entries[key] = e
 	return e
 }
 
-func (p *Pool) dial(ctx context.Context, key kube.Key) (queue.Outcome, error) {
-	e := p.lock(key)
-	if e == nil {
-		return queue.Done(), nil
-	}
-	wanted, epoch := e.dialling, e.epoch
-	e.Unlock()
-	if !wanted {
-		return queue.Done(), nil
-	}
-
-	var connection *Connection
-	config, err := p.config.clientConfig(key, p.secret(kubeconfigOf(key)))
-	if err == nil {
-		queue.Wait(ctx, func(ctx context.Context) { connection, err = connect(ctx, config) })
-	}
-	priority := queue.PriorityOf(ctx)
-	if err == nil {
-		p.open.Add(1)
-		connection.crowded = func() bool { return p.open.Load() > maxKeptOpen }
-		connection.closeWhenIdle(idleTimeout, func() {
-			p.open.Add(-1)
-			go e.forget(connection) // The caller may hold the entry's lock.
-		})
-		priority = max(priority, queue.Resumed)
-	} else {
-		p.failedDials.Inc()
-		klog.FromContext(ctx).V(2).Info("Cannot connect", "cause", err)
-	}
-	e.finishDial(epoch, connection, err)
-	p.wake(key, priority)
-	if err == nil {
-		// Dials that ran ahead of their users would open the whole fleet at once.
-		queue.Wait(ctx, func(context.Context) { <-connection.unclaimed.Done() })
-	}
-	return queue.Done(), nil
-}
-
-func (e *entry) finishDial(epoch int, connection *Connection, err error) {
-	e.Lock()
-	defer e.Unlock()
-	switch {
-	case e.epoch != epoch:
-		if connection != nil {
-			connection.Retire()
-		}
-	case err != nil:
-		e.dialling, e.failures, e.lastErr = false, e.failures+1, err
-	default:
-		e.connection, e.dialling, e.failures, e.lastErr = connection, false, 0, nil
+func (p *Pool) clusterChanged(change kube.Change[*clusterv1.Cluster]) {
+	if e := p.existingEntry(change.Key); e != nil {
+		p.dropIfClusterGone(e)
 	}
 }
 
-func (p *Pool) secretChanged(change kube.Change[*corev1.Secret]) {
-	name, isKubeconfig := strings.CutSuffix(change.Key.Name, kubeconfigSuffix)
-	updated := change.Old != nil && change.New != nil
-	if !isKubeconfig || updated && bytes.Equal(kubeconfigIn(change.Old), kubeconfigIn(change.New)) {
-		return
-	}
-	key := kube.Key{Namespace: change.Key.Namespace, Name: name}
-	if e := p.lock(key); e != nil {
-		e.reset()
-		e.Unlock()
-		p.wake(key, queue.Urgent)
-	}
-}
-
-func (p *Pool) drop(key kube.Key) {
-	e := p.lock(key)
-	if e == nil {
-		return
-	}
-	e.reset()
+// sweep catches an entry that was made just after its Cluster's deletion event,
+// by a worker that had read the Cluster just before.
+func (p *Pool) sweep() {
 	p.mu.Lock()
-	delete(p.entries, key)
+	entries := slices.Collect(maps.Values(p.entries))
 	p.mu.Unlock()
-	e.Unlock()
-	// This event may come late, after a new Cluster of the same name has asked.
-	p.wake(key, queue.Urgent)
+	for _, e := range entries {
+		p.dropIfClusterGone(e)
+	}
 }
 
-func (p *Pool) wake(key kube.Key, priority queue.Priority) {
+func (p *Pool) dropIfClusterGone(e *entry) {
+	cluster := p.management.cluster(e.key)
+	if cluster == nil || cluster.UID != e.uid {
+		p.drop(e)
+	}
+}
+
+func (p *Pool) drop(e *entry) {
+	p.mu.Lock()
+	if p.entries[e.key] == e {
+		delete(p.entries, e.key)
+	}
+	p.mu.Unlock()
+
+	e.close()
+	// A worker may be parked until this entry's dial ends, which it now never will.
+	p.notify(e.key, queue.Urgent)
+}
+
+// notify must be called with no lock held.
+func (p *Pool) notify(cluster kube.Key, priority queue.Priority) {
 	for _, wake := range p.subscribers {
-		wake(key, priority)
+		wake(cluster, priority)
 	}
 }

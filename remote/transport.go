@@ -2,18 +2,14 @@ package remote
 
 import (
 	"context"
-	"crypto/x509"
-	"errors"
-	"fmt"
 	"net"
 	"net/http"
-	"net/url"
-	"strings"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
+
+	"github.com/tether/tether/queue"
 )
 
 const (
@@ -23,38 +19,46 @@ const (
 	maxReplyBytes = 8 << 20
 )
 
+// A dialFunc opens a socket. Tests replace the real one with pipes.
+type dialFunc func(ctx context.Context, network, address string) (net.Conn, error)
+
+var dialTCP dialFunc = (&net.Dialer{Timeout: requestTimeout}).DialContext
+
 // dialUntil closes its sockets when open ends. CloseIdleConnections would miss
 // one whose last HTTP/2 stream has been read, but not yet forgotten.
-func dialUntil(open context.Context) func(ctx context.Context, network, address string) (net.Conn, error) {
-	return func(ctx context.Context, network, address string) (net.Conn, error) {
-		conn, err := (&net.Dialer{Timeout: requestTimeout}).DialContext(ctx, network, address)
+func dialUntil(open context.Context, dial dialFunc) dialFunc {
+	// net/http does not cancel a dial with its request, so open is the context that counts.
+	return func(_ context.Context, network, address string) (net.Conn, error) {
+		conn, err := dial(open, network, address)
 		if err != nil {
 			return nil, err
 		}
-		return &socket{Conn: conn, forget: context.AfterFunc(open, func() { _ = conn.Close() })}, nil
+		unregister := context.AfterFunc(open, func() { _ = conn.Close() })
+		return &socket{Conn: conn, unregister: unregister}, nil
 	}
 }
 
+// A socket lets go of its AfterFunc when it closes, so that a long-lived client does not collect them.
 type socket struct {
 	net.Conn
-	forget func() bool
+	unregister func() bool
 }
 
 func (s *socket) Close() error {
-	s.forget()
+	s.unregister()
 	return s.Conn.Close()
 }
 
 // newHTTPClient builds a transport of its own, which lasts until open ends:
 // client-go keeps the ones it builds in a process-wide cache.
-func newHTTPClient(open context.Context, config *rest.Config) (*http.Client, error) {
+func newHTTPClient(open context.Context, config *rest.Config, dial dialFunc) (*http.Client, error) {
 	tlsConfig, err := rest.TLSConfigFor(config)
 	if err != nil {
 		return nil, refuse("its certificates, key and TLS settings do not load or do not agree")
 	}
 	transport := &http.Transport{
 		Proxy:               http.ProxyFromEnvironment,
-		DialContext:         dialUntil(open),
+		DialContext:         dialUntil(open, dial),
 		TLSClientConfig:     tlsConfig,
 		TLSHandshakeTimeout: requestTimeout,
 		ForceAttemptHTTP2:   true,
@@ -62,7 +66,7 @@ func newHTTPClient(open context.Context, config *rest.Config) (*http.Client, err
 	if config.Proxy != nil {
 		transport.Proxy = config.Proxy
 	}
-	authenticated, err := rest.HTTPWrappersForConfig(config, boundedReplies{transport})
+	authenticated, err := rest.HTTPWrappersForConfig(config, replyFilter{transport})
 	if err != nil {
 		return nil, refuse("it has both a token and a password")
 	}
@@ -89,15 +93,20 @@ func (c timeLimited) Verb(verb string) *rest.Request {
 	return c.Interface.Verb(verb).Timeout(requestTimeout)
 }
 
-type boundedReplies struct{ next http.RoundTripper }
+// A replyFilter sees every reply. It reports it to the queue as progress, and
+// bounds the memory and the time that an untrusted server can make it cost.
+type replyFilter struct{ next http.RoundTripper }
 
-func (b boundedReplies) RoundTrip(request *http.Request) (*http.Response, error) {
-	response, err := b.next.RoundTrip(request)
+func (f replyFilter) RoundTrip(request *http.Request) (*http.Response, error) {
+	response, err := f.next.RoundTrip(request)
 	if err != nil {
 		return nil, err
 	}
-	// client-go bounds each event of a watch.
-	if request.Method != http.MethodGet || response.StatusCode != http.StatusOK || !request.URL.Query().Has("watch") {
+	queue.Progress(request.Context())
+
+	// A watch has no end, and its decoder bounds each event.
+	isWatch := request.Method == http.MethodGet && response.StatusCode == http.StatusOK && request.URL.Query().Has("watch")
+	if !isWatch {
 		response.Body = http.MaxBytesReader(nil, response.Body, maxReplyBytes)
 	}
 	// client-go sleeps for as long as it is told to, up to ten times.
@@ -105,54 +114,4 @@ func (b boundedReplies) RoundTrip(request *http.Request) (*http.Response, error)
 		response.Header.Set("Retry-After", "1")
 	}
 	return response, nil
-}
-
-// Broken reports whether err from a request means that the connection is of
-// no more use, rather than that the server declined that one request.
-func Broken(err error) bool {
-	var status apierrors.APIStatus
-	if errors.As(err, &status) {
-		return apierrors.IsUnauthorized(err)
-	}
-	var (
-		failedRequest *url.Error
-		failedSocket  net.Error
-		tooLarge      *http.MaxBytesError
-	)
-	return errors.As(err, &failedRequest) || errors.As(err, &failedSocket) || errors.As(err, &tooLarge) ||
-		errors.Is(err, context.Canceled)
-}
-
-// Explain describes a failed request in words that are the same each time it
-// fails the same way, and that hold nothing from the server's reply.
-func Explain(err error) string {
-	var (
-		status        apierrors.APIStatus
-		timeout       net.Error
-		tooLarge      *http.MaxBytesError
-		lookup        *net.DNSError
-		socket        *net.OpError
-		certificate   x509.CertificateInvalidError
-		failedRequest *url.Error
-	)
-	switch {
-	case errors.As(err, &status):
-		code := int(status.Status().Code)
-		return fmt.Sprintf("the server answered %d %s", code, http.StatusText(code))
-	case errors.As(err, &lookup):
-		return "cannot resolve " + lookup.Name
-	case errors.As(err, &timeout) && timeout.Timeout():
-		return "no answer in time"
-	case errors.As(err, &tooLarge):
-		return fmt.Sprintf("the reply is larger than %d MiB", maxReplyBytes>>20)
-	case errors.As(err, &socket):
-		return socket.Err.Error() // Without the local port.
-	case errors.As(err, &certificate) && certificate.Reason == x509.Expired:
-		return "the server's certificate has expired or is not yet valid" // Without the time.
-	case strings.Contains(err.Error(), "stream error"):
-		return "the server broke off the request" // Without the stream's number.
-	case errors.As(err, &failedRequest):
-		return failedRequest.Err.Error()
-	}
-	return err.Error()
 }

@@ -41,12 +41,12 @@ func (c *Connection) Apply(ctx context.Context, endpoint kube.Endpoint, key kube
 	if key.Name == "" {
 		return nil, errors.New("an object to apply needs a name")
 	}
-	return c.writer.send(ctx, write{http.MethodPatch, string(types.ApplyYAMLPatchType), applyQuery, endpoint, key, object})
+	return c.client.writer.send(ctx, write{http.MethodPatch, string(types.ApplyYAMLPatchType), applyQuery, endpoint, key, object})
 }
 
 // Create is Apply for an object that must not exist yet.
 func (c *Connection) Create(ctx context.Context, endpoint kube.Endpoint, namespace string, object []byte) ([]byte, error) {
-	return c.writer.send(ctx, write{http.MethodPost, runtime.ContentTypeJSON, createQuery, endpoint, kube.Key{Namespace: namespace}, object})
+	return c.client.writer.send(ctx, write{http.MethodPost, runtime.ContentTypeJSON, createQuery, endpoint, kube.Key{Namespace: namespace}, object})
 }
 
 type write struct {

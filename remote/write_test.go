@@ -52,16 +52,16 @@ func connectInProcess(t *testing.T, config *rest.Config, handler http.HandlerFun
 	t.Helper()
 	server := &inProcess{handler: handler}
 	config.UserAgent, config.BearerToken = "tether/test", "token"
-	transport, err := rest.HTTPWrappersForConfig(config, boundedReplies{server})
+	transport, err := rest.HTTPWrappersForConfig(config, replyFilter{server})
 	if err != nil {
 		t.Fatal(err)
 	}
-	client := &http.Client{Transport: transport}
-	raw, err := kube.NewRawClient(config, client)
+	httpClient := &http.Client{Transport: transport}
+	raw, err := kube.NewRawClient(config, httpClient)
 	if err != nil {
 		t.Fatal(err)
 	}
-	return &Connection{Client: timeLimited{raw}, writer: newWriter(raw, client, config.UserAgent)}, server
+	return &Connection{Client: timeLimited{raw}, client: &client{writer: newWriter(raw, httpClient, config.UserAgent)}}, server
 }
 
 func throughClient(ctx context.Context, request *rest.Request, endpoint kube.Endpoint, namespace string) rest.Result {
