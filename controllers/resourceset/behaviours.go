@@ -79,9 +79,9 @@ func (b *behaviours) read(key, value string) (err error) {
 		b.wavePercent, err = parsePercent(value)
 	case rolloutStateAnnotation:
 		_, err = parseRollout(value)
-	case handover.ReleasingAnnotation:
+	case handover.ReleasingAnnotation, handover.PausedAnnotation:
 	default:
-		err = errors.New("the keys are tether/ and prune, resync, after, recreate, keep-sources, rollout or rollout-timeout")
+		err = errors.New("the keys are tether/ and prune, resync, after, recreate, keep-sources, paused, rollout or rollout-timeout")
 	}
 	return err
 }

@@ -129,10 +129,10 @@ func shield(binding *addonsv1.ClusterResourceSetBinding, members roster) {
 // whyHeld says why nothing may be written for a Cluster, if that is so. Either
 // argument may be nil.
 func whyHeld(cluster *clusterv1.Cluster, binding *addonsv1.ClusterResourceSetBinding) string {
-	if cluster != nil && handover.ClusterIsHeld(cluster) {
+	if cluster != nil && handover.ClusterIsPaused(cluster) {
 		return "the Cluster is paused"
 	}
-	if binding != nil && handover.IsHeld(binding) {
+	if binding != nil && handover.IsPausedOrMoving(binding) {
 		return "its binding is paused"
 	}
 	return ""

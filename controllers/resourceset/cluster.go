@@ -2,7 +2,7 @@ package resourceset
 
 import (
 	"context"
-	"errors"
+	"fmt"
 	"reflect"
 	"slices"
 
@@ -11,13 +11,14 @@ import (
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
+	"github.com/tether/tether/internal/guard"
 	"github.com/tether/tether/internal/handover"
 	"github.com/tether/tether/kube"
 	"github.com/tether/tether/queue"
 )
 
 // errOvertaken means that the Cluster was paused or replaced during a pass.
-var errOvertaken = errors.New("the Cluster changed during the pass")
+var errOvertaken = fmt.Errorf("the Cluster was paused or replaced: %w", guard.ErrStaleCache)
 
 // A pass is one sync of one Cluster's binding and add-ons.
 type pass struct {
@@ -70,7 +71,7 @@ func (w *Worker) syncCluster(ctx context.Context, key kube.Key) (queue.Outcome, 
 func (p *pass) removeIfEnded(ctx context.Context, binding *addonsv1.ClusterResourceSetBinding) (ended bool, err error) {
 	gone, seenToGo := p.deleted.Load(p.key)
 	ended = p.cluster == nil && seenToGo || p.cluster != nil && isOver(p.cluster)
-	if ended && binding != nil && p.config.Mode.StandingOf(binding) != handover.Stocks {
+	if ended && binding != nil && handover.StateOf(p.config.Mode, binding) != handover.ManagedByStock {
 		if err := p.bindings.Delete(ctx, binding, metav1.DeletePropagationBackground); err != nil {
 			return true, err
 		}
@@ -79,7 +80,7 @@ func (p *pass) removeIfEnded(ctx context.Context, binding *addonsv1.ClusterResou
 	if seenToGo && (p.cluster == nil || p.cluster.UID != gone.(departure).uid) {
 		p.deleted.CompareAndDelete(p.key, gone)
 	}
-	return ended && (binding == nil || p.config.Mode.StandingOf(binding) != handover.Stocks), nil
+	return ended && (binding == nil || handover.StateOf(p.config.Mode, binding) != handover.ManagedByStock), nil
 }
 
 // writeBinding keeps the books, applies edit, and writes the difference. On a
@@ -118,12 +119,12 @@ func (p *pass) clusterStands() bool {
 	if now == nil || p.cluster == nil {
 		return now == p.cluster
 	}
-	return now.UID == p.cluster.UID && now.DeletionTimestamp.Equal(p.cluster.DeletionTimestamp) && !handover.ClusterIsHeld(now)
+	return now.UID == p.cluster.UID && now.DeletionTimestamp.Equal(p.cluster.DeletionTimestamp) && !handover.ClusterIsPaused(now)
 }
 
 func (p *pass) bindingFailed(err error) (queue.Outcome, error) {
-	if errors.Is(err, errOvertaken) || kube.LostRace(err) {
-		return queue.Busy(), nil
+	if guard.IsLostRace(err) {
+		return queue.Done(), err
 	}
 	for _, e := range p.matching {
 		p.report(e, report{state: failed, why: faultf(applyFailed, "its binding cannot be written: %s", explain(err, false))})
@@ -154,10 +155,10 @@ func (w *Worker) memberOf(set *addonsv1.ClusterResourceSet) member {
 	if set == nil {
 		return member{role: absentSet}
 	}
-	switch standing := w.config.Mode.StandingOf(set); {
-	case standing == handover.Stocks:
+	switch state := handover.StateOf(w.config.Mode, set); {
+	case state == handover.ManagedByStock:
 		return member{role: stocksSet, set: set}
-	case standing != handover.Managed:
+	case state != handover.Managed:
 		return member{role: restingSet, set: set}
 	case set.DeletionTimestamp != nil:
 		return member{role: deletingSet, set: set}

@@ -13,7 +13,6 @@ import (
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
-	"github.com/tether/tether/internal/guard"
 	"github.com/tether/tether/kube"
 	"github.com/tether/tether/queue"
 )
@@ -26,13 +25,14 @@ const (
 
 // finalize lets a deleting set go once no binding has an entry for it. The
 // entries are removed by each Cluster's own pass.
-func (w *Worker) finalize(ctx context.Context, set *addonsv1.ClusterResourceSet) (queue.Outcome, error) {
-	if !slices.Contains(set.Finalizers, addonsv1.ClusterResourceSetFinalizer) {
-		return queue.Done(), nil
+func (w *Worker) finalize(ctx context.Context, request *setRequest) (finished bool, outcome queue.Outcome, err error) {
+	set := request.Object()
+	if idle := w.catalog.withdraw(kube.KeyOf(set)); !idle {
+		return false, queue.Done(), nil
 	}
 	if keepsSources(set) {
 		if err := w.spareSources(ctx, set); err != nil {
-			return queue.Done(), err
+			return false, queue.Done(), err
 		}
 	}
 	remaining := w.bindingsBySet(set.Namespace, set.Name)
@@ -40,15 +40,12 @@ func (w *Worker) finalize(ctx context.Context, set *addonsv1.ClusterResourceSet)
 		// The cache may lack an entry whose write lost its reply. Left behind, it
 		// would make a later set of this name skip its work.
 		if err := w.bindings.Refresh(ctx, set.Namespace, nil); err != nil {
-			return queue.Done(), err
+			return false, queue.Done(), err
 		}
 		remaining = w.bindingsBySet(set.Namespace, set.Name)
 	}
 	if len(remaining) == 0 {
-		freed := kube.Copy(set)
-		guard.RemoveFinalizer(freed, addonsv1.ClusterResourceSetFinalizer)
-		_, err := w.sets.Patch(ctx, set, freed)
-		return queue.Done(), err
+		return true, queue.Done(), nil
 	}
 
 	var paused []string
@@ -57,10 +54,10 @@ func (w *Worker) finalize(ctx context.Context, set *addonsv1.ClusterResourceSet)
 			paused = append(paused, binding.Name)
 		}
 	}
-	return queue.After(pausedRecheck), w.reportPausedClusters(ctx, set, paused)
+	return false, queue.After(pausedRecheck), w.reportPausedClusters(ctx, request, paused)
 }
 
-func (w *Worker) reportPausedClusters(ctx context.Context, set *addonsv1.ClusterResourceSet, names []string) error {
+func (w *Worker) reportPausedClusters(ctx context.Context, request *setRequest, names []string) error {
 	if len(names) == 0 {
 		return nil
 	}
@@ -70,16 +67,15 @@ func (w *Worker) reportPausedClusters(ctx context.Context, set *addonsv1.Cluster
 	if len(names) > mostNames {
 		message += fmt.Sprintf(" and %d more", len(names)-mostNames)
 	}
-	updated := kube.Copy(set)
-	if !meta.SetStatusCondition(&updated.Status.Conditions, metav1.Condition{
-		Type: clusterv1.DeletingCondition, Status: metav1.ConditionTrue,
-		Reason: pausedClustersReason, Message: message, ObservedGeneration: set.Generation,
-	}) {
-		return nil
-	}
-	_, err := w.sets.PatchStatus(ctx, set, updated)
-	if err == nil {
-		w.event(set, corev1.EventTypeWarning, pausedClustersReason, message)
+	changed := false
+	err := request.EditStatus(ctx, func(set *addonsv1.ClusterResourceSet) {
+		changed = meta.SetStatusCondition(&set.Status.Conditions, metav1.Condition{
+			Type: clusterv1.DeletingCondition, Status: metav1.ConditionTrue,
+			Reason: pausedClustersReason, Message: message, ObservedGeneration: set.Generation,
+		})
+	})
+	if changed && err == nil {
+		w.event(request.Object(), corev1.EventTypeWarning, pausedClustersReason, message)
 	}
 	return err
 }

@@ -7,6 +7,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
 
+	"github.com/tether/tether/internal/caches"
 	"github.com/tether/tether/kube"
 )
 
@@ -17,7 +18,7 @@ type library map[string]*shelf
 
 type shelf struct {
 	client   sourceClient
-	metadata *kube.Cache[*metav1.PartialObjectMetadata]
+	metadata *kube.Store[*metav1.PartialObjectMetadata]
 	ownedBy  kube.Index[*metav1.PartialObjectMetadata]
 
 	mu    sync.Mutex
@@ -34,8 +35,8 @@ type slot struct {
 
 func newLibrary(api *kube.API) library {
 	l := library{
-		configMapKind: {metadata: kube.NewMetadataCache(api, kube.ConfigMaps)},
-		secretKind:    {metadata: kube.NewMetadataCache(api, kube.Secrets)},
+		configMapKind: {metadata: caches.ConfigMaps(api)},
+		secretKind:    {metadata: caches.Secrets(api)},
 	}
 	for kind, client := range newSourceClients(api) {
 		l[kind].client = client
@@ -76,8 +77,10 @@ func (l library) load(ctx context.Context, namespace string, ref addonsv1.Resour
 	// The patch is guarded, so the new version has the body that was parsed.
 	if slot.metadata, err = shelf.client.patch(ctx, slot.metadata, &edited); err != nil {
 		slot.source = nil
+		return source, err
 	}
-	return source, err
+	shelf.metadata.Observe(&metav1.PartialObjectMetadata{ObjectMeta: *slot.metadata})
+	return source, nil
 }
 
 func (s *slot) agreesWith(watched *metav1.PartialObjectMetadata) bool {

@@ -13,6 +13,7 @@ import (
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
+	"github.com/tether/tether/internal/handover"
 	"github.com/tether/tether/kube"
 )
 
@@ -23,6 +24,8 @@ type Progress struct {
 	Applied   int    `json:"applied"`
 	Waiting   int    `json:"waiting"`
 	Failed    int    `json:"failed"`
+	// Paused is set while the set has tether/paused.
+	Paused bool `json:"paused,omitempty"`
 	// Wave is 0 unless an edit is going out in waves.
 	Wave   int  `json:"wave,omitempty"`
 	Halted bool `json:"halted,omitempty"`
@@ -99,6 +102,7 @@ func (s *snapshot) deliveries() map[*edition][]Delivery {
 
 func (s *snapshot) progress(e *edition, deliveries []Delivery) Progress {
 	p := Progress{Namespace: e.set.Namespace, Name: e.set.Name, Problems: []string{}, Clusters: append([]Delivery{}, deliveries...)}
+	p.Paused = handover.IsPausedByTether(e.set)
 	for _, d := range deliveries {
 		switch d.State {
 		case Applied:
@@ -155,6 +159,8 @@ func (e *errand) delivery(cluster *clusterv1.Cluster, binding *addonsv1.ClusterR
 		return d
 	case paused != "":
 		d.Cause = paused
+	case handover.IsPausedByTether(e.set):
+		d.Cause = "the ClusterResourceSet is paused; 'tether resume' continues it"
 	case !e.owed && !inDoubt:
 		d.Cause = e.faults[0].text
 	case e.hold != "":

@@ -1,7 +1,6 @@
 package resourceset
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -14,7 +13,7 @@ import (
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
-	"github.com/tether/tether/internal/handover"
+	"github.com/tether/tether/internal/lifecycle"
 	"github.com/tether/tether/kube"
 	"github.com/tether/tether/queue"
 )
@@ -22,41 +21,27 @@ import (
 // fanOutDelay lets sets that are applied together share one pass over each cluster.
 const fanOutDelay = 100 * time.Millisecond
 
-func (w *Worker) syncSet(ctx context.Context, key kube.Key) (queue.Outcome, error) {
-	set, err := w.sets.Latest(ctx, key)
-	if err != nil {
-		return queue.Done(), err
-	}
-	if set == nil || !w.isRunnable(set) {
-		if idle := w.catalog.withdraw(key); !idle || set == nil {
-			return queue.Done(), nil
-		}
-	}
+// A setRequest is one reconcile of one ClusterResourceSet.
+type setRequest = lifecycle.Request[*addonsv1.ClusterResourceSet]
 
-	switch standing := w.config.Mode.StandingOf(set); {
-	case standing == handover.Releasing:
-		released := kube.Copy(set)
-		handover.Release(released)
-		_, err = w.sets.Patch(ctx, set, released)
-		return queue.Done(), err
-	case standing == handover.Managed && set.DeletionTimestamp != nil:
-		return w.finalize(ctx, set)
-	case standing == handover.Managed:
-		return w.run(ctx, set)
-	case standing == handover.Paused && w.config.Mode == handover.All:
-		if set, err = w.addFinalizer(ctx, set); err == nil {
-			err = w.updateStatus(ctx, set, nil)
-		}
-		return queue.Done(), err
+func (w *Worker) lifecycleHooks() *lifecycle.Hooks[*addonsv1.ClusterResourceSet] {
+	return &lifecycle.Hooks[*addonsv1.ClusterResourceSet]{
+		Kind:        kube.ResourceSets.Kind.Kind,
+		Store:       w.sets,
+		Mode:        w.config.Mode,
+		Finalizer:   addonsv1.ClusterResourceSetFinalizer,
+		Run:         w.run,
+		Delete:      w.finalize,
+		Stop:        w.catalog.withdraw,
+		ClearStatus: ClearStatus,
 	}
-	return queue.Done(), nil
 }
 
-func (w *Worker) run(ctx context.Context, set *addonsv1.ClusterResourceSet) (queue.Outcome, error) {
-	set, err := w.addFinalizer(ctx, set)
-	if err != nil {
+func (w *Worker) run(ctx context.Context, request *setRequest) (queue.Outcome, error) {
+	if err := request.EnsureFinalizer(ctx); err != nil {
 		return queue.Done(), err
 	}
+	set := request.Object()
 	current := w.catalog.get(kube.KeyOf(set))
 	if current == nil {
 		if wait, err := w.awaitStock(ctx, set); wait > 0 || err != nil {
@@ -69,7 +54,7 @@ func (w *Worker) run(ctx context.Context, set *addonsv1.ClusterResourceSet) (que
 	if next.sameAs(current) {
 		next = current
 	}
-	if set, err = w.steer(ctx, set, next); err != nil {
+	if err := w.steer(ctx, request, next); err != nil {
 		return queue.Done(), err
 	}
 	if next != current {
@@ -80,16 +65,10 @@ func (w *Worker) run(ctx context.Context, set *addonsv1.ClusterResourceSet) (que
 			}
 		}
 	}
-	return queue.Done(), cmp.Or(w.updateStatus(ctx, set, next), loadErr)
-}
-
-func (w *Worker) addFinalizer(ctx context.Context, set *addonsv1.ClusterResourceSet) (*addonsv1.ClusterResourceSet, error) {
-	if set.DeletionTimestamp != nil || slices.Contains(set.Finalizers, addonsv1.ClusterResourceSetFinalizer) {
-		return set, nil
+	if err := w.updateStatus(ctx, request, next); err != nil {
+		return queue.Done(), err
 	}
-	guarded := kube.Copy(set)
-	guarded.Finalizers = append(guarded.Finalizers, addonsv1.ClusterResourceSetFinalizer)
-	return w.sets.Patch(ctx, set, guarded)
+	return queue.Done(), loadErr
 }
 
 // publish lists the Clusters only after the edition is in the catalog: one that
@@ -110,14 +89,11 @@ func (w *Worker) publish(ctx context.Context, e *edition) {
 	klog.FromContext(ctx).V(1).Info("Serving a new edition", "sources", len(e.sources), "clusters", len(matching))
 }
 
-// updateStatus writes what differs. The edition is nil for a paused set.
-func (w *Worker) updateStatus(ctx context.Context, set *addonsv1.ClusterResourceSet, e *edition) error {
-	updated := kube.Copy(set)
-	if paused, ours := w.config.Mode.PausedCondition(set, nil, kube.ResourceSets.Kind.Kind); ours {
-		meta.SetStatusCondition(&updated.Status.Conditions, paused)
-	}
+// updateStatus writes what differs, and gives an Event for each change that is worth one.
+func (w *Worker) updateStatus(ctx context.Context, request *setRequest, e *edition) error {
+	set := request.Object()
 	before := meta.FindStatusCondition(set.Status.Conditions, appliedCondition)
-	if e != nil {
+	err := request.EditStatus(ctx, func(updated *addonsv1.ClusterResourceSet) {
 		fleet, faults := e.ledger.tally(), e.faults
 		if r := e.rollout.Load(); r != nil && r.halted() {
 			faults = append([]fault{{cause: applyFailed, text: r.Halt.String()}}, faults...)
@@ -129,11 +105,12 @@ func (w *Worker) updateStatus(ctx context.Context, set *addonsv1.ClusterResource
 		writeCondition(updated, rollingOutCondition, w.describeRollout(e))
 		writeCondition(updated, annotationsCondition, describeAnnotations(set, w.directory(set.Namespace)))
 		writeCondition(updated, pruningHeldCondition, describePruning(e))
-	}
-	if _, err := w.sets.PatchStatus(ctx, set, updated); err != nil {
+	})
+	if err != nil {
 		return err
 	}
 
+	updated := request.Object()
 	for _, warning := range []string{annotationsCondition, pruningHeldCondition} {
 		if after := meta.FindStatusCondition(updated.Status.Conditions, warning); after != nil {
 			if before := meta.FindStatusCondition(set.Status.Conditions, warning); before == nil || before.Message != after.Message {

@@ -140,7 +140,8 @@ func (c typedSourceClient[T]) patch(ctx context.Context, before, after *metav1.O
 func metadataOf(obj metav1.Object) *metav1.ObjectMeta {
 	delete(obj.GetAnnotations(), corev1.LastAppliedConfigAnnotation)
 	return &metav1.ObjectMeta{
-		Namespace: obj.GetNamespace(), Name: obj.GetName(), ResourceVersion: obj.GetResourceVersion(),
+		Namespace: obj.GetNamespace(), Name: obj.GetName(), UID: obj.GetUID(), ResourceVersion: obj.GetResourceVersion(),
+		CreationTimestamp: obj.GetCreationTimestamp(), DeletionTimestamp: obj.GetDeletionTimestamp(), Finalizers: obj.GetFinalizers(),
 		Labels: obj.GetLabels(), Annotations: obj.GetAnnotations(), OwnerReferences: obj.GetOwnerReferences(), ManagedFields: obj.GetManagedFields(),
 	}
 }

@@ -31,7 +31,7 @@ type departure struct {
 // watch maps every event to the keys that it concerns.
 func (w *Worker) watch() {
 	w.setsBySource = w.sets.Index("source", func(set *addonsv1.ClusterResourceSet) (sources []string) {
-		if w.config.Mode.StandingOf(set) != handover.Stocks {
+		if handover.StateOf(w.config.Mode, set) != handover.ManagedByStock {
 			for _, ref := range set.Spec.Resources {
 				sources = append(sources, describe(ref))
 			}
@@ -152,7 +152,7 @@ func (w *Worker) clusterChanged(change kube.Change[*clusterv1.Cluster]) {
 	}
 	// A Cluster that is only missing from a new list may be on its way back from
 	// a backup, and one that goes while paused is being moved.
-	if cluster == nil && old != nil && !handover.ClusterIsHeld(old) && (!change.Inferred || old.DeletionTimestamp != nil) {
+	if cluster == nil && old != nil && !handover.ClusterIsPaused(old) && (!change.Inferred || old.DeletionTimestamp != nil) {
 		w.deleted.Store(change.Key, departure{uid: old.UID, at: time.Now()})
 	}
 	w.clusterQueue.Add(change.Key, priorityOf(change))
@@ -161,6 +161,6 @@ func (w *Worker) clusterChanged(change kube.Change[*clusterv1.Cluster]) {
 func mattersToDelivery(old, cluster *clusterv1.Cluster) bool {
 	return old.UID != cluster.UID || cluster.DeletionTimestamp != nil ||
 		!maps.Equal(old.Labels, cluster.Labels) ||
-		handover.ClusterIsHeld(old) != handover.ClusterIsHeld(cluster) ||
+		handover.ClusterIsPaused(old) != handover.ClusterIsPaused(cluster) ||
 		!equality.Semantic.DeepEqual(old.Status.Initialization, cluster.Status.Initialization)
 }

@@ -37,8 +37,9 @@ func storedRollout(set *addonsv1.ClusterResourceSet, e *edition) *rollout {
 }
 
 // steer takes a rollout one step on. It stores the step on the set before any
-// pass can act on it, and returns the set as it then is.
-func (w *Worker) steer(ctx context.Context, set *addonsv1.ClusterResourceSet, e *edition) (*addonsv1.ClusterResourceSet, error) {
+// pass can act on it.
+func (w *Worker) steer(ctx context.Context, request *setRequest, e *edition) error {
+	set := request.Object()
 	value, isStored := set.Annotations[rolloutStateAnnotation]
 	_, damage := parseRollout(value)
 	next := storedRollout(set, e)
@@ -52,9 +53,8 @@ func (w *Worker) steer(ctx context.Context, set *addonsv1.ClusterResourceSet, e 
 		metav1.SetMetaDataAnnotation(&updated.ObjectMeta, rolloutStateAnnotation, next.String())
 	}
 	if updated.Annotations[rolloutStateAnnotation] != value {
-		var err error
-		if set, err = w.sets.Patch(ctx, set, updated); err != nil {
-			return nil, err
+		if err := request.Edit(ctx, func(set *addonsv1.ClusterResourceSet) { set.Annotations = updated.Annotations }); err != nil {
+			return err
 		}
 		if next != nil && next.Wave > 0 && !next.halted() {
 			w.event(set, corev1.EventTypeNormal, "WaveReleased", fmt.Sprintf("Wave %d of revision %s is released", next.Wave, next.Revision))
@@ -66,7 +66,7 @@ func (w *Worker) steer(ctx context.Context, set *addonsv1.ClusterResourceSet, e 
 	if next != nil && next.Wave > 1 && !next.Proven {
 		w.setQueue.AddAfter(kube.KeyOf(set), queue.Bulk, lapPause)
 	}
-	return set, nil
+	return nil
 }
 
 func (w *Worker) candidates(e *edition) (fleet []candidate) {

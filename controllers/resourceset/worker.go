@@ -17,7 +17,9 @@ import (
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
+	"github.com/tether/tether/controllers"
 	"github.com/tether/tether/internal/handover"
+	"github.com/tether/tether/internal/lifecycle"
 	"github.com/tether/tether/kube"
 	"github.com/tether/tether/queue"
 	"github.com/tether/tether/remote"
@@ -32,7 +34,7 @@ type Config struct {
 	Clusters *kube.Cache[*clusterv1.Cluster]
 	Pool     *remote.Pool
 	Events   *kube.Events
-	Mode     handover.Mode
+	Mode     controllers.Mode
 	// Concurrency applies to each of the two queues.
 	Concurrency int
 	// SyncPeriod is how often everything is looked at again. It must be positive.
@@ -67,27 +69,25 @@ type Worker struct {
 func New(config Config) *Worker {
 	w := &Worker{
 		config:   config,
-		sets:     kube.NewStore(config.API, kube.ResourceSets, kube.CacheOptions[*addonsv1.ClusterResourceSet]{}),
-		bindings: kube.NewStore(config.API, kube.Bindings, kube.CacheOptions[*addonsv1.ClusterResourceSetBinding]{}),
+		sets:     kube.Shared(config.API, kube.ResourceSets, nil),
+		bindings: kube.Shared(config.API, kube.Bindings, nil),
 		library:  newLibrary(config.API),
 	}
-	w.setQueue = w.newQueue("clusterresourceset", w.syncSet)
-	w.clusterQueue = w.newQueue("clusterresourcesetbinding", w.syncCluster)
 	w.catalog = newCatalog(func(set kube.Key, after time.Duration) { w.setQueue.AddAfter(set, queue.Bulk, after) })
+	hooks := w.lifecycleHooks()
+	w.setQueue = w.newQueue("clusterresourceset", func(ctx context.Context, key kube.Key) (queue.Outcome, error) {
+		return lifecycle.Reconcile(ctx, hooks, key)
+	})
+	w.clusterQueue = w.newQueue("clusterresourcesetbinding", func(ctx context.Context, key kube.Key) (queue.Outcome, error) {
+		return lifecycle.RequeueLostRace(w.syncCluster(ctx, key))
+	})
 	registerMetrics(config.Registry, w.catalog)
 	w.watch()
 	return w
 }
 
 func (w *Worker) newQueue(name string, sync queue.Sync[kube.Key]) *queue.Queue[kube.Key] {
-	config := queue.Config{Name: name, Concurrency: w.config.Concurrency, Metrics: w.config.Metrics}
-	return queue.New(config, func(ctx context.Context, key kube.Key) (queue.Outcome, error) {
-		outcome, err := sync(ctx, key)
-		if kube.LostRace(err) {
-			return queue.Busy(), nil
-		}
-		return outcome, err
-	})
+	return queue.New(queue.Config{Name: name, Concurrency: w.config.Concurrency, Metrics: w.config.Metrics}, sync)
 }
 
 // Run works until ctx ends, and returns when the passes in flight have
@@ -130,5 +130,5 @@ func (w *Worker) awaitEditions(ctx context.Context) {
 }
 
 func (w *Worker) isRunnable(set *addonsv1.ClusterResourceSet) bool {
-	return w.config.Mode.StandingOf(set) == handover.Managed && set.DeletionTimestamp == nil
+	return handover.StateOf(w.config.Mode, set) == handover.Managed && set.DeletionTimestamp == nil
 }
