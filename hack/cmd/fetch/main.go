@@ -39,6 +39,11 @@ func fetch(ctx context.Context) error {
 	if _, err := tools.Clusterctl(ctx); err != nil {
 		return err
 	}
+	for _, commit := range toolchain.ReleasedCommits {
+		if _, err := tools.TetherAt(ctx, commit); err != nil {
+			return err
+		}
+	}
 	// A cold build in the midst of the tests would starve them.
 	static := release.Release{Root: tools.Root(), Version: "devel", Progress: os.Stdout}
 	_, err = static.Build(ctx, release.Platform{OS: runtime.GOOS, Arch: runtime.GOARCH})
