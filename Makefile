@@ -4,7 +4,7 @@ GOLANGCI_LINT ?= $(firstword $(wildcard $(CURDIR)/.cache/golangci-lint/bin/golan
 # What "make dist" and "make image" call the binary.
 VERSION ?= devel
 
-.PHONY: help build test faults fuzz lint demo dev bench dist image clean
+.PHONY: help build test compat faults fuzz lint demo dev bench dist image clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  make %-6s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -18,6 +18,9 @@ test: ## Run the unit tests, then the end-to-end tests on real API servers
 	go test -race ./...
 	cd hack && go run ./cmd/fetch
 	cd hack && go test -count=1 -p=1 -timeout=40m ./...
+
+compat: ## Check the Go API, commands, flags, JSON and metrics against each release (part of test)
+	cd hack && go test -count=1 -p=1 -timeout=20m -run='^TestReleased' ./internal/compat ./e2e
 
 faults: ## Run the whole fault sweep, and the leak test on 1,000 clusters (SEED=1)
 	cd hack && go run ./cmd/fetch
