@@ -19,19 +19,15 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/types"
 )
 
-// Image has nothing but the binary and its licence, for each platform.
+// Image has nothing but the binary, its licence and root certificates, for each platform.
 func (r Release) Image(ctx context.Context) (v1.ImageIndex, error) {
-	licence, err := read(r.Root, "LICENSE")
-	if err != nil {
-		return nil, err
-	}
 	index := mutate.IndexMediaType(empty.Index, types.OCIImageIndex)
 	for _, platform := range r.Platforms {
 		binary, err := r.Build(ctx, platform)
 		if err != nil {
 			return nil, err
 		}
-		image, err := r.imageOf(platform, append([]file{{"tether", 0o755, binary}}, licence...))
+		image, err := r.imageOf(platform, binary)
 		if err != nil {
 			return nil, err
 		}
@@ -42,7 +38,14 @@ func (r Release) Image(ctx context.Context) (v1.ImageIndex, error) {
 	return index, nil
 }
 
-func (r Release) imageOf(platform Platform, files []file) (v1.Image, error) {
+func (r Release) imageOf(platform Platform, binary []byte) (v1.Image, error) {
+	licence, err := read(r.Root, "LICENSE")
+	if err != nil {
+		return nil, err
+	}
+	files := []file{{name: "tether", mode: 0o755, content: binary}}
+	files = append(files, licence...)
+	files = append(files, rootCertificates()...)
 	var content bytes.Buffer
 	if err := writeTar(&content, "", files); err != nil {
 		return nil, err

@@ -51,6 +51,7 @@ func (r Release) Build(ctx context.Context, platform Platform) ([]byte, error) {
 	return os.ReadFile(binary)
 }
 
+// A file is an entry of an archive. A name that ends in a slash is a directory.
 type file struct {
 	name    string
 	mode    int64
@@ -60,7 +61,11 @@ type file struct {
 func writeTar(to io.Writer, folder string, files []file) error {
 	archive := tar.NewWriter(to)
 	for _, f := range files {
-		if err := archive.WriteHeader(&tar.Header{Name: path.Join(folder, f.name), Mode: f.mode, Size: int64(len(f.content))}); err != nil {
+		header := &tar.Header{Name: path.Join(folder, f.name), Mode: f.mode, Size: int64(len(f.content))}
+		if strings.HasSuffix(f.name, "/") {
+			header.Typeflag = tar.TypeDir
+		}
+		if err := archive.WriteHeader(header); err != nil {
 			return err
 		}
 		if _, err := archive.Write(f.content); err != nil {
