@@ -41,12 +41,13 @@ type Request struct {
 	Method, Path, Query string
 	ContentType         string
 	UserAgent, Token    string
+	DryRun              bool
 	// Code is 0 while the request is unanswered, and stays so if its client gave up.
 	Code int
 }
 
 // IsWrite reports whether the request tried to change something.
-func (r Request) IsWrite() bool { return r.Method != http.MethodGet }
+func (r Request) IsWrite() bool { return r.Method != http.MethodGet && !r.DryRun }
 
 func (r Request) String() string { return fmt.Sprintf("%s %s: %d", r.Method, r.Path, r.Code) }
 
@@ -156,7 +157,7 @@ func (c *Cluster) Objects(resource string) []Object { return c.store.snapshot(re
 func (c *Cluster) Put(resource string, object metav1.Object) error {
 	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(object)
 	if err == nil {
-		_, _, err = c.store.write(Key{resource, object.GetNamespace(), object.GetName()}, func(json.RawMessage) (*unstructured.Unstructured, error) {
+		_, _, err = c.store.write(Key{resource, object.GetNamespace(), object.GetName()}, false, func(json.RawMessage) (*unstructured.Unstructured, error) {
 			return &unstructured.Unstructured{Object: fields}, nil
 		})
 	}
@@ -183,7 +184,7 @@ func (c *Cluster) RequestCount() int {
 	return len(c.requests)
 }
 
-// Writes counts the write requests so far, whatever came of them.
+// Writes counts the write requests so far, whatever came of them. A dry run is not one.
 func (c *Cluster) Writes() int {
 	c.mu.Lock()
 	defer c.mu.Unlock()

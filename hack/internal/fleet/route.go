@@ -23,7 +23,7 @@ type target struct {
 	kind kind
 }
 
-func (c *Cluster) route(w responder, r *http.Request, body []byte) error {
+func (c *Cluster) route(w responder, r *http.Request, body []byte, dryRun bool) error {
 	kinds := c.store.kinds()
 	groupVersion, rest := splitPath(r.URL.Path)
 	if len(rest) == 0 {
@@ -43,13 +43,13 @@ func (c *Cluster) route(w responder, r *http.Request, body []byte) error {
 	case t.kind.namespaced && t.Namespace == "":
 		return errNoSuchPath
 	case collection && r.Method == http.MethodPost:
-		return c.create(w, r, t, body)
+		return c.create(w, r, t, body, dryRun)
 	case !collection && r.Method == http.MethodGet:
 		return c.get(w, t)
 	case !collection && r.Method == http.MethodPatch:
-		return c.patch(w, r, t, body)
+		return c.patch(w, r, t, body, dryRun)
 	case !collection && r.Method == http.MethodDelete:
-		return c.delete(w, t)
+		return c.delete(w, t, dryRun)
 	default:
 		return apierrors.NewMethodNotSupported(t.groupResource(), r.Method)
 	}

@@ -20,8 +20,14 @@ const maxBody = 3 << 20
 
 // serve logs a request, subjects it to the cluster's faults, and routes it.
 func (c *Cluster) serve(rw http.ResponseWriter, r *http.Request) {
+	arrived := time.Now()
+	// The body is read first: it may ask for a dry run, and over HTTP/1.1 a client's
+	// leaving shows only once its body has been read.
+	body, bodyErr := io.ReadAll(http.MaxBytesReader(rw, r.Body, maxBody))
+	dryRun, optionsErr := isDryRun(r, body)
 	request := Request{
-		Time:        time.Now(),
+		Time:        arrived,
+		DryRun:      dryRun,
 		Method:      r.Method,
 		Path:        r.URL.Path,
 		Query:       r.URL.RawQuery,
@@ -41,10 +47,8 @@ func (c *Cluster) serve(rw http.ResponseWriter, r *http.Request) {
 	}
 	c.mu.Unlock()
 
-	// Over HTTP/1.1, a client's leaving shows only once its body has been read.
-	body, err := io.ReadAll(http.MaxBytesReader(rw, r.Body, maxBody))
-	if err != nil {
-		w.fail(apierrors.NewRequestEntityTooLargeError(err.Error()))
+	if bodyErr != nil {
+		w.fail(apierrors.NewRequestEntityTooLargeError(bodyErr.Error()))
 		return
 	}
 	if latency > 0 && !await(r.Context(), time.After(latency)) {
@@ -54,10 +58,14 @@ func (c *Cluster) serve(rw http.ResponseWriter, r *http.Request) {
 		w.fail(apierrors.NewUnauthorized("Unauthorized"))
 		return
 	}
+	if optionsErr != nil {
+		w.fail(optionsErr)
+		return
+	}
 	if released != nil && !await(r.Context(), released) {
 		return
 	}
-	if err := c.route(w, r, body); err != nil {
+	if err := c.route(w, r, body, dryRun); err != nil {
 		w.fail(err)
 	}
 }

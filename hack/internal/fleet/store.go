@@ -84,7 +84,7 @@ func (s *store) seed(key Key, kind string) {
 	content := &unstructured.Unstructured{}
 	content.SetGroupVersionKind(schema.GroupVersionKind{Version: "v1", Kind: kind})
 	content.SetName(key.Name)
-	if _, err := s.put(key, content); err != nil {
+	if _, err := s.put(key, content, false); err != nil {
 		panic(err) // The content is fixed, so this is a bug.
 	}
 }
@@ -121,8 +121,8 @@ func (s *store) snapshot(resource string) snapshot {
 // An edit returns an object's next content. current is nil if there is none yet.
 type edit func(current json.RawMessage) (*unstructured.Unstructured, error)
 
-// write stores the result of an edit, atomically.
-func (s *store) write(key Key, next edit) (object Object, created bool, err error) {
+// write stores the result of an edit, atomically. A dry run only returns that result.
+func (s *store) write(key Key, dryRun bool, next edit) (object Object, created bool, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 
@@ -139,18 +139,22 @@ func (s *store) write(key Key, next edit) (object Object, created bool, err erro
 	if version := content.GetResourceVersion(); exists && version != "" && version != strconv.Itoa(current.revision) {
 		return Object{}, false, apierrors.NewConflict(key.groupResource(), key.Name, errors.New("the object has been modified"))
 	}
-	object, err = s.put(key, content)
+	object, err = s.put(key, content, dryRun)
 	return object, !exists, err
 }
 
-// put fills in what a server owns, and stores the object. The caller holds the lock.
-func (s *store) put(key Key, content *unstructured.Unstructured) (object Object, err error) {
+// put fills in what a server owns, and stores the object unless this is a dry run.
+// The caller holds the lock.
+func (s *store) put(key Key, content *unstructured.Unstructured, dryRun bool) (object Object, err error) {
 	now := time.Now()
 	object, exists := s.objects[key]
 	if !exists {
 		object = Object{Key: key, UID: uuid.NewUUID(), Created: now}
 	}
-	object.Written, object.revision = now, s.revision+1
+	if !dryRun {
+		object.Written = now
+		object.revision = s.revision + 1
+	}
 
 	content.SetNamespace(key.Namespace)
 	content.SetUID(object.UID)
@@ -164,8 +168,10 @@ func (s *store) put(key Key, content *unstructured.Unstructured) (object Object,
 	if object.Body, err = content.MarshalJSON(); err != nil {
 		return Object{}, err
 	}
-	s.objects[key] = object
-	s.advance()
+	if !dryRun {
+		s.objects[key] = object
+		s.advance()
+	}
 	return object, nil
 }
 

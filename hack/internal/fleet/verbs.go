@@ -22,7 +22,7 @@ func (c *Cluster) get(w responder, t target) error {
 	return nil
 }
 
-func (c *Cluster) create(w responder, r *http.Request, t target, body []byte) error {
+func (c *Cluster) create(w responder, r *http.Request, t target, body []byte, dryRun bool) error {
 	// Like a real server, this takes a missing type to mean JSON.
 	if mediaType := r.Header.Get("Content-Type"); mediaType != "" && mediaType != runtime.ContentTypeJSON {
 		return unsupportedMediaType(mediaType)
@@ -32,7 +32,7 @@ func (c *Cluster) create(w responder, r *http.Request, t target, body []byte) er
 		return err
 	}
 	t.Name = content.GetName()
-	return c.write(w, t, func(current json.RawMessage) (*unstructured.Unstructured, error) {
+	return c.write(w, t, dryRun, func(current json.RawMessage) (*unstructured.Unstructured, error) {
 		if current != nil {
 			return nil, apierrors.NewAlreadyExists(t.groupResource(), t.Name)
 		}
@@ -40,9 +40,9 @@ func (c *Cluster) create(w responder, r *http.Request, t target, body []byte) er
 	})
 }
 
-func (c *Cluster) patch(w responder, r *http.Request, t target, patch []byte) error {
+func (c *Cluster) patch(w responder, r *http.Request, t target, patch []byte, dryRun bool) error {
 	patchType := types.PatchType(r.Header.Get("Content-Type"))
-	return c.write(w, t, func(current json.RawMessage) (*unstructured.Unstructured, error) {
+	return c.write(w, t, dryRun, func(current json.RawMessage) (*unstructured.Unstructured, error) {
 		var patched []byte
 		var err error
 		switch {
@@ -72,11 +72,11 @@ func applyJSONPatch(document, patch []byte) ([]byte, error) {
 	return operations.Apply(document)
 }
 
-func (c *Cluster) write(w responder, t target, next edit) error {
+func (c *Cluster) write(w responder, t target, dryRun bool, next edit) error {
 	if err := c.rejection(t.Name); err != nil {
 		return err
 	}
-	object, created, err := c.store.write(t.Key, next)
+	object, created, err := c.store.write(t.Key, dryRun, next)
 	if err != nil {
 		return err
 	}
@@ -88,11 +88,17 @@ func (c *Cluster) write(w responder, t target, next edit) error {
 	return nil
 }
 
-func (c *Cluster) delete(w responder, t target) error {
+func (c *Cluster) delete(w responder, t target, dryRun bool) error {
 	if err := c.rejection(t.Name); err != nil {
 		return err
 	}
-	if !c.store.remove(t.Key) {
+	var found bool
+	if dryRun {
+		_, found = c.store.get(t.Key)
+	} else {
+		found = c.store.remove(t.Key)
+	}
+	if !found {
 		return t.notFound()
 	}
 	w.sendStatus(metav1.Status{Status: metav1.StatusSuccess, Code: http.StatusOK})
