@@ -19,7 +19,13 @@ var lackedPermission = regexp.MustCompile(`.*is forbidden: (User ."system:servic
 // start runs tether on the world's namespace until stop, or the end of the test.
 func (w *world) start(args ...string) {
 	w.Helper()
-	manager, err := w.tether.Start(w.ctx, append([]string{"--namespace", w.namespace, "-v=2"}, args...)...)
+	w.startExactly(append([]string{"--namespace", w.namespace}, args...)...)
+}
+
+// startExactly is start without --namespace. On a shared server, that tether would work on every test's objects.
+func (w *world) startExactly(args ...string) {
+	w.Helper()
+	manager, err := w.tether.Start(w.ctx, append([]string{"-v=2"}, args...)...)
 	w.must(err)
 	w.manager = manager
 	w.Cleanup(func() { w.dismiss(manager) })

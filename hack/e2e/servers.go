@@ -42,7 +42,9 @@ type server struct {
 	*plane.Plane
 	client *lab.Client
 
-	name       string
+	name string
+	// checkout is the directory whose deploy/ is applied. Empty means this one.
+	checkout   string
 	startPlane func(ctx context.Context, tools *toolchain.Toolchain, dir string, apiServerArgs ...string) (*plane.Plane, error)
 	// startManager may be nil.
 	startManager func(context.Context, *plane.Plane) error
@@ -71,7 +73,7 @@ func (s *server) launch(ctx context.Context) (err error) {
 	}
 	// The workload cluster gets deploy/ too: one test uses it as the management
 	// cluster of an older Cluster API.
-	if err := s.Deploy(ctx); err != nil {
+	if err := s.DeployFrom(ctx, s.checkout); err != nil {
 		return fmt.Errorf("applying deploy/: %w", err)
 	}
 	if s.startManager == nil {

@@ -39,11 +39,15 @@ func (p *Plane) Kubectl(ctx context.Context, input string, args ...string) (stri
 // Deploy applies deploy/, with leave to read stock's Lease, and makes Deployed a
 // user of the plane. No Pod starts, since there is no kubelet. Call it before
 // the plane is shared between goroutines.
-func (p *Plane) Deploy(ctx context.Context) (err error) {
-	if _, err := p.Kubectl(ctx, "", "apply", "--warnings-as-errors", "-k", "deploy"); err != nil {
+func (p *Plane) Deploy(ctx context.Context) error { return p.DeployFrom(ctx, p.tools.Root()) }
+
+// DeployFrom is Deploy for the deploy/ of any checkout. A relative path starts at this one.
+func (p *Plane) DeployFrom(ctx context.Context, checkout string) (err error) {
+	deploy := filepath.Join(checkout, "deploy")
+	if _, err := p.Kubectl(ctx, "", "apply", "--warnings-as-errors", "-k", deploy); err != nil {
 		return err
 	}
-	if _, err := p.Kubectl(ctx, "", "apply", "-f", filepath.Join("deploy", "manage-all", "stock-lease.yaml")); err != nil {
+	if _, err := p.Kubectl(ctx, "", "apply", "-f", filepath.Join(deploy, "manage-all", "stock-lease.yaml")); err != nil {
 		return err
 	}
 	if p.tokens[Deployed], err = p.AccountToken(ctx, "tether"); err != nil {
