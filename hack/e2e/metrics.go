@@ -13,10 +13,10 @@ func (w *world) awaitResyncs() {
 	w.awaitSyncs(bindingQueue, 2*max(len(bindings.Items), len(clusters.Items)))
 }
 
-// metric adds up the series that start with prefix.
-func (w *world) metric(prefix string) float64 {
+// metric adds up the series that match a selector (see lab.Manager.Metric). It fails the test if none does.
+func (w *world) metric(selector string) float64 {
 	w.Helper()
-	sum, err := w.manager.Metric(w.ctx, prefix)
+	sum, err := w.manager.Metric(w.ctx, selector)
 	w.must(err)
 	return sum
 }

@@ -11,7 +11,6 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
-	"strconv"
 	"strings"
 	"time"
 
@@ -102,9 +101,6 @@ func (m *Manager) findAddresses(context.Context) error {
 	return nil
 }
 
-// Metrics returns the manager's metrics in Prometheus's text format.
-func (m *Manager) Metrics(ctx context.Context) (string, error) { return m.Diagnostic(ctx, "/metrics") }
-
 // Diagnostic returns the page at a path of the diagnostics server.
 func (m *Manager) Diagnostic(ctx context.Context, path string) (string, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, m.DiagnosticsURL+path, http.NoBody)
@@ -122,37 +118,6 @@ func (m *Manager) Diagnostic(ctx context.Context, path string) (string, error) {
 	}
 	page, err := io.ReadAll(response.Body)
 	return string(page), err
-}
-
-// Metric adds up the series that start with prefix.
-func (m *Manager) Metric(ctx context.Context, prefix string) (sum float64, err error) {
-	metrics, err := m.Metrics(ctx)
-	for line := range strings.Lines(metrics) {
-		if strings.HasPrefix(line, prefix) {
-			value, err := strconv.ParseFloat(strings.TrimSpace(line[strings.LastIndex(line, " "):]), 64)
-			if err != nil {
-				return 0, err
-			}
-			sum += value
-		}
-	}
-	return sum, err
-}
-
-// AwaitSyncs returns when a queue has ended so many more syncs.
-func (m *Manager) AwaitSyncs(ctx context.Context, timeout time.Duration, queue string, count int) error {
-	series := fmt.Sprintf("tether_sync_duration_seconds_count{queue=%q", queue)
-	before, err := m.Metric(ctx, series)
-	if err != nil {
-		return err
-	}
-	return m.Await(ctx, timeout, func(ctx context.Context) error {
-		now, err := m.Metric(ctx, series)
-		if missing := before + float64(count) - now; err == nil && missing > 0 {
-			return fmt.Errorf("the queue %s is %g syncs short", queue, missing)
-		}
-		return err
-	})
 }
 
 // Result is how a command ended.
