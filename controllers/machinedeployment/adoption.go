@@ -104,7 +104,7 @@ func missingHashProblem(set *machineSet) string {
 
 // cachedSets classifies the MachineSets in the cache, which shows tether's own writes at once.
 func (r *reconciler) cachedSets() classifiedSets {
-	md := r.md
+	md := r.md()
 	siblings := r.stores.deploymentsByCluster(md.Namespace, md.Spec.ClusterName)
 	slices.SortFunc(siblings, func(a, b *deployment) int { return cmp.Compare(a.Name, b.Name) })
 	candidates := slices.Concat(r.stores.setsByOwner(md.Namespace, md.Name), r.stores.setsByOwner(md.Namespace, noOwner))
@@ -115,11 +115,11 @@ func (r *reconciler) adopt(ctx context.Context, sets []*machineSet) error {
 	for _, set := range sets {
 		// If the MachineDeployment is in fact gone, or is being deleted with
 		// --cascade=orphan, a reference to it would get the MachineSet garbage collected.
-		if err := r.object.Confirm(ctx); err != nil {
+		if err := r.request.Confirm(ctx); err != nil {
 			return err
 		}
 		adopted := kube.Copy(set)
-		if _, err := ownerref.SetController(adopted, asOwner(r.md)); err != nil {
+		if _, err := ownerref.SetController(adopted, asOwner(r.md())); err != nil {
 			return err
 		}
 		if _, err := r.stores.sets.Patch(ctx, set, adopted); err != nil {

@@ -51,7 +51,7 @@ func countMachines(set *machineSet, machines []*clusterv1.Machine) *setCounts {
 	// MachineSet does not update its status, so that wait would never end.
 	if reported := int(ptr.Deref(set.Status.Replicas, 0)); reported > counts.machines {
 		counts.machines = reported
-		if !handover.IsHeld(set) {
+		if !handover.IsPausedOrMoving(set) {
 			counts.stale = true
 		}
 	}

@@ -2,48 +2,39 @@ package machinedeployment
 
 import (
 	"context"
-	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
-	"github.com/tether/tether/internal/guard"
 	"github.com/tether/tether/internal/handover"
 	"github.com/tether/tether/kube"
 )
 
-// reconcileDelete deletes the MachineSets, and removes the finalizer once they are gone.
+// reconcileDelete deletes the MachineSets, and has finished once they are gone.
 //
 // Unlike stock it adopts nothing first. A MachineSet without an owner may be one
 // that the garbage collector has just orphaned for --cascade=orphan.
-func (r *reconciler) reconcileDelete(ctx context.Context) error {
+func (r *reconciler) reconcileDelete(ctx context.Context) (finished bool, err error) {
 	owned := r.cachedSets().owned
-	if len(owned) == 0 && slices.Contains(r.md.Finalizers, clusterv1.MachineDeploymentFinalizer) {
-		// Removing the finalizer cannot be undone, so the cache's word is not enough.
+	if len(owned) == 0 {
+		// Removing the finalizer cannot be undone, so ask the API server first.
 		if err := r.listSets(ctx); err != nil {
-			return err
+			return false, err
 		}
 		owned = r.cachedSets().owned
 	}
 	if len(owned) == 0 {
-		return r.object.Edit(ctx, func(md *deployment) {
-			guard.RemoveFinalizer(md, clusterv1.MachineDeploymentFinalizer)
-			// Stock removes this finalizer only from a MachineDeployment that is not paused.
-			if slices.Contains(md.Finalizers, clusterv1.MachineDeploymentTopologyFinalizer) {
-				handover.Release(md)
-			}
-		})
+		return true, nil
 	}
 
-	err := r.deleteSets(ctx, owned)
+	err = r.deleteSets(ctx, owned)
 	r.status.sets = owned
-	r.status.machines = r.stores.machinesByDeployment(r.md.Namespace, r.md.Name)
-	return r.updateStatus(ctx, err)
+	r.status.machines = r.stores.machinesOf(r.md())
+	return false, r.updateStatus(ctx, err)
 }
 
 // deleteSets tries every MachineSet, and returns the first error.
 func (r *reconciler) deleteSets(ctx context.Context, sets []*machineSet) error {
-	propagation := kube.PropagationOf(r.md)
+	propagation := kube.PropagationOf(r.md())
 	if propagation == metav1.DeletePropagationOrphan {
 		return nil
 	}

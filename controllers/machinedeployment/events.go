@@ -31,10 +31,11 @@ const (
 	reasonInvalidSpec        = "InvalidSpec"
 	reasonNotSupported       = "NotSupported"
 	reasonTemplateMissing    = "TemplateMissing"
+	reasonWaitingForStock    = "WaitingForStock"
 )
 
 func (r *reconciler) recordEvent(eventType, reason, message string) {
-	r.events.Record(r.md, kube.MachineDeployments.Kind, eventType, reason, message)
+	r.events.Record(r.md(), kube.MachineDeployments.Kind, eventType, reason, message)
 }
 
 // setWarning records an Event for a lasting problem only when it appears or its
@@ -54,10 +55,12 @@ func (r *reconciler) writeSucceeded(ctx context.Context, reason, message string)
 // writeFailed reports err in an Event and in the status, and returns it. A
 // conflict is routine and is cured by the retry, so it is not reported.
 func (r *reconciler) writeFailed(reason string, err error) error {
-	if !guard.Raced(err) {
+	if !guard.IsLostRace(err) {
 		message := "A write failed and will be retried: " + err.Error()
 		r.recordEvent(corev1.EventTypeWarning, reason, message)
 		r.status.blocker = &problem{reason: reason, message: message}
+		// The write may have succeeded, and only its reply been lost.
+		r.state.setsListed = false
 	}
 	return err
 }

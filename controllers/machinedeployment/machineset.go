@@ -61,7 +61,7 @@ func desiredMachineSet(desired desiredState, set *machineSet, replicas int, isCu
 		Template: clusterv1.MachineTemplateSpec{
 			ObjectMeta: clusterv1.ObjectMeta{
 				Labels:      templateLabels,
-				Annotations: handover.Unmarked(md.Spec.Template.Annotations),
+				Annotations: handover.Inheritable(md.Spec.Template.Annotations),
 			},
 			Spec: withInPlaceFields(&set.Spec.Template.Spec, &md.Spec.Template.Spec),
 		},
@@ -86,7 +86,7 @@ func withInPlaceFields(existing, desired *clusterv1.MachineSpec) clusterv1.Machi
 }
 
 func machineSetAnnotations(desired desiredState, set *machineSet, isCurrent bool) map[string]string {
-	annotations := labels.Merge(handover.Unmarked(desired.md.Annotations), labels.Set{
+	annotations := labels.Merge(handover.Inheritable(desired.md.Annotations), labels.Set{
 		clusterv1.DesiredReplicasAnnotation: strconv.Itoa(desired.strategy.replicas),
 		clusterv1.MaxReplicasAnnotation:     strconv.Itoa(desired.strategy.maxMachines()),
 		// Under OnDelete, a deleted Machine must be replaced by the current MachineSet, not by its own.

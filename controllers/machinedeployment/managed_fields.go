@@ -8,19 +8,18 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/tether/tether/internal/applied"
+	"github.com/tether/tether/internal/caches"
 )
 
-// fieldManager is the name under which stock applies MachineSets. A label that
-// is left out of an apply is removed only if no other manager owns it. Under any
-// other name, tether could not remove a label that stock added, nor stock one of tether's.
-const fieldManager = "capi-machinedeployment"
+// fieldManager is the name under which both stock and tether apply MachineSets.
+const fieldManager = caches.MachineDeploymentFieldManager
 
 // needsApply reports whether applying desired would change existing, or change
 // which fields fieldManager owns. Fields that only other managers own, such as a
 // label added by hand, survive an apply, so they are left out of the comparison.
 func needsApply(existing, desired *machineSet) bool {
-	owned := existing.applied.Fields()
-	if existing.repairedManagedFields != nil || !owned.Held {
+	owned := existing.Applied.Fields()
+	if existing.RepairedManagedFields != nil || !owned.Held {
 		return true
 	}
 	equal := equality.Semantic.DeepEqual
@@ -52,29 +51,4 @@ func ownedSpec(owned applied.Fields, spec *clusterv1.MachineSetSpec) clusterv1.M
 		return !owned.At("taints").Item("effect", string(taint.Effect), "key", taint.Key).Held
 	})
 	return *spec
-}
-
-// repairManagedFields returns what an object's managed fields must be set to
-// before it is applied, or nil if they are fine.
-//
-// A restore can leave an object without managed fields. The first apply then
-// makes the API server give every existing field to the manager
-// "before-first-apply", and no later apply can remove one of those fields.
-func repairManagedFields(entries []metav1.ManagedFieldsEntry) []metav1.ManagedFieldsEntry {
-	isPlaceholder := func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager == "before-first-apply" }
-	if len(entries) > 0 && !slices.ContainsFunc(entries, isPlaceholder) {
-		return nil
-	}
-	repaired := slices.DeleteFunc(slices.Clone(entries), isPlaceholder)
-	if len(repaired) > 0 {
-		return repaired
-	}
-	// Any one entry keeps the API server from adding the placeholder.
-	return []metav1.ManagedFieldsEntry{{
-		Manager:    fieldManager,
-		Operation:  metav1.ManagedFieldsOperationApply,
-		APIVersion: clusterv1.GroupVersion.String(),
-		FieldsType: "FieldsV1",
-		FieldsV1:   metav1.NewFieldsV1(`{"f:spec":{"f:clusterName":{}}}`),
-	}}
 }

@@ -5,6 +5,8 @@ import (
 	"time"
 
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/tether/tether/internal/handover"
 )
 
 func TestWhichChangesStartARollout(t *testing.T) {
@@ -109,15 +111,22 @@ func TestOldSetsKeepTheirSizeWhileTheNewOneCannotBeCreated(t *testing.T) {
 	}
 }
 
-func TestTheHandOverAnnotationIsNotPropagated(t *testing.T) {
+func TestAnnotationsThatHandOverOrPauseAreNotPropagated(t *testing.T) {
 	md := newDeployment("md", 3)
-	md.Annotations = map[string]string{clusterv1.PausedAnnotation: "tether", "team": "blue"}
+	md.Annotations = map[string]string{
+		clusterv1.PausedAnnotation:   handover.Value,
+		handover.PausedAnnotation:    "true",
+		handover.ReleasingAnnotation: "true",
+		"team":                       "blue",
+	}
 	md.Spec.Template.Annotations = md.Annotations
 
 	set := firstSet(t, md)
-	for _, annotations := range []map[string]string{set.Annotations, set.Spec.Template.Annotations} {
-		if _, paused := annotations[clusterv1.PausedAnnotation]; paused || annotations["team"] != "blue" {
-			t.Errorf("got the annotations %v", annotations)
+	for key := range md.Annotations {
+		_, onSet := set.Annotations[key]
+		_, onMachines := set.Spec.Template.Annotations[key]
+		if want := key == "team"; onSet != want || onMachines != want {
+			t.Errorf("%s is on the MachineSet: %t, and on its Machines: %t; want %t", key, onSet, onMachines, want)
 		}
 	}
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/tether/tether/internal/guard"
 	"github.com/tether/tether/internal/handover"
+	"github.com/tether/tether/internal/lifecycle"
 	"github.com/tether/tether/kube"
 	"github.com/tether/tether/queue"
 )
@@ -27,11 +28,7 @@ type reconciler struct {
 	stores *stores
 	queue  *queue.Queue[kube.Key]
 
-	// md is replaced by the result of each write through object.
-	md     *deployment
-	object *guard.Subject[*deployment]
-	// cluster is nil only if md is being deleted or released.
-	cluster      *clusterv1.Cluster
+	request      *lifecycle.Request[*deployment]
 	clusterOwner guard.ClusterOwner
 	state        *state
 	now          time.Time
@@ -40,9 +37,15 @@ type reconciler struct {
 	status statusInput
 }
 
+// md returns the MachineDeployment as it was last read or written.
+func (r *reconciler) md() *deployment { return r.request.Object() }
+
 // reconcile handles a MachineDeployment that tether manages, and that is neither paused nor being deleted.
 func (r *reconciler) reconcile(ctx context.Context) (queue.Outcome, error) {
-	r.status.machines = r.stores.machinesByDeployment(r.md.Namespace, r.md.Name)
+	if !handover.StockHasStopped(r.mode, r.md().Status.Conditions) {
+		return r.waitForStock(), nil
+	}
+	r.status.machines = r.stores.machinesOf(r.md())
 	if r.cacheMayMissSets() {
 		if err := r.listSets(ctx); err != nil {
 			return queue.Done(), err
@@ -60,12 +63,12 @@ func (r *reconciler) reconcile(ctx context.Context) (queue.Outcome, error) {
 		return queue.After(unsupportedRecheckInterval), nil
 	}
 	r.setWarning(reasonNotSupported, "")
-	if handover.IsHandedOver(r.md) {
-		r.setWarning(reasonAutoscalerIgnores, handover.AutoscalerWarning(r.md))
+	if handover.IsHandedOver(r.md()) {
+		r.setWarning(reasonAutoscalerIgnores, handover.AutoscalerWarning(r.md()))
 	}
 
 	err = r.reconcileSets(ctx, sets)
-	if guard.Raced(err) {
+	if guard.IsLostRace(err) {
 		// What was read is out of date, so a status made from it would be too.
 		return queue.Done(), err
 	}
@@ -80,13 +83,13 @@ func (r *reconciler) cacheMayMissSets() bool {
 		return true
 	}
 	// Both stock and tether add the finalizer before they create a MachineSet.
-	mayHaveSets := slices.Contains(r.md.Finalizers, clusterv1.MachineDeploymentFinalizer)
-	return mayHaveSets && currentMachineSet(r.md, r.cachedSets().owned, r.now) == nil
+	mayHaveSets := slices.Contains(r.md().Finalizers, clusterv1.MachineDeploymentFinalizer)
+	return mayHaveSets && currentMachineSet(r.md(), r.cachedSets().owned, r.now) == nil
 }
 
 // listSets brings the cache up to date with the Cluster's MachineSets on the API server.
 func (r *reconciler) listSets(ctx context.Context) error {
-	err := r.stores.sets.Refresh(ctx, r.md.Namespace, labels.Set{clusterv1.ClusterNameLabel: r.md.Spec.ClusterName})
+	err := r.stores.sets.Refresh(ctx, r.md().Namespace, labels.Set{clusterv1.ClusterNameLabel: r.md().Spec.ClusterName})
 	r.state.setsListed = err == nil
 	return err
 }
@@ -107,8 +110,8 @@ func (r *reconciler) reconcileSets(ctx context.Context, sets classifiedSets) err
 		}
 		owned = r.cachedSets().owned
 	}
-	if r.md.Spec.Replicas == nil && len(owned) == 0 {
-		err := r.object.Edit(ctx, func(md *deployment) { md.Spec.Replicas = new(defaultReplicas(md)) })
+	if r.md().Spec.Replicas == nil && len(owned) == 0 {
+		err := r.request.Edit(ctx, func(md *deployment) { md.Spec.Replicas = new(defaultReplicas(md)) })
 		if err != nil {
 			return err
 		}
@@ -117,7 +120,7 @@ func (r *reconciler) reconcileSets(ctx context.Context, sets classifiedSets) err
 	// A failure here prevents a new MachineSet, but the existing ones are still scaled.
 	templateErr := r.reconcileTemplates(ctx, len(owned) > 0)
 
-	desired, err := desiredStateOf(r.md)
+	desired, err := desiredStateOf(r.md())
 	if err != nil {
 		r.status.blocker = &problem{reason: reasonInvalidSpec, message: err.Error()}
 		r.setWarning(reasonInvalidSpec, err.Error())
@@ -136,12 +139,11 @@ func (r *reconciler) reconcileSets(ctx context.Context, sets classifiedSets) err
 // updateMetadata sets the MachineDeployment's Cluster label and owner reference,
 // and its revision unless that is empty. owned are its MachineSets.
 func (r *reconciler) updateMetadata(ctx context.Context, owned []*machineSet, revision string) error {
-	withOwner := &metav1.ObjectMeta{Namespace: r.md.Namespace, Name: r.md.Name, OwnerReferences: slices.Clone(r.md.OwnerReferences)}
+	withOwner := &metav1.ObjectMeta{Namespace: r.md().Namespace, Name: r.md().Name, OwnerReferences: slices.Clone(r.md().OwnerReferences)}
 	if err := r.clusterOwner.Own(ctx, withOwner, len(owned) > 0); err != nil {
 		return err
 	}
-	return r.object.Edit(ctx, func(md *deployment) {
-		addFinalizer(md)
+	return r.request.Edit(ctx, func(md *deployment) {
 		md.OwnerReferences = withOwner.OwnerReferences
 		metav1.SetMetaDataLabel(&md.ObjectMeta, clusterv1.ClusterNameLabel, md.Spec.ClusterName)
 		if revision != "" {

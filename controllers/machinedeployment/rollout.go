@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
+	"github.com/tether/tether/internal/caches"
 	"github.com/tether/tether/internal/guard"
 	"github.com/tether/tether/kube"
 )
@@ -51,11 +52,11 @@ func (r *reconciler) rollOut(ctx context.Context, desired desiredState, owned []
 // nameTakenBy returns the UID of the MachineSet that has a name, if a new
 // MachineSet must avoid that name. planned are those that the plan was made from.
 func (r *reconciler) nameTakenBy(name string, planned []*machineSet) types.UID {
-	set := r.stores.sets.Get(kube.Key{Namespace: r.md.Namespace, Name: name})
+	set := r.stores.sets.Get(kube.Key{Namespace: r.md().Namespace, Name: name})
 	if set == nil {
 		return ""
 	}
-	belongsElsewhere := ownerName(set) != r.md.Name
+	belongsElsewhere := ownerName(set) != r.md().Name
 	terminatingOrphan := set.DeletionTimestamp != nil && metav1.GetControllerOfNoCopy(set) == nil
 	knownToBeOld := slices.ContainsFunc(planned, func(other *machineSet) bool { return other.UID == set.UID })
 	if belongsElsewhere || terminatingOrphan || knownToBeOld {
@@ -86,17 +87,17 @@ func (r *reconciler) createSet(ctx context.Context, s step) error {
 	// If this process's clock is ahead of the API server's, the MachineSet would
 	// get a creationTimestamp before spec.rollout.after, and be replaced at once.
 	// A dry run shows the server's time.
-	if after := reachedRolloutAfter(r.md, r.now); !after.IsZero() {
+	if after := reachedRolloutAfter(r.md(), r.now); !after.IsZero() {
 		options := metav1.ApplyOptions{FieldManager: fieldManager, DryRun: []string{metav1.DryRunAll}}
-		dryRun, err := kube.NewClient(r.api, machineSets).Apply(ctx, s.after, options)
+		dryRun, err := kube.NewClient(r.api, caches.MachineSetResource).Apply(ctx, s.after, options)
 		if err != nil {
 			return r.writeFailed(reasonFailedCreate, err)
 		}
 		if dryRun.CreationTimestamp.Time.Before(after) {
-			return guard.ErrOvertaken
+			return guard.ErrStaleCache
 		}
 	}
-	if err := r.object.Confirm(ctx); err != nil {
+	if err := r.request.Confirm(ctx); err != nil {
 		return err
 	}
 	if _, err := r.stores.sets.Apply(ctx, s.after, fieldManager); err != nil {
@@ -108,7 +109,7 @@ func (r *reconciler) createSet(ctx context.Context, s step) error {
 }
 
 func (r *reconciler) scaleSet(ctx context.Context, s step) error {
-	if err := r.object.Confirm(ctx); err != nil {
+	if err := r.request.Confirm(ctx); err != nil {
 		return err
 	}
 	if err := r.applySet(ctx, s); err != nil {
@@ -121,9 +122,9 @@ func (r *reconciler) scaleSet(ctx context.Context, s step) error {
 
 // applySet updates an existing MachineSet, after repairing its managed fields if they need it.
 func (r *reconciler) applySet(ctx context.Context, s step) error {
-	if s.before.repairedManagedFields != nil {
+	if s.before.RepairedManagedFields != nil {
 		repaired := kube.Copy(s.before)
-		repaired.ManagedFields = s.before.repairedManagedFields
+		repaired.ManagedFields = s.before.RepairedManagedFields
 		written, err := r.stores.sets.Patch(ctx, s.before, repaired)
 		if err != nil {
 			return err
@@ -138,7 +139,7 @@ func (r *reconciler) deleteSet(ctx context.Context, set *machineSet, propagation
 	if set.DeletionTimestamp != nil {
 		return nil
 	}
-	if err := r.object.Confirm(ctx); err != nil {
+	if err := r.request.Confirm(ctx); err != nil {
 		return err
 	}
 	if err := r.stores.sets.Delete(ctx, set, propagation); err != nil {

@@ -6,6 +6,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/tether/tether/internal/handover"
 	"github.com/tether/tether/kube"
 )
 
@@ -19,7 +20,8 @@ type state struct {
 	setsListed bool
 	// warnings has the last message of each ongoing warning, by reason.
 	warnings map[string]string
-	since    time.Time
+	// firstReconcile is when this process began to reconcile the object, or resumed after a pause.
+	firstReconcile time.Time
 }
 
 // states holds a state for each MachineDeployment. The zero value is empty.
@@ -29,7 +31,7 @@ type states struct {
 }
 
 // of returns md's state. One left by an earlier object of the same name is replaced.
-func (s *states) of(md *deployment, now time.Time, setsListed bool) *state {
+func (s *states) of(md *deployment, mode handover.Mode, now time.Time) *state {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	key := kube.KeyOf(md)
@@ -39,7 +41,13 @@ func (s *states) of(md *deployment, now time.Time, setsListed bool) *state {
 	if s.byKey == nil {
 		s.byKey = map[kube.Key]*state{}
 	}
-	s.byKey[key] = &state{uid: md.UID, setsListed: setsListed, warnings: map[string]string{}, since: now}
+	s.byKey[key] = &state{
+		uid: md.UID,
+		// Under --manage=all, stock creates no MachineSets.
+		setsListed:     mode == handover.All,
+		warnings:       map[string]string{},
+		firstReconcile: now,
+	}
 	return s.byKey[key]
 }
 

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/tether/tether/internal/status"
@@ -18,28 +17,19 @@ import (
 // failed with reconcileErr, and returns that error before its own.
 func (r *reconciler) updateStatus(ctx context.Context, reconcileErr error) error {
 	r.status.reconciled = reconcileErr == nil && r.status.blocker == nil
-	err := r.editStatus(ctx, func(md *deployment) { setStatus(md, r.status, r.now) })
-	r.requeueAt(nextDeadline(r.md, r.status.machines, r.now))
+	err := r.request.EditStatus(ctx, func(md *deployment) { setStatus(md, r.status, r.now) })
+	r.requeueAt(nextDeadline(r.md(), r.status.machines, r.now))
 	if reconcileErr != nil {
 		return reconcileErr
 	}
 	return err
 }
 
-func (r *reconciler) editStatus(ctx context.Context, change func(*deployment)) error {
-	return r.object.EditStatus(ctx, func(md *deployment) {
-		change(md)
-		if paused, ours := r.mode.PausedCondition(md, r.cluster, kube.MachineDeployments.Kind.Kind); ours {
-			status.Set(&md.Status.Conditions, md.Generation, metav1.NewTime(r.now), paused)
-		}
-	})
-}
-
 // requeueAt does nothing for the zero time. It goes to the queue directly,
 // because a reconcile that returns an error has no outcome to carry a delay.
 func (r *reconciler) requeueAt(when time.Time) {
 	if !when.IsZero() {
-		r.queue.AddAfter(kube.KeyOf(r.md), queue.Urgent, time.Until(when))
+		r.queue.AddAfter(kube.KeyOf(r.md()), queue.Urgent, time.Until(when))
 	}
 }
 

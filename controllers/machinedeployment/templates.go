@@ -33,7 +33,7 @@ func templateKey(kind schema.GroupKind, name string) string { return kind.String
 // that cannot be used to the status. It tries them all, and returns the first error.
 func (r *reconciler) reconcileTemplates(ctx context.Context, hasSets bool) error {
 	var firstErr error
-	for _, ref := range templateRefs(r.md) {
+	for _, ref := range templateRefs(r.md()) {
 		err := r.reconcileTemplate(ctx, ref, hasSets)
 		if firstErr == nil {
 			firstErr = err
@@ -49,7 +49,7 @@ func (r *reconciler) reconcileTemplate(ctx context.Context, ref reference, hasSe
 		r.status.addTemplateProblem(problem{reason: reasonTemplateMissing, message: err.Error()})
 		return nil //nolint:nilerr // It is reported in the status.
 	}
-	template, err := templates.Latest(ctx, kube.Key{Namespace: r.md.Namespace, Name: ref.Name})
+	template, err := templates.Latest(ctx, kube.Key{Namespace: r.md().Namespace, Name: ref.Name})
 	if err != nil {
 		return err
 	}

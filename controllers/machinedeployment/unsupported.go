@@ -13,6 +13,7 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	runtimev1 "sigs.k8s.io/cluster-api/api/runtime/v1beta2"
 
+	"github.com/tether/tether/internal/caches"
 	"github.com/tether/tether/kube"
 )
 
@@ -31,12 +32,12 @@ var (
 // WhyUnsupported says why tether cannot run a MachineDeployment the way stock
 // does. It returns "" if it can. It reads from the API server, not from caches.
 func WhyUnsupported(ctx context.Context, api *kube.API, md *clusterv1.MachineDeployment) (string, error) {
-	live, err := kube.NewClient(api, deployments).Get(ctx, kube.KeyOf(md))
+	live, err := kube.NewClient(api, caches.MachineDeploymentResource).Get(ctx, kube.KeyOf(md))
 	if err != nil || live == nil {
 		return "", err
 	}
 	byName := metav1.ListOptions{LabelSelector: labels.Set{clusterv1.MachineDeploymentNameLabel: md.Name}.String()}
-	sets, err := kube.NewClient(api, machineSets).List(ctx, md.Namespace, byName)
+	sets, err := kube.NewClient(api, caches.MachineSetResource).List(ctx, md.Namespace, byName)
 	if err != nil {
 		return "", err
 	}
@@ -52,28 +53,28 @@ func WhyUnsupported(ctx context.Context, api *kube.API, md *clusterv1.MachineDep
 
 // unsupportedReason is WhyUnsupported for a reconcile.
 func (r *reconciler) unsupportedReason(ctx context.Context, sets []*machineSet) (string, error) {
-	if reason := unsupportedFeature(r.md, sets, r.status.machines); reason != "" {
+	if reason := unsupportedFeature(r.md(), sets, r.status.machines); reason != "" {
 		return reason, nil
 	}
 	// Extensions matter only when a rollout is about to start: tether would
 	// replace Machines that stock might update in place.
-	rolloutIsDue := len(sets) > 0 && currentMachineSet(r.md, sets, r.now) == nil
+	rolloutIsDue := len(sets) > 0 && currentMachineSet(r.md(), sets, r.now) == nil
 	if !rolloutIsDue {
 		return "", nil
 	}
-	return findInPlaceExtension(ctx, r.api, r.md.Namespace)
+	return findInPlaceExtension(ctx, r.api, r.md().Namespace)
 }
 
 // unsupportedFeature looks for what tether would erase by applying a MachineSet:
 // fields that it does not know, and the annotations of an in-place update.
 func unsupportedFeature(md *deployment, sets []*machineSet, machines []*clusterv1.Machine) string {
 	const newerAPI = "%s has fields from a newer Cluster API than tether knows (%s)"
-	if len(md.unknownFields) > 0 {
-		return fmt.Sprintf(newerAPI, "its spec", strings.Join(md.unknownFields, ", "))
+	if len(md.UnknownFields) > 0 {
+		return fmt.Sprintf(newerAPI, "its spec", strings.Join(md.UnknownFields, ", "))
 	}
 	for _, set := range sets {
-		if len(set.unknownFields) > 0 {
-			return fmt.Sprintf(newerAPI, "MachineSet "+set.Name, strings.Join(set.unknownFields, ", "))
+		if len(set.UnknownFields) > 0 {
+			return fmt.Sprintf(newerAPI, "MachineSet "+set.Name, strings.Join(set.UnknownFields, ", "))
 		}
 		if inPlaceAnnotation(set) != "" {
 			return "MachineSet " + set.Name + " takes part in an in-place update"

@@ -6,11 +6,11 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
-	"github.com/tether/tether/internal/handover"
+	"github.com/tether/tether/internal/caches"
+	"github.com/tether/tether/internal/lifecycle"
 	"github.com/tether/tether/kube"
 	"github.com/tether/tether/queue"
 )
@@ -26,11 +26,6 @@ func (w *Worker) addEventHandlers() {
 	w.stores.sets.OnChange(w.machineSetChanged)
 	w.stores.machines.OnChange(w.machineChanged)
 	w.config.Clusters.OnChange(w.clusterChanged)
-	w.stores.templates = kube.NewProviders(w.config.API, w.config.Definitions, kube.ProviderOptions[*metav1.PartialObjectMetadata]{
-		Empty:        &metav1.PartialObjectMetadata{},
-		OnChange:     w.templateChanged,
-		OnKindChange: w.templateKindChanged,
-	})
 }
 
 func (w *Worker) enqueue(mds []*deployment) {
@@ -76,11 +71,11 @@ func (w *Worker) machineSetChanged(change kube.Change[*machineSet]) {
 	}
 }
 
-func (w *Worker) machineChanged(change kube.Change[*clusterv1.Machine]) {
+func (w *Worker) machineChanged(change kube.Change[*caches.Machine]) {
 	if change.Initial || !machineChangeMatters(change.Old, change.New) {
 		return
 	}
-	for _, machine := range []*clusterv1.Machine{change.Old, change.New} {
+	for _, machine := range []*caches.Machine{change.Old, change.New} {
 		if machine == nil {
 			continue
 		}
@@ -90,7 +85,7 @@ func (w *Worker) machineChanged(change kube.Change[*clusterv1.Machine]) {
 	}
 }
 
-func machineChangeMatters(before, after *clusterv1.Machine) bool {
+func machineChangeMatters(before, after *caches.Machine) bool {
 	if before == nil || after == nil {
 		return true
 	}
@@ -101,12 +96,12 @@ func machineChangeMatters(before, after *clusterv1.Machine) bool {
 }
 
 func (w *Worker) clusterChanged(change kube.Change[*clusterv1.Cluster]) {
-	if !change.Initial && handover.StandsDifferently(change.Old, change.New) {
+	if !change.Initial && lifecycle.ClusterChanged(change.Old, change.New) {
 		w.enqueue(w.stores.deploymentsByCluster(change.Key.Namespace, change.Key.Name))
 	}
 }
 
-func (w *Worker) templateChanged(kind schema.GroupKind, change kube.Change[*metav1.PartialObjectMetadata]) {
+func (w *Worker) templateChanged(kind schema.GroupKind, change kube.Change[*caches.ProviderObject]) {
 	w.enqueue(w.stores.deploymentsByTemplate(change.Key.Namespace, templateKey(kind, change.Key.Name)))
 }
 

@@ -1,7 +1,8 @@
 // Package machinedeployment reconciles MachineDeployments. It creates, scales and
 // deletes their MachineSets, and leaves the MachineSets' own work to stock Cluster API.
 //
-// One reconcile (see reconcile.go) has four parts:
+// internal/lifecycle handles the hand-over, pausing and the finalizer. For an object
+// that is tether's to run, one reconcile (see reconcile.go) has four parts:
 //
 //  1. It finds the MachineDeployment's MachineSets (adoption.go), and defaults and
 //     validates the spec (spec.go, selector.go).
@@ -19,10 +20,12 @@ import (
 	"context"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
+	"github.com/tether/tether/internal/caches"
+	"github.com/tether/tether/internal/guard"
 	"github.com/tether/tether/internal/handover"
+	"github.com/tether/tether/internal/lifecycle"
 	"github.com/tether/tether/kube"
 	"github.com/tether/tether/queue"
 )
@@ -52,59 +55,67 @@ type Worker struct {
 	states states
 }
 
-// stores are the caches that the worker reads and writes through, and their indexes.
-type stores struct {
-	deployments *kube.Store[*deployment]
-	sets        *kube.Store[*machineSet]
-	machines    *kube.Cache[*clusterv1.Machine]
-	templates   *kube.Providers[*metav1.PartialObjectMetadata]
-
-	deploymentsByCluster  kube.Index[*deployment]
-	deploymentsByTemplate kube.Index[*deployment]
-	// setsByOwner is keyed by ownerName.
-	setsByOwner          kube.Index[*machineSet]
-	machinesByDeployment kube.Index[*clusterv1.Machine]
-}
-
 // New registers a Worker's caches and event handlers. Call it before the API runs.
 func New(config Config) *Worker {
-	w := &Worker{config: config, stores: newStores(config.API)}
-	w.queue = queue.New(queue.Config{Name: "machinedeployment", Concurrency: config.Concurrency, Metrics: config.Metrics}, w.sync)
+	w := &Worker{config: config}
+	w.stores = newStores(config.API, config.Definitions, caches.ProviderHandlers{
+		OnChange:     w.templateChanged,
+		OnKindChange: w.templateKindChanged,
+	})
+	hooks := w.lifecycleHooks()
+	sync := func(ctx context.Context, key kube.Key) (queue.Outcome, error) {
+		return lifecycle.Reconcile(ctx, hooks, key)
+	}
+	w.queue = queue.New(queue.Config{Name: "machinedeployment", Concurrency: config.Concurrency, Metrics: config.Metrics}, sync)
 	w.addEventHandlers()
 	return w
-}
-
-func newStores(api *kube.API) *stores {
-	s := &stores{
-		deployments: kube.NewStore(api, deployments, kube.CacheOptions[*deployment]{}),
-		sets:        kube.NewStore(api, machineSets, kube.CacheOptions[*machineSet]{}),
-		machines: kube.NewCache(api, kube.Machines, kube.CacheOptions[*clusterv1.Machine]{
-			LabelSelector: clusterv1.MachineDeploymentNameLabel, Trim: trimMachine,
-		}),
-	}
-	s.deploymentsByCluster = s.deployments.Index("cluster", func(md *deployment) []string {
-		return []string{md.Spec.ClusterName}
-	})
-	s.deploymentsByTemplate = s.deployments.Index("template", func(md *deployment) []string {
-		var keys []string
-		for _, ref := range templateRefs(md) {
-			keys = append(keys, templateKey(ref.GroupKind(), ref.Name))
-		}
-		return keys
-	})
-	s.setsByOwner = s.sets.Index("owner", func(set *machineSet) []string {
-		return []string{ownerName(set)}
-	})
-	s.machinesByDeployment = s.machines.Index("deployment", func(machine *clusterv1.Machine) []string {
-		return []string{machine.Labels[clusterv1.MachineDeploymentNameLabel]}
-	})
-	return s
 }
 
 // Run reconciles until ctx ends, and returns when the reconciles in flight have
 // finished. Call it once the API's caches have synced.
 func (w *Worker) Run(ctx context.Context) {
-	defer w.stores.templates.Stop()
 	go w.queue.Resync(ctx, w.config.SyncPeriod, w.stores.deployments.Keys)
 	w.queue.Run(ctx)
+}
+
+func (w *Worker) lifecycleHooks() *lifecycle.Hooks[*deployment] {
+	return &lifecycle.Hooks[*deployment]{
+		Kind:           kube.MachineDeployments.Kind.Kind,
+		Store:          w.stores.deployments,
+		Mode:           w.config.Mode,
+		Finalizer:      clusterv1.MachineDeploymentFinalizer,
+		StockFinalizer: clusterv1.MachineDeploymentTopologyFinalizer,
+		Cluster: func(md *deployment) *clusterv1.Cluster {
+			return w.config.Clusters.Get(kube.Key{Namespace: md.Namespace, Name: md.Spec.ClusterName})
+		},
+		Run: func(ctx context.Context, request *lifecycle.Request[*deployment]) (queue.Outcome, error) {
+			return w.newReconciler(request).reconcile(ctx)
+		},
+		Delete: func(ctx context.Context, request *lifecycle.Request[*deployment]) (bool, queue.Outcome, error) {
+			finished, err := w.newReconciler(request).reconcileDelete(ctx)
+			return finished, queue.Done(), err
+		},
+		Stop: func(key kube.Key) bool {
+			w.states.forget(key)
+			return true
+		},
+		ReadyToRelease: func(ctx context.Context, request *lifecycle.Request[*deployment]) (bool, error) {
+			return w.newReconciler(request).readyToRelease(ctx)
+		},
+		ClearStatus: func(md *deployment) { ClearStatus(&md.MachineDeployment) },
+	}
+}
+
+func (w *Worker) newReconciler(request *lifecycle.Request[*deployment]) *reconciler {
+	return &reconciler{
+		api:          w.config.API,
+		events:       w.config.Events,
+		mode:         w.config.Mode,
+		stores:       w.stores,
+		queue:        w.queue,
+		request:      request,
+		clusterOwner: guard.ClusterOwner{API: w.config.API, Cluster: request.Cluster},
+		state:        w.states.of(request.Object(), w.config.Mode, request.Now),
+		now:          request.Now,
+	}
 }

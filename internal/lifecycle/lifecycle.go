@@ -93,6 +93,10 @@ func Reconcile[T Object](ctx context.Context, hooks *Hooks[T], key kube.Key) (qu
 		Auxiliary:           hooks.Auxiliary,
 	})
 	klog.FromContext(ctx).V(4).Info("Reconciling", "action", action)
+	waitsForCluster := hooks.Cluster != nil && request.Cluster == nil && handover.StateOf(hooks.Mode, obj) == handover.Managed
+	if action == Ignore && waitsForCluster {
+		klog.FromContext(ctx).V(1).Info("Waiting for the Cluster to exist")
+	}
 	return RequeueLostRace(request.carryOut(ctx, action))
 }
 
