@@ -1,11 +1,9 @@
 package machinepool
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"maps"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -42,105 +40,142 @@ func (m *machine) UnmarshalJSON(data []byte) error {
 
 func (m *machine) DeepCopyObject() runtime.Object { return &machine{*m.DeepCopy(), m.applied} }
 
-// keepMachines gives each InfraMachine a Machine. Deleting them is the provider's job.
-func (p *pass) keepMachines(ctx context.Context, f *findings, view *remote.NodeView) (firstErr error) {
-	if !f.infra.usable() || f.infra.object.Status.InfrastructureMachineKind == "" {
-		return nil
-	}
-	kind := schema.GroupKind{Group: f.infra.ref.APIGroup, Kind: f.infra.object.Status.InfrastructureMachineKind}
-	instances, err := p.instances.Kind(ctx, kind)
-	if err != nil {
-		f.machinesFault = err.Error()
-		return ctx.Err()
-	}
-
-	existing := map[string]*machine{}
-	for _, m := range p.machinesByPool(p.pool.Namespace, membersKey(p.pool)) {
-		existing[m.Spec.InfrastructureRef.Name] = m
-	}
-	var nodes map[string]*corev1.Node
-	if view != nil && view.ByName != nil {
-		nodes = byProviderID(view.ByName)
-	}
-	for _, instance := range instances.Lookup(p.pool.Namespace, membersKey(p.pool)) {
-		before := existing[instance.Name]
-		after := shapeMachine(p.pool, reference{APIGroup: kind.Group, Kind: kind.Kind, Name: instance.Name}, before, nodes, instance.Spec.ProviderID)
-		if before == nil {
-			firstErr = cmp.Or(firstErr, p.createMachine(ctx, after, instances.Store))
-		} else if !handover.IsMoving(before) && differs(before, after) {
-			firstErr = cmp.Or(firstErr, p.applyMachine(ctx, after))
-		}
-	}
-
-	for _, m := range p.machinesByPool(p.pool.Namespace, membersKey(p.pool)) {
-		marked := kube.Copy(m)
-		status.Set(&marked.Status.Conditions, m.Generation, metav1.NewTime(p.now), status.Flag(clusterv1.MachineUpToDateCondition, m.DeletionTimestamp == nil, ""))
-		if !handover.IsMoving(m) && !sameUpToDate(m, marked) {
-			_, err := p.machines.PatchStatus(ctx, m, marked)
-			firstErr = cmp.Or(firstErr, err)
-		}
-		f.machines = append(f.machines, &marked.Machine)
-	}
-	f.hasMachines = true
-	return firstErr
+// poolMachines are the Machines of a pool. Only a provider that names an
+// infrastructureMachineKind has one for each instance.
+type poolMachines struct {
+	// supported is true if the provider names a kind, and that kind can be read.
+	supported bool
+	items     []*clusterv1.Machine
+	// reason and message say why the kind cannot be read.
+	reason, message string
 }
 
-// shapeMachine returns all that a pool applies to a Machine. before may be nil,
-// and so may nodes, if they are not known.
-func shapeMachine(p *pool, instance reference, before *machine, nodes map[string]*corev1.Node, providerID string) *machine {
+// reconcileMachines gives each InfraMachine a Machine. It deletes none: the
+// provider does that when an instance goes. view may be nil.
+func (r *reconciler) reconcileMachines(ctx context.Context, infra resolvedRef, view *remote.NodeView) (poolMachines, error) {
+	if !infra.active() || infra.object.Status.InfrastructureMachineKind == "" {
+		return poolMachines{}, nil
+	}
+	kind := schema.GroupKind{Group: infra.ref.APIGroup, Kind: infra.object.Status.InfrastructureMachineKind}
+	infraMachines, err := r.worker.infraMachines.Kind(ctx, kind)
+	if err != nil {
+		return poolMachines{reason: reasonCRDNotUsable, message: err.Error()}, ctx.Err()
+	}
+
+	byInfraMachine := map[string]*machine{}
+	for _, m := range r.worker.machinesByPool(r.pool.Namespace, poolKey(r.pool)) {
+		byInfraMachine[m.Spec.InfrastructureRef.Name] = m
+	}
+	var nodes map[string]*corev1.Node
+	if view != nil {
+		nodes = byProviderID(view.ByName)
+	}
+
+	var errs []error
+	for _, infraMachine := range infraMachines.Lookup(r.pool.Namespace, poolKey(r.pool)) {
+		ref := clusterv1.ContractVersionedObjectReference{APIGroup: kind.Group, Kind: kind.Kind, Name: infraMachine.Name}
+		existing := byInfraMachine[infraMachine.Name]
+		desired := desiredMachine(r.pool, ref, existing, nodes[infraMachine.Spec.ProviderID])
+		switch {
+		case existing == nil:
+			errs = append(errs, r.createMachine(ctx, desired, infraMachines.Store))
+		case !handover.IsMoving(existing) && needsApply(existing, desired):
+			errs = append(errs, r.applyMachine(ctx, desired))
+		}
+	}
+
+	result := poolMachines{supported: true}
+	for _, m := range r.worker.machinesByPool(r.pool.Namespace, poolKey(r.pool)) {
+		updated, err := r.setUpToDateCondition(ctx, m)
+		errs = append(errs, err)
+		result.items = append(result.items, &updated.Machine)
+	}
+	return result, firstFailure(errs...)
+}
+
+// desiredMachine returns every field that a pool applies to the Machine of an
+// InfraMachine. existing and node are nil if there is none, or none is known.
+func desiredMachine(pool *clusterv1.MachinePool, infraRef clusterv1.ContractVersionedObjectReference, existing *machine, node *corev1.Node) *machine {
 	m := &machine{}
 	m.ObjectMeta = metav1.ObjectMeta{
-		Namespace: p.Namespace, Name: instance.Name, Annotations: handover.Unmarked(p.Spec.Template.Annotations),
-		Labels: labels.Merge(p.Spec.Template.Labels, labels.Set{
-			clusterv1.ClusterNameLabel: p.Spec.ClusterName, clusterv1.MachinePoolNameLabel: labelvalue.Of(p.Name),
+		Namespace:   pool.Namespace,
+		Name:        infraRef.Name,
+		Annotations: handover.Unmarked(pool.Spec.Template.Annotations),
+		Labels: labels.Merge(pool.Spec.Template.Labels, labels.Set{
+			clusterv1.ClusterNameLabel:     pool.Spec.ClusterName,
+			clusterv1.MachinePoolNameLabel: labelvalue.Of(pool.Name),
 		}),
 	}
-	m.Spec = clusterv1.MachineSpec{ClusterName: p.Spec.ClusterName, InfrastructureRef: instance, Bootstrap: clusterv1.Bootstrap{DataSecretName: new("")}}
-	if before != nil {
-		m.Name, m.UID, m.ResourceVersion = before.Name, before.UID, before.ResourceVersion
+	m.Spec = clusterv1.MachineSpec{
+		ClusterName:       pool.Spec.ClusterName,
+		InfrastructureRef: infraRef,
+		// The instance was bootstrapped through the pool. An empty name tells the Machine controller not to wait for data.
+		Bootstrap: clusterv1.Bootstrap{DataSecretName: new("")},
 	}
-	if node := nodes[providerID]; node != nil {
+	if existing != nil {
+		m.Name = existing.Name
+		m.UID = existing.UID
+		m.ResourceVersion = existing.ResourceVersion
+		m.Spec.Version = existing.Spec.Version
+	}
+	if node != nil {
 		m.Spec.Version = node.Status.NodeInfo.KubeletVersion
-	} else if before != nil {
-		m.Spec.Version = before.Spec.Version
 	}
-	_, _ = ownerref.SetController(m, asOwner(p)) // It has no other owner, and they share a namespace.
+	_, _ = ownerref.SetController(m, asOwner(pool)) // It cannot fail: m has no other owner, and is in the pool's namespace.
 	return m
 }
 
-// differs reports whether applying after would change before.
-func differs(before, after *machine) bool {
-	held := before.applied.Fields().At("metadata")
-	return before.Spec.Version != after.Spec.Version ||
-		!maps.Equal(held.At("labels").Of(before.Labels), after.Labels) ||
-		!maps.Equal(held.At("annotations").Of(before.Annotations), after.Annotations) ||
-		!equality.Semantic.DeepEqual(metav1.GetControllerOf(before), metav1.GetControllerOf(after))
+// needsApply reports whether applying desired would change existing.
+func needsApply(existing, desired *machine) bool {
+	managed := existing.applied.Fields().At("metadata")
+	return existing.Spec.Version != desired.Spec.Version ||
+		!maps.Equal(managed.At("labels").Of(existing.Labels), desired.Labels) ||
+		!maps.Equal(managed.At("annotations").Of(existing.Annotations), desired.Annotations) ||
+		!equality.Semantic.DeepEqual(metav1.GetControllerOf(existing), metav1.GetControllerOf(desired))
 }
 
-func sameUpToDate(a, b *machine) bool {
-	return equality.Semantic.DeepEqual(meta.FindStatusCondition(a.Status.Conditions, clusterv1.MachineUpToDateCondition),
-		meta.FindStatusCondition(b.Status.Conditions, clusterv1.MachineUpToDateCondition))
-}
-
-// createMachine reads the InfraMachine live: a Machine goes just after its
-// InfraMachine, and a cache that still has that would bring the Machine back.
-func (p *pass) createMachine(ctx context.Context, m *machine, instances *kube.Store[*provided]) error {
-	if live, err := instances.Live(ctx, kube.KeyOf(m)); live == nil || live.DeletionTimestamp != nil {
+// createMachine first reads the InfraMachine from the server. A Machine
+// disappears just after its InfraMachine, so a cache that still had the
+// InfraMachine would bring the Machine back.
+func (r *reconciler) createMachine(ctx context.Context, m *machine, infraMachines *kube.Store[*provided]) error {
+	infraMachine, err := infraMachines.Live(ctx, kube.KeyOf(m))
+	if err != nil || infraMachine == nil || infraMachine.DeletionTimestamp != nil {
 		return err
 	}
-	err := p.applyMachine(ctx, m)
-	if kube.LostRace(err) {
-		if other, _ := kube.NewClient(p.config.API, kube.Machines).Get(ctx, kube.KeyOf(m)); other != nil && !slices.Equal(membership(other), membership(m)) {
-			return fmt.Errorf("a Machine %s exists, and is not labelled as this pool's", m.Name)
-		}
+	err = r.applyMachine(ctx, m)
+	if !kube.LostRace(err) {
+		return err
+	}
+	// The name is taken. If that is by a Machine of this pool, the cache will soon show it.
+	other, getErr := kube.NewClient(r.worker.config.API, kube.Machines).Get(ctx, kube.KeyOf(m))
+	if getErr != nil {
+		return getErr
+	}
+	if other != nil && poolKeyFromLabels(other) != poolKey(r.pool) {
+		return fmt.Errorf("cannot create a Machine for %s %s: a Machine of that name exists, and its labels do not name this pool", m.Spec.InfrastructureRef.Kind, m.Name)
 	}
 	return err
 }
 
-func (p *pass) applyMachine(ctx context.Context, m *machine) error {
-	if err := p.Confirm(ctx); err != nil {
+func (r *reconciler) applyMachine(ctx context.Context, m *machine) error {
+	if err := r.subject.Confirm(ctx); err != nil {
 		return err
 	}
-	_, err := p.machines.Apply(ctx, m, Component)
+	_, err := r.worker.machines.Apply(ctx, m, Component)
 	return err
+}
+
+// setUpToDateCondition returns the Machine with the condition set, even if it could not be written.
+func (r *reconciler) setUpToDateCondition(ctx context.Context, m *machine) (*machine, error) {
+	updated := kube.Copy(m)
+	condition := status.Flag(clusterv1.MachineUpToDateCondition, m.DeletionTimestamp == nil, "")
+	status.Set(&updated.Status.Conditions, m.Generation, metav1.NewTime(r.now), condition)
+	unchanged := equality.Semantic.DeepEqual(
+		meta.FindStatusCondition(m.Status.Conditions, condition.Type),
+		meta.FindStatusCondition(updated.Status.Conditions, condition.Type))
+	if unchanged || handover.IsMoving(m) {
+		return updated, nil
+	}
+	_, err := r.worker.machines.PatchStatus(ctx, m, updated)
+	return updated, err
 }

@@ -6,29 +6,93 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 )
 
-// A census is a pool's Nodes.
-type census struct {
-	// members are in the order of the providerIDList.
-	members []*corev1.Node
-	// retired Nodes were members, and their instances are no longer listed.
-	retired          []*corev1.Node
+// poolNodes are the Nodes of a workload cluster that belong to one pool.
+type poolNodes struct {
+	// current are the Nodes of the instances in spec.providerIDList, in its order.
+	current []*corev1.Node
+	// obsolete are the Nodes in status.nodeRefs whose instances no pool lists any more. They are to be deleted.
+	obsolete []*corev1.Node
+	// ready and available count the current Nodes.
 	ready, available int32
-	// nextAvailable is when another member will have been ready for long enough, or zero.
+	// nextAvailable is when the next Node will have been ready for minReadySeconds, or zero.
 	nextAvailable time.Time
 }
 
-// byProviderID keeps one of the Nodes that share an ID: a ready one, else the first by name.
+// matchNodes finds a pool's Nodes among those of its cluster. clusterPools are all the pools of that Cluster.
+func matchNodes(pool *clusterv1.MachinePool, nodes map[string]*corev1.Node, clusterPools []*clusterv1.MachinePool, now time.Time) *poolNodes {
+	matched := &poolNodes{
+		current:  currentNodes(pool, nodes),
+		obsolete: obsoleteNodes(pool, nodes, clusterPools),
+	}
+	minReady := time.Duration(ptr.Deref(pool.Spec.Template.Spec.MinReadySeconds, 0)) * time.Second
+	for _, node := range matched.current {
+		since, ready := readySince(node)
+		if !ready {
+			continue
+		}
+		matched.ready++
+		availableAt := since.Add(minReady)
+		switch {
+		case minReady == 0 || !availableAt.After(now):
+			matched.available++
+		case matched.nextAvailable.IsZero() || availableAt.Before(matched.nextAvailable):
+			matched.nextAvailable = availableAt
+		}
+	}
+	return matched
+}
+
+func currentNodes(pool *clusterv1.MachinePool, nodes map[string]*corev1.Node) []*corev1.Node {
+	var current []*corev1.Node
+	index := byProviderID(nodes)
+	for _, id := range pool.Spec.ProviderIDList {
+		if node := index[id]; node != nil {
+			current = append(current, node)
+		}
+		delete(index, id) // An ID that is listed twice counts once.
+	}
+	return current
+}
+
+func obsoleteNodes(pool *clusterv1.MachinePool, nodes map[string]*corev1.Node, clusterPools []*clusterv1.MachinePool) []*corev1.Node {
+	listed := sets.New(pool.Spec.ProviderIDList...)
+	for _, other := range clusterPools {
+		if other.UID != pool.UID {
+			listed.Insert(other.Spec.ProviderIDList...)
+		}
+	}
+	var obsolete []*corev1.Node
+	for _, node := range referencedNodes(pool, nodes) {
+		if node.Spec.ProviderID != "" && !listed.Has(node.Spec.ProviderID) {
+			obsolete = append(obsolete, node)
+		}
+	}
+	return obsolete
+}
+
+// referencedNodes returns the Nodes in status.nodeRefs that still exist. A Node
+// with another UID is a different machine that has reused the name.
+func referencedNodes(pool *clusterv1.MachinePool, nodes map[string]*corev1.Node) []*corev1.Node {
+	var referenced []*corev1.Node
+	for _, ref := range pool.Status.NodeRefs {
+		if node := nodes[ref.Name]; node != nil && node.UID == ref.UID {
+			referenced = append(referenced, node)
+		}
+	}
+	return referenced
+}
+
+// byProviderID picks one of the Nodes that share an ID: the first by name that is ready, or else the first.
 func byProviderID(nodes map[string]*corev1.Node) map[string]*corev1.Node {
 	index := make(map[string]*corev1.Node, len(nodes))
 	for _, name := range slices.Sorted(maps.Keys(nodes)) {
 		node := nodes[name]
-		if rival := index[node.Spec.ProviderID]; rival == nil || !isReady(rival) && isReady(node) {
+		if other := index[node.Spec.ProviderID]; other == nil || !isReady(other) && isReady(node) {
 			index[node.Spec.ProviderID] = node
 		}
 	}
@@ -36,61 +100,26 @@ func byProviderID(nodes map[string]*corev1.Node) map[string]*corev1.Node {
 	return index
 }
 
-// takeCensus sorts out a cluster's Nodes. siblings are the pools of that Cluster.
-func takeCensus(p *pool, nodes map[string]*corev1.Node, siblings []*pool, now time.Time) *census {
-	c, index := &census{}, byProviderID(nodes)
-	minReady := time.Duration(ptr.Deref(p.Spec.Template.Spec.MinReadySeconds, 0)) * time.Second
-	for _, id := range p.Spec.ProviderIDList {
-		node := index[id]
-		if delete(index, id); node == nil {
-			continue
-		}
-		if c.members = append(c.members, node); !isReady(node) {
-			continue
-		}
-		c.ready++
-		if due := node.Status.Conditions[0].LastTransitionTime.Add(minReady); minReady == 0 || !due.After(now) {
-			c.available++
-		} else if c.nextAvailable.IsZero() || due.Before(c.nextAvailable) {
-			c.nextAvailable = due
-		}
-	}
-
-	listed := sets.New(p.Spec.ProviderIDList...).Insert("")
-	for _, sibling := range siblings {
-		if sibling.UID != p.UID {
-			listed.Insert(sibling.Spec.ProviderIDList...)
-		}
-	}
-	for _, ref := range p.Status.NodeRefs {
-		// With another UID, it is some other machine that has taken the name.
-		if node := nodes[ref.Name]; node != nil && node.UID == ref.UID && !listed.Has(node.Spec.ProviderID) {
-			c.retired = append(c.retired, node)
-		}
-	}
-	return c
-}
-
-// isReady is for a trimmed Node, whose only condition is Ready.
 func isReady(node *corev1.Node) bool {
-	return len(node.Status.Conditions) > 0 && node.Status.Conditions[0].Status == corev1.ConditionTrue
+	_, ready := readySince(node)
+	return ready
 }
 
-// refs keeps a retired Node for as long as it exists: nothing else remembers that it is to go.
-func (c *census) refs() (refs []corev1.ObjectReference) {
-	for _, node := range slices.Concat(c.members, c.retired) {
+func readySince(node *corev1.Node) (since time.Time, ready bool) {
+	for _, condition := range node.Status.Conditions {
+		if condition.Type == corev1.NodeReady && condition.Status == corev1.ConditionTrue {
+			return condition.LastTransitionTime.Time, true
+		}
+	}
+	return time.Time{}, false
+}
+
+// refs returns the value of status.nodeRefs. An obsolete Node stays in it until
+// it is deleted, because nothing else records that the Node was this pool's.
+func (n *poolNodes) refs() []corev1.ObjectReference {
+	var refs []corev1.ObjectReference
+	for _, node := range slices.Concat(n.current, n.obsolete) {
 		refs = append(refs, corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID})
 	}
 	return refs
-}
-
-// enlisted returns a copy of a member that names its pool and may take Pods.
-func enlisted(node *corev1.Node, p *pool) *corev1.Node {
-	node = node.DeepCopy()
-	metav1.SetMetaDataAnnotation(&node.ObjectMeta, clusterv1.ClusterNameAnnotation, p.Spec.ClusterName)
-	metav1.SetMetaDataAnnotation(&node.ObjectMeta, clusterv1.ClusterNamespaceAnnotation, p.Namespace)
-	metav1.SetMetaDataAnnotation(&node.ObjectMeta, clusterv1.OwnerKindAnnotation, "MachinePool")
-	metav1.SetMetaDataAnnotation(&node.ObjectMeta, clusterv1.OwnerNameAnnotation, p.Name)
-	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.MatchTaint(&clusterv1.NodeUninitializedTaint) })
-	return node
 }

@@ -3,14 +3,17 @@ package machinepool
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 	"k8s.io/utils/ptr"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/tether/tether/internal/guard"
 	"github.com/tether/tether/kube"
@@ -18,89 +21,134 @@ import (
 	"github.com/tether/tether/remote"
 )
 
-const nodeWritesAtOnce = 10
+const maxConcurrentNodeWrites = 10
 
-// view returns nil if the cluster's Nodes are not known, and notes why if that is a fault.
-func (p *pass) view(ctx context.Context, f *findings) (*remote.NodeView, queue.Outcome) {
-	if len(p.pool.Spec.ProviderIDList)+len(p.pool.Status.NodeRefs) == 0 {
-		return &remote.NodeView{}, queue.Done() // No Node could be this pool's.
-	}
-	if !ptr.Deref(p.cluster.Status.Initialization.InfrastructureProvisioned, false) {
-		f.disconnected = "The Cluster's infrastructure is not provisioned"
-		return nil, queue.Parked()
-	}
-	view, err := p.nodes.View(ctx, p.cluster, p.pool.Name)
-	if errors.Is(err, remote.ErrBusy) {
-		return nil, queue.Busy()
-	} else if cause := errors.Unwrap(err); cause != nil {
-		f.disconnected = "Cannot see the Nodes: " + cause.Error()
-	}
-	if err != nil {
-		return nil, queue.Parked()
-	}
-	return view, queue.Done()
+// nodeAccess is the result of asking for a workload cluster's Nodes.
+type nodeAccess struct {
+	// view is nil if the Nodes are not known.
+	view *remote.NodeView
+	// failure says why they are not known. It is empty until an attempt to watch them has failed.
+	failure string
+	// outcome gets the pool reconciled again when the answer may be different.
+	outcome queue.Outcome
 }
 
-// keepNodes enlists the pool's Nodes and deletes those that it has retired.
-func (p *pass) keepNodes(ctx context.Context, f *findings, view *remote.NodeView) error {
-	// An empty list says that there are no instances only if none are wanted.
-	if view == nil || len(p.pool.Spec.ProviderIDList) == 0 && ptr.Deref(p.pool.Spec.Replicas, 1) != 0 {
-		return nil
+// connecting reports whether the Nodes are not known yet, although nothing has failed.
+func (a nodeAccess) connecting() bool {
+	return a.view == nil && a.failure == ""
+}
+
+// accessNodes starts the watch of the cluster's Nodes if the pool needs it. It never waits.
+func (r *reconciler) accessNodes(ctx context.Context) nodeAccess {
+	if len(r.pool.Spec.ProviderIDList) == 0 && len(r.pool.Status.NodeRefs) == 0 {
+		return nodeAccess{view: &remote.NodeView{}} // No Node can be this pool's.
 	}
-	f.census = takeCensus(p.pool, view.ByName, p.poolsByCluster(p.pool.Namespace, p.pool.Spec.ClusterName), p.now)
-	var writes []func(context.Context) error
-	for _, node := range f.census.members {
-		if after := enlisted(node, p.pool); !maps.Equal(node.Annotations, after.Annotations) || len(node.Spec.Taints) != len(after.Spec.Taints) {
-			writes = append(writes, func(ctx context.Context) error { return view.Patch(ctx, node, after) })
+	if !ptr.Deref(r.cluster.Status.Initialization.InfrastructureProvisioned, false) {
+		return nodeAccess{
+			failure: fmt.Sprintf("Waiting for the infrastructure of Cluster %s to be provisioned before watching its Nodes", r.cluster.Name),
+			outcome: queue.Parked(),
 		}
 	}
-	if err := p.writeNodes(ctx, writes); err != nil {
-		return err
-	}
-	if len(f.census.retired) == 0 || !f.infra.ready() {
-		return nil
-	}
-
-	// The list may have regained an instance since the cache saw it.
-	live, err := p.read(ctx, f.infra.ref, true)
-	if err != nil {
-		return err
-	} else if !live.ready() || !slices.Equal(live.object.Spec.ProviderIDList, f.infra.object.Spec.ProviderIDList) {
-		return guard.ErrOvertaken
-	}
-	return p.deleteRetired(ctx, f.census, view)
-}
-
-func (p *pass) deleteRetired(ctx context.Context, c *census, view *remote.NodeView) error {
-	if err := p.Confirm(ctx); err != nil {
-		return err
-	}
-	var writes []func(context.Context) error
-	for _, node := range c.retired {
-		klog.FromContext(ctx).Info("Deleting a Node whose instance has left the pool", "node", node.Name)
-		writes = append(writes, func(ctx context.Context) error { return view.Delete(ctx, node) })
-	}
-	err := p.writeNodes(ctx, writes)
+	view, err := r.worker.nodes.View(ctx, r.cluster, r.pool.Name)
 	if err == nil {
-		c.retired = nil
+		return nodeAccess{view: view}
 	}
-	return err
+	if errors.Is(err, remote.ErrBusy) {
+		return nodeAccess{outcome: queue.Busy()}
+	}
+	access := nodeAccess{outcome: queue.Parked()}
+	if cause := errors.Unwrap(err); cause != nil {
+		access.failure = fmt.Sprintf("Cannot watch the Nodes of Cluster %s: %v. Check the cluster's API server and the Secret %[1]s-kubeconfig", r.cluster.Name, cause)
+	}
+	return access
 }
 
-func (p *pass) writeNodes(ctx context.Context, writes []func(context.Context) error) (err error) {
-	if len(writes) == 0 {
+func (r *reconciler) matchNodes(view *remote.NodeView) *poolNodes {
+	clusterPools := r.worker.poolsByCluster(r.pool.Namespace, r.pool.Spec.ClusterName)
+	return matchNodes(r.pool, view.ByName, clusterPools, r.now)
+}
+
+// reconcileNodes initializes the pool's current Nodes and deletes its obsolete
+// ones. It returns the Nodes that remain, even with an error, or nil if they are not known.
+func (r *reconciler) reconcileNodes(ctx context.Context, infra resolvedRef, view *remote.NodeView) (*poolNodes, error) {
+	// An empty list is taken to mean "no instances" only if the pool is scaled to zero.
+	notListedYet := len(r.pool.Spec.ProviderIDList) == 0 && desiredReplicas(r.pool) != 0
+	if view == nil || notListedYet {
+		return nil, nil
+	}
+	nodes := r.matchNodes(view)
+
+	uninitialized := slices.DeleteFunc(slices.Clone(nodes.current), func(node *corev1.Node) bool {
+		desired := desiredNode(node, r.pool)
+		return maps.Equal(node.Annotations, desired.Annotations) && len(node.Spec.Taints) == len(desired.Spec.Taints)
+	})
+	err := r.writeNodes(ctx, "patch", uninitialized, func(ctx context.Context, node *corev1.Node) error {
+		return view.Patch(ctx, node, desiredNode(node, r.pool))
+	})
+	if err != nil || len(nodes.obsolete) == 0 || !infra.ready() {
+		return nodes, err
+	}
+
+	// The provider may have listed an instance again since the cache last saw its list.
+	live, err := r.resolve(ctx, infra.ref, fromServer)
+	if err != nil {
+		return nodes, err
+	}
+	if !live.ready() || !slices.Equal(live.object.Spec.ProviderIDList, infra.object.Spec.ProviderIDList) {
+		return nodes, guard.ErrOvertaken
+	}
+	if err := r.deleteNodes(ctx, view, nodes.obsolete); err != nil {
+		return nodes, err
+	}
+	nodes.obsolete = nil
+	return nodes, nil
+}
+
+// desiredNode returns a copy of a Node with the annotations that name its pool,
+// and without the taint that keeps Pods off a new Node.
+func desiredNode(node *corev1.Node, pool *clusterv1.MachinePool) *corev1.Node {
+	node = node.DeepCopy()
+	metav1.SetMetaDataAnnotation(&node.ObjectMeta, clusterv1.ClusterNameAnnotation, pool.Spec.ClusterName)
+	metav1.SetMetaDataAnnotation(&node.ObjectMeta, clusterv1.ClusterNamespaceAnnotation, pool.Namespace)
+	metav1.SetMetaDataAnnotation(&node.ObjectMeta, clusterv1.OwnerKindAnnotation, kube.MachinePools.Kind.Kind)
+	metav1.SetMetaDataAnnotation(&node.ObjectMeta, clusterv1.OwnerNameAnnotation, pool.Name)
+	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(taint corev1.Taint) bool {
+		return taint.MatchTaint(&clusterv1.NodeUninitializedTaint)
+	})
+	return node
+}
+
+// deleteNodes first checks with the server that the pool has not been changed or paused meanwhile.
+func (r *reconciler) deleteNodes(ctx context.Context, view *remote.NodeView, nodes []*corev1.Node) error {
+	if len(nodes) == 0 {
 		return nil
 	}
+	if err := r.subject.Confirm(ctx); err != nil {
+		return err
+	}
+	logger := klog.FromContext(ctx)
+	return r.writeNodes(ctx, "delete", nodes, func(ctx context.Context, node *corev1.Node) error {
+		logger.Info("Deleting a Node whose instance has left the pool", "node", node.Name, "providerID", node.Spec.ProviderID)
+		return view.Delete(ctx, node)
+	})
+}
+
+// writeNodes calls write for several Nodes at a time, and returns the first error. verb is for its message.
+func (r *reconciler) writeNodes(ctx context.Context, verb string, nodes []*corev1.Node, write func(context.Context, *corev1.Node) error) error {
+	if len(nodes) == 0 {
+		return nil
+	}
+	var err error
 	queue.Wait(ctx, func(ctx context.Context) {
+		ctx, cancel := context.WithCancelCause(ctx)
+		defer cancel(nil)
 		var group errgroup.Group
-		group.SetLimit(nodeWritesAtOnce)
-		ctx, abandon := context.WithCancelCause(ctx)
-		defer abandon(nil)
-		for _, write := range writes {
+		group.SetLimit(maxConcurrentNodeWrites)
+		for _, node := range nodes {
 			group.Go(func() error {
-				err := write(ctx)
+				err := write(ctx, node)
 				if remote.Broken(err) {
-					abandon(err)
+					cancel(err) // Each of the remaining writes would wait for its own timeout.
 				}
 				return err
 			})
@@ -113,7 +161,7 @@ func (p *pass) writeNodes(ctx context.Context, writes []func(context.Context) er
 	case apierrors.IsNotFound(err):
 		return guard.ErrOvertaken
 	}
-	err = errors.New("writing a Node: " + remote.Explain(err))
-	p.event(corev1.EventTypeWarning, "FailedSetNodeRef", err.Error())
+	err = fmt.Errorf("cannot %s a Node of Cluster %s: %s", verb, r.pool.Spec.ClusterName, remote.Explain(err))
+	r.event(corev1.EventTypeWarning, "FailedSetNodeRef", err.Error())
 	return err
 }

@@ -1,7 +1,6 @@
 package machinepool
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -18,20 +17,23 @@ import (
 	"github.com/tether/tether/queue"
 )
 
-const firstStatusPatience = 15 * time.Second
+// firstStatusDelay is how long after its creation a pool's status may wait for
+// the connection to the workload cluster.
+const firstStatusDelay = 15 * time.Second
 
-// A pass is one sync of one MachinePool.
-type pass struct {
-	*Worker
-	*guard.Subject[*pool]
-	pool *pool
-	// cluster is nil if there is no such Cluster.
+// A reconciler is the state of one reconcile of one MachinePool.
+type reconciler struct {
+	worker *Worker
+	// subject writes the pool, and replaces pool with the result of each write.
+	subject *guard.Subject[*clusterv1.MachinePool]
+	pool    *clusterv1.MachinePool
+	// cluster is nil only while a pool whose Cluster is gone is being deleted.
 	cluster      *clusterv1.Cluster
 	clusterOwner guard.ClusterOwner
 	now          time.Time
 }
 
-func (w *Worker) sync(ctx context.Context, key kube.Key) (queue.Outcome, error) {
+func (w *Worker) reconcile(ctx context.Context, key kube.Key) (queue.Outcome, error) {
 	latest, err := w.pools.Latest(ctx, key)
 	if latest == nil {
 		if err == nil {
@@ -39,123 +41,178 @@ func (w *Worker) sync(ctx context.Context, key kube.Key) (queue.Outcome, error) 
 		}
 		return queue.Done(), err
 	}
-	p := &pass{Worker: w, pool: latest, cluster: w.config.Clusters.Get(clusterKey(latest)), now: time.Now()}
-	p.Subject, p.clusterOwner = guard.NewSubject(w.pools, &p.pool), guard.ClusterOwner{API: w.config.API, Cluster: p.cluster}
-	outcome, err := p.dispatch(ctx)
+	r := &reconciler{worker: w, pool: latest, cluster: w.config.Clusters.Get(clusterKey(latest)), now: time.Now()}
+	r.subject = guard.NewSubject(w.pools, &r.pool)
+	r.clusterOwner = guard.ClusterOwner{API: w.config.API, Cluster: r.cluster}
+	outcome, err := r.dispatch(ctx)
 	if guard.Raced(err) {
 		return queue.Busy(), nil
 	}
 	return outcome, err
 }
 
-func clusterKey(p *pool) kube.Key { return kube.Key{Namespace: p.Namespace, Name: p.Spec.ClusterName} }
+func clusterKey(pool *clusterv1.MachinePool) kube.Key {
+	return kube.Key{Namespace: pool.Namespace, Name: pool.Spec.ClusterName}
+}
 
-// forget lets the Node watch go, if this pool was its last user.
+// forget ends the Node watch, if this pool was its last user.
 func (w *Worker) forget(key kube.Key) {
 	if cluster, was := w.running.LoadAndDelete(key); was {
 		w.nodes.Leave(cluster.(kube.Key), key.Name)
 	}
 }
 
-func (p *pass) dispatch(ctx context.Context) (queue.Outcome, error) {
-	key := kube.KeyOf(p.pool)
-	last, _ := p.running.Load(key)
-	switch standing := p.config.Mode.StandingOf(p.pool); {
-	case standing == handover.Releasing, standing == handover.Stocks && hasOwnStatus(p.pool):
-		return queue.Done(), p.release(ctx)
-	case standing == handover.Stocks, standing == handover.Moving, standing == handover.Paused && p.config.Mode != handover.All,
-		p.cluster == nil && p.pool.DeletionTimestamp == nil:
-		p.forget(key)
+func (r *reconciler) dispatch(ctx context.Context) (queue.Outcome, error) {
+	w := r.worker
+	key := kube.KeyOf(r.pool)
+	last, _ := w.running.Load(key)
+	switch standing := w.config.Mode.StandingOf(r.pool); {
+	case standing == handover.Releasing, standing == handover.Stocks && hasOwnStatus(r.pool):
+		return queue.Done(), r.release(ctx)
+	case standing == handover.Stocks, standing == handover.Moving, standing == handover.Paused && w.config.Mode != handover.All,
+		r.cluster == nil && r.pool.DeletionTimestamp == nil:
+		w.forget(key)
 		return queue.Done(), nil
-	case standing == handover.Paused, p.cluster != nil && handover.ClusterIsHeld(p.cluster):
-		p.nodes.Leave(clusterKey(p.pool), key.Name)
-		if err := p.Edit(ctx, addFinalizer); err != nil {
+	case standing == handover.Paused, r.cluster != nil && handover.ClusterIsHeld(r.cluster):
+		w.nodes.Leave(clusterKey(r.pool), key.Name)
+		if err := r.subject.Edit(ctx, addFinalizer); err != nil {
 			return queue.Done(), err
 		}
-		return queue.Done(), p.editStatus(ctx, func(*pool) {})
+		return queue.Done(), r.editStatus(ctx, func(*clusterv1.MachinePool) {})
 	}
 
-	if last != clusterKey(p.pool) {
-		p.forget(key)
-		p.running.Store(key, clusterKey(p.pool))
-		if warning := handover.AutoscalerWarning(p.pool); warning != "" && handover.IsHandedOver(p.pool) {
-			p.event(corev1.EventTypeWarning, "AutoscalerIgnores", warning)
+	if last != clusterKey(r.pool) {
+		w.forget(key)
+		w.running.Store(key, clusterKey(r.pool))
+		if warning := handover.AutoscalerWarning(r.pool); warning != "" && handover.IsHandedOver(r.pool) {
+			r.event(corev1.EventTypeWarning, "AutoscalerIgnores", warning)
 		}
 	}
-	if p.pool.DeletionTimestamp != nil {
-		return p.finalize(ctx)
+	if r.pool.DeletionTimestamp != nil {
+		if !slices.Contains(r.pool.Finalizers, clusterv1.MachinePoolFinalizer) {
+			return queue.Done(), nil
+		}
+		finished, outcome, err := r.reconcileDelete(ctx)
+		if !finished {
+			return outcome, err
+		}
+		return queue.Done(), r.subject.Edit(ctx, func(pool *clusterv1.MachinePool) { guard.RemoveFinalizer(pool, clusterv1.MachinePoolFinalizer) })
 	}
-	return p.run(ctx)
+	return r.reconcileNormal(ctx)
 }
 
-func addFinalizer(p *pool) { guard.AddFinalizer(p, clusterv1.MachinePoolFinalizer) }
+func addFinalizer(pool *clusterv1.MachinePool) {
+	guard.AddFinalizer(pool, clusterv1.MachinePoolFinalizer)
+}
 
 // release also covers an annotation that was simply removed.
-func (p *pass) release(ctx context.Context) error {
-	if err := p.EditStatus(ctx, ClearStatus); err != nil {
+func (r *reconciler) release(ctx context.Context) error {
+	if err := r.subject.EditStatus(ctx, ClearStatus); err != nil {
 		return err
 	}
-	p.forget(kube.KeyOf(p.pool))
-	return p.Edit(ctx, func(pool *pool) { handover.Release(pool) })
+	r.worker.forget(kube.KeyOf(r.pool))
+	return r.subject.Edit(ctx, func(pool *clusterv1.MachinePool) { handover.Release(pool) })
 }
 
-// run is the pass over a pool that is tether's, unpaused and not being deleted.
-func (p *pass) run(ctx context.Context) (queue.Outcome, error) {
-	var f findings
-	var configErr, infraErr error
-	f.config, configErr = p.read(ctx, p.pool.Spec.Template.Spec.Bootstrap.ConfigRef, false)
-	f.infra, infraErr = p.read(ctx, p.pool.Spec.Template.Spec.InfrastructureRef, false)
-	owners := p.pool.ObjectMeta
-	if err := cmp.Or(configErr, infraErr, p.clusterOwner.Own(ctx, &owners, len(p.pool.Spec.ProviderIDList) > 0)); err != nil {
+// reconcileNormal reconciles a pool that tether manages, and that is neither paused nor being deleted.
+func (r *reconciler) reconcileNormal(ctx context.Context) (queue.Outcome, error) {
+	config, err := r.resolve(ctx, r.pool.Spec.Template.Spec.Bootstrap.ConfigRef, fromCache)
+	if err != nil {
 		return queue.Done(), err
 	}
-	if err := p.Edit(ctx, func(pool *pool) {
-		addFinalizer(pool)
-		pool.OwnerReferences = owners.OwnerReferences
-		metav1.SetMetaDataLabel(&pool.ObjectMeta, clusterv1.ClusterNameLabel, pool.Spec.ClusterName)
-		follow(pool, f.config, f.infra)
-	}); err != nil {
+	infra, err := r.resolve(ctx, r.pool.Spec.Template.Spec.InfrastructureRef, fromCache)
+	if err != nil {
+		return queue.Done(), err
+	}
+	if err := r.updateMetadataAndSpec(ctx, config, infra); err != nil {
 		return queue.Done(), err
 	}
 
-	// No step's failure stops the next.
-	err := cmp.Or(p.own(ctx, f.config), p.own(ctx, f.infra))
-	view, outcome := p.view(ctx, &f)
-	err = cmp.Or(err, p.keepMachines(ctx, &f, view), p.keepNodes(ctx, &f, view))
+	// These steps are independent, so one that fails stops neither the others nor the status.
+	configErr := r.adopt(ctx, config)
+	infraErr := r.adopt(ctx, infra)
+	access := r.accessNodes(ctx)
+	machines, machinesErr := r.reconcileMachines(ctx, infra, access.view)
+	nodes, nodesErr := r.reconcileNodes(ctx, infra, access.view)
+	err = firstFailure(configErr, infraErr, machinesErr, nodesErr)
 	if guard.Raced(err) {
 		return queue.Done(), err
 	}
-	// A new pool's first status waits for a dial that is under way, and so takes one write.
-	if age := p.now.Sub(p.pool.CreationTimestamp.Time).Abs(); err == nil && view == nil && f.disconnected == "" && age < firstStatusPatience {
-		return queue.After(firstStatusPatience - age), nil
+
+	// A new pool's first status waits for the connection, so that it takes one write and not two.
+	age := r.now.Sub(r.pool.CreationTimestamp.Time).Abs()
+	if err == nil && access.connecting() && age < firstStatusDelay {
+		return queue.After(firstStatusDelay - age), nil
 	}
-	f.converged = err == nil && f.config.reason == "" && f.infra.reason == ""
-	return outcome, cmp.Or(err, p.report(ctx, f))
+
+	statusErr := r.updateStatus(ctx, observedState{
+		config:       config,
+		infra:        infra,
+		nodes:        nodes,
+		nodesFailure: access.failure,
+		machines:     machines,
+		reconciled:   err == nil && config.reason == "" && infra.reason == "",
+	})
+	return access.outcome, firstFailure(err, statusErr)
 }
 
-func (p *pass) report(ctx context.Context, f findings) error {
-	before := p.pool.Status.NodeRefs
-	if err := p.editStatus(ctx, func(pool *pool) { f.writeTo(pool, p.now) }); err != nil {
-		return err
-	}
-	if after := p.pool.Status.NodeRefs; !slices.Equal(before, after) {
-		p.event(corev1.EventTypeNormal, "SuccessfulSetNodeRefs", fmt.Sprintf("The pool has %d Nodes", len(after)))
-	}
-	if f.census != nil && !f.census.nextAvailable.IsZero() {
-		p.queue.AddAfter(kube.KeyOf(p.pool), queue.Bulk, time.Until(f.census.nextAvailable))
+// firstFailure returns the first error that is not nil. The errors are not
+// joined, because a lost race among them would then hide a real failure.
+func firstFailure(errs ...error) error {
+	for _, err := range errs {
+		if err != nil {
+			return err
+		}
 	}
 	return nil
 }
 
-func (p *pass) editStatus(ctx context.Context, change func(*pool)) error {
-	return p.EditStatus(ctx, func(pool *pool) {
+// updateMetadataAndSpec sets the pool's owner, its label, and the fields of its
+// spec that come from the provider, in one patch.
+func (r *reconciler) updateMetadataAndSpec(ctx context.Context, config, infra resolvedRef) error {
+	owned := r.pool.ObjectMeta
+	hasInstances := len(r.pool.Spec.ProviderIDList) > 0
+	if err := r.clusterOwner.Own(ctx, &owned, hasInstances); err != nil {
+		return err
+	}
+	return r.subject.Edit(ctx, func(pool *clusterv1.MachinePool) {
+		addFinalizer(pool)
+		pool.OwnerReferences = owned.OwnerReferences
+		metav1.SetMetaDataLabel(&pool.ObjectMeta, clusterv1.ClusterNameLabel, pool.Spec.ClusterName)
+		copyProviderFields(pool, config, infra)
+	})
+}
+
+func (r *reconciler) updateStatus(ctx context.Context, state observedState) error {
+	before := r.pool.Status
+	if err := r.editStatus(ctx, func(pool *clusterv1.MachinePool) { setStatus(pool, state, r.now) }); err != nil {
+		return err
+	}
+	after := r.pool.Status
+	if !slices.Equal(before.NodeRefs, after.NodeRefs) {
+		r.event(corev1.EventTypeNormal, "SuccessfulSetNodeRefs", fmt.Sprintf("Updated status.nodeRefs, which now has %d Nodes", len(after.NodeRefs)))
+	}
+	// No event marks the moment at which a Node has been ready for minReadySeconds.
+	if state.nodes != nil && !state.nodes.nextAvailable.IsZero() {
+		r.requeueAfter(time.Until(state.nodes.nextAvailable))
+	}
+	return nil
+}
+
+func (r *reconciler) editStatus(ctx context.Context, change func(*clusterv1.MachinePool)) error {
+	return r.subject.EditStatus(ctx, func(pool *clusterv1.MachinePool) {
 		change(pool)
-		if paused, ours := p.config.Mode.PausedCondition(pool, p.cluster, kube.MachinePools.Kind.Kind); ours {
-			status.Set(&pool.Status.Conditions, pool.Generation, metav1.NewTime(p.now), paused)
+		if paused, ours := r.worker.config.Mode.PausedCondition(pool, r.cluster, kube.MachinePools.Kind.Kind); ours {
+			status.Set(&pool.Status.Conditions, pool.Generation, metav1.NewTime(r.now), paused)
 		}
 	})
 }
 
-func (p *pass) event(eventType, reason, message string) {
-	p.config.Events.Record(p.pool, kube.MachinePools.Kind, eventType, reason, message)
+// requeueAfter sets a timer that holds whatever the outcome of this reconcile is.
+func (r *reconciler) requeueAfter(delay time.Duration) {
+	r.worker.queue.AddAfter(kube.KeyOf(r.pool), queue.Bulk, delay)
+}
+
+func (r *reconciler) event(eventType, reason, message string) {
+	r.worker.config.Events.Record(r.pool, kube.MachinePools.Kind, eventType, reason, message)
 }

@@ -16,109 +16,159 @@ import (
 	"github.com/tether/tether/ownerref"
 )
 
-// generationAnnotation changes on an InfraMachinePool when its pool does. Some
-// providers ignore the events of a pool that is handed over, but not their own.
+// generationAnnotation copies a handed-over pool's generation to its
+// InfraMachinePool. Some providers ignore the events of a pool with the paused
+// annotation, and would miss a change to its spec if their own object did not change too.
 const generationAnnotation = handover.Prefix + "pool-generation"
 
-// The reasons why a part cannot be used.
+// The condition reasons for a provider's object that cannot be used.
 const (
-	doesNotExist      = clusterv1.ObjectDoesNotExistReason
-	notInstalled      = "CRDNotInstalled"
-	unreadable        = "CRDNotUsable"
-	controlledByOther = "ControlledByAnother"
+	reasonDoesNotExist        = clusterv1.ObjectDoesNotExistReason
+	reasonCRDNotInstalled     = "CRDNotInstalled"
+	reasonCRDNotUsable        = "CRDNotUsable"
+	reasonControlledByAnother = "ControlledByAnother"
 )
 
-type reference = clusterv1.ContractVersionedObjectReference
-
-// A part is a pool's bootstrap config or its InfraMachinePool.
-type part struct {
-	ref   reference
+// A resolvedRef is the result of looking up a pool's bootstrap config or InfraMachinePool.
+type resolvedRef struct {
+	ref   clusterv1.ContractVersionedObjectReference
 	store *kube.Store[*provided]
-	// object is nil if there is a reason, or if the pool has no such part.
-	object          *provided
+	// object is nil if the reference is empty, or if the pool cannot use the object.
+	object *provided
+	// reason and message say why the pool cannot use the object.
 	reason, message string
 }
 
-func partsOf(p *pool) []reference {
-	return slices.DeleteFunc([]reference{p.Spec.Template.Spec.Bootstrap.ConfigRef, p.Spec.Template.Spec.InfrastructureRef},
-		func(ref reference) bool { return !ref.IsDefined() })
+// active reports whether the object exists and is not being deleted. The status
+// of an object that is being deleted is no longer kept up to date.
+func (r resolvedRef) active() bool {
+	return r.object != nil && r.object.DeletionTimestamp == nil
 }
 
-func asOwner(p *pool) ownerref.Owner { return ownerref.Of(p, kube.MachinePools.Kind) }
+func (r resolvedRef) ready() bool {
+	return r.active() && r.object.isReady()
+}
 
-// usable is false for a terminating object too, whose readiness says nothing.
-func (pt part) usable() bool { return pt.object != nil && pt.object.DeletionTimestamp == nil }
+// String names the object in messages.
+func (r resolvedRef) String() string {
+	return r.ref.Kind + " " + r.ref.Name
+}
 
-func (pt part) ready() bool { return pt.usable() && pt.object.isReady() }
+// providerRefs returns the pool's references to its bootstrap config, if it has one, and its InfraMachinePool.
+func providerRefs(pool *clusterv1.MachinePool) []clusterv1.ContractVersionedObjectReference {
+	spec := pool.Spec.Template.Spec
+	refs := []clusterv1.ContractVersionedObjectReference{spec.Bootstrap.ConfigRef, spec.InfrastructureRef}
+	return slices.DeleteFunc(refs, func(ref clusterv1.ContractVersionedObjectReference) bool { return !ref.IsDefined() })
+}
 
-// read returns a part, from the cache unless live is set.
-func (p *pass) read(ctx context.Context, ref reference, live bool) (part, error) {
-	pt := part{ref: ref}
+func asOwner(pool *clusterv1.MachinePool) ownerref.Owner {
+	return ownerref.Of(pool, kube.MachinePools.Kind)
+}
+
+// A readSource says where resolve reads an object.
+type readSource int
+
+const (
+	fromCache readSource = iota
+	fromServer
+)
+
+// resolve looks up a reference. What the user has to put right is part of the
+// result. An error is a failure that a retry may cure.
+func (r *reconciler) resolve(ctx context.Context, ref clusterv1.ContractVersionedObjectReference, source readSource) (resolvedRef, error) {
+	resolved := resolvedRef{ref: ref}
 	if !ref.IsDefined() {
-		return pt, nil
+		return resolved, nil
 	}
-	kind, err := p.parts.Kind(ctx, ref.GroupKind())
+	kind, err := r.worker.providerObjects.Kind(ctx, ref.GroupKind())
 	if err != nil {
-		if pt.reason, pt.message = unreadable, err.Error(); errors.Is(err, kube.ErrNotInstalled) {
-			pt.reason = notInstalled
+		resolved.reason = reasonCRDNotUsable
+		if errors.Is(err, kube.ErrNotInstalled) {
+			resolved.reason = reasonCRDNotInstalled
 		}
-		return pt, ctx.Err()
+		resolved.message = err.Error()
+		return resolved, ctx.Err()
 	}
+	resolved.store = kind.Store
+
 	get := kind.Latest
-	if live {
+	if source == fromServer {
 		get = kind.Live
 	}
-	object, err := get(ctx, kube.Key{Namespace: p.pool.Namespace, Name: ref.Name})
-	if pt.store = kind.Store; object == nil {
-		pt.reason, pt.message = doesNotExist, fmt.Sprintf("%s %s does not exist", ref.Kind, ref.Name)
-	} else if controller := metav1.GetControllerOfNoCopy(object); controller != nil && !asOwner(p.pool).Matches(*controller) {
-		pt.reason, pt.message = controlledByOther, fmt.Sprintf("%s %s is controlled by %s %s", ref.Kind, ref.Name, controller.Kind, controller.Name)
-	} else {
-		pt.object = object
+	object, err := get(ctx, kube.Key{Namespace: r.pool.Namespace, Name: ref.Name})
+	if err != nil {
+		return resolved, err
 	}
-	return pt, err
+	if object == nil {
+		resolved.reason = reasonDoesNotExist
+		resolved.message = fmt.Sprintf("%s does not exist. Create it, or correct the reference in spec.template.spec", resolved)
+		return resolved, nil
+	}
+	controller := metav1.GetControllerOfNoCopy(object)
+	if controller != nil && !asOwner(r.pool).Matches(*controller) {
+		resolved.reason = reasonControlledByAnother
+		resolved.message = fmt.Sprintf("%s is controlled by %s %s. Give this pool a %s of its own", resolved, controller.Kind, controller.Name, ref.Kind)
+		return resolved, nil
+	}
+	resolved.object = object
+	return resolved, nil
 }
 
-// follow copies into a pool's spec what its ready parts say.
-func follow(p *pool, config, infra part) {
+// copyProviderFields copies the name of the bootstrap data Secret and the list
+// of providerIDs into the pool's spec, each once its object is ready.
+func copyProviderFields(pool *clusterv1.MachinePool, config, infra resolvedRef) {
 	if config.ready() && config.object.Status.DataSecretName != "" {
-		p.Spec.Template.Spec.Bootstrap.DataSecretName = new(config.object.Status.DataSecretName)
+		pool.Spec.Template.Spec.Bootstrap.DataSecretName = new(config.object.Status.DataSecretName)
 	}
-	// A provider that has replicas but lists none has not looked yet.
-	if infra.ready() && (len(infra.object.Spec.ProviderIDList) > 0 || ptr.Deref(replicasOf(p, infra), 0) == 0) {
-		p.Spec.ProviderIDList = slices.Clone(infra.object.Spec.ProviderIDList)
+	if !infra.ready() {
+		return
+	}
+	// A provider that reports replicas but no providerIDs has not listed its
+	// instances yet. Copying the empty list would have every Node deleted.
+	notListedYet := len(infra.object.Spec.ProviderIDList) == 0 && ptr.Deref(reportedReplicas(pool, infra), 0) != 0
+	if !notListedYet {
+		pool.Spec.ProviderIDList = slices.Clone(infra.object.Spec.ProviderIDList)
 	}
 }
 
-// replicasOf is what status.replicas should be.
-func replicasOf(p *pool, infra part) *int32 {
+// reportedReplicas is the provider's count of instances, or the last one that it reported.
+func reportedReplicas(pool *clusterv1.MachinePool, infra resolvedRef) *int32 {
 	if infra.ready() && infra.object.Status.Replicas != nil {
 		return infra.object.Status.Replicas
 	}
-	return p.Status.Replicas
+	return pool.Status.Replicas
 }
 
-// own makes the pool the controller of a part, which is its provider's signal to start.
-func (p *pass) own(ctx context.Context, pt part) error {
-	if !pt.usable() || handover.IsMoving(pt.object) {
+// adopt makes the pool the controller of its bootstrap config or
+// InfraMachinePool. Providers wait for that owner reference before they start.
+func (r *reconciler) adopt(ctx context.Context, resolved resolvedRef) error {
+	if !resolved.active() || handover.IsMoving(resolved.object) {
 		return nil
 	}
-	owned := kube.Copy(pt.object)
-	metav1.SetMetaDataLabel(&owned.ObjectMeta, clusterv1.ClusterNameLabel, p.pool.Spec.ClusterName)
-	if handover.IsHandedOver(p.pool) && pt.ref == p.pool.Spec.Template.Spec.InfrastructureRef {
-		metav1.SetMetaDataAnnotation(&owned.ObjectMeta, generationAnnotation, strconv.FormatInt(p.pool.Generation, 10))
+	desired := kube.Copy(resolved.object)
+	metav1.SetMetaDataLabel(&desired.ObjectMeta, clusterv1.ClusterNameLabel, r.pool.Spec.ClusterName)
+	if handover.IsHandedOver(r.pool) && resolved.ref == r.pool.Spec.Template.Spec.InfrastructureRef {
+		metav1.SetMetaDataAnnotation(&desired.ObjectMeta, generationAnnotation, strconv.FormatInt(r.pool.Generation, 10))
 	}
-	if changed, _ := ownerref.SetController(owned, asOwner(p.pool)); changed { // read has ruled out another controller.
-		if err := p.Confirm(ctx); err != nil {
+
+	changed, err := ownerref.SetController(desired, asOwner(r.pool))
+	if err != nil {
+		return err
+	}
+	if changed {
+		// The garbage collector may just have removed the reference, for an orphan
+		// deletion that the cache does not show yet. Putting it back would get the object deleted.
+		if err := r.subject.Confirm(ctx); err != nil {
 			return err
 		}
 	}
-	if p.cluster.Spec.Topology.IsDefined() && p.cluster.DeletionTimestamp == nil {
-		if err := p.clusterOwner.Own(ctx, owned, true); err != nil {
+
+	if r.cluster.Spec.Topology.IsDefined() && r.cluster.DeletionTimestamp == nil {
+		if err := r.clusterOwner.Own(ctx, desired, true); err != nil {
 			return err
 		}
 	}
-	ownerref.MoveVersion(owned, ownerref.Of(p.cluster, kube.Clusters.Kind))
-	_, err := pt.store.Patch(ctx, pt.object, owned)
+	ownerref.MoveVersion(desired, ownerref.Of(r.cluster, kube.Clusters.Kind))
+	_, err = resolved.store.Patch(ctx, resolved.object, desired)
 	return err
 }

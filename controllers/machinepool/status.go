@@ -2,12 +2,8 @@ package machinepool
 
 import (
 	"cmp"
-	"fmt"
-	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
@@ -15,185 +11,126 @@ import (
 	"github.com/tether/tether/internal/status"
 )
 
-// managedCondition marks the others as tether's, since a later stock may set them too.
-const managedCondition = "RunByTether"
-
-// ownConditions are declared by the API, but stock never sets them.
-var ownConditions = []string{
-	managedCondition,
-	clusterv1.AvailableCondition, clusterv1.BootstrapConfigReadyCondition, clusterv1.InfrastructureReadyCondition,
-	clusterv1.MachinesReadyCondition, clusterv1.MachinesUpToDateCondition, clusterv1.ScalingUpCondition, clusterv1.ScalingDownCondition,
-	clusterv1.RemediatingCondition, clusterv1.DeletingCondition,
+// observedState is what a reconcile has found. The status is computed from it and from the pool alone.
+type observedState struct {
+	config, infra resolvedRef
+	// nodes is nil if the pool's Nodes are not known.
+	nodes *poolNodes
+	// nodesFailure says why the cluster's Nodes cannot be watched.
+	nodesFailure string
+	machines     poolMachines
+	// reconciled is true if every step succeeded for the pool's generation.
+	reconciled bool
 }
 
-// ClearStatus removes from a released pool what stock would leave stale.
-func ClearStatus(p *clusterv1.MachinePool) {
-	if hasOwnStatus(p) {
-		p.Status.Conditions = slices.DeleteFunc(p.Status.Conditions, func(c metav1.Condition) bool { return slices.Contains(ownConditions, c.Type) })
+func desiredReplicas(pool *clusterv1.MachinePool) int32 {
+	return ptr.Deref(pool.Spec.Replicas, 1)
+}
+
+// setStatus sets all of the status but the Paused condition. While the Nodes are
+// not known, the fields that come from them keep their values.
+func setStatus(pool *clusterv1.MachinePool, state observedState, now time.Time) {
+	// The order matters: each step reads what those before it have set.
+	setInitialization(pool, state)
+	pool.Status.Replicas = reportedReplicas(pool, state.infra)
+	setNodeRefs(pool, state.nodes)
+	setDeprecatedStatus(pool, state, now)
+	setReplicaCounts(pool, state)
+	pool.Status.Phase = string(phaseOf(pool))
+	status.Set(&pool.Status.Conditions, pool.Generation, metav1.NewTime(now), conditionsOf(pool, state, now)...)
+	if state.reconciled {
+		pool.Status.ObservedGeneration = pool.Generation
 	}
 }
 
-func hasOwnStatus(p *pool) bool {
-	return meta.FindStatusCondition(p.Status.Conditions, managedCondition) != nil
-}
-
-// findings are what a pass has learnt, and all that the status is made from.
-type findings struct {
-	config, infra part
-	// census is nil if the Nodes are not known. disconnected says why, once that is a fault.
-	census       *census
-	disconnected string
-	// machines count only if the pool hasMachines. machinesFault is why that cannot be told.
-	hasMachines   bool
-	machines      []*clusterv1.Machine
-	machinesFault string
-	converged     bool
-}
-
-// writeTo sets all of the status but the Paused condition. What depends on
-// Nodes that are not known stays as it is.
-func (f findings) writeTo(p *pool, now time.Time) {
-	s, wanted := &p.Status, ptr.Deref(p.Spec.Replicas, 1)
-	lost := f.infra.reason == doesNotExist && ptr.Deref(s.Initialization.InfrastructureProvisioned, false)
-	if f.config.usable() {
-		s.Initialization.BootstrapDataSecretCreated = new(f.config.ready() && f.config.object.Status.DataSecretName != "")
-	} else if !f.config.ref.IsDefined() {
-		s.Initialization.BootstrapDataSecretCreated = new(p.Spec.Template.Spec.Bootstrap.DataSecretName != nil)
-	}
-	if f.infra.usable() {
-		s.Initialization.InfrastructureProvisioned = new(f.infra.ready())
-	}
-	s.Replicas = replicasOf(p, f.infra)
-	// With no refs at all, a ClusterClass topology would take the pool for upgraded.
-	if f.census != nil && (len(f.census.members) > 0 || len(p.Spec.ProviderIDList) == 0) {
-		s.NodeRefs = f.census.refs()
-	}
-	if f.converged {
-		s.ObservedGeneration = p.Generation
-	}
-	f.writeDeprecated(p, lost, now)
-	f.writeCounts(p, wanted)
-	s.Phase = string(phaseOf(p, wanted))
-
-	infra := f.infra.condition(clusterv1.InfrastructureReadyCondition)
-	up, down := status.Scaling(ptr.Deref(s.Replicas, 0), wanted)
-	conditions := []metav1.Condition{infra, f.bootstrapCondition(p), up, down, status.Flag(clusterv1.DeletingCondition, false, ""), status.Flag(managedCondition, true, "")}
-	status.Set(&s.Conditions, p.Generation, metav1.NewTime(now), append(conditions, f.memberConditions(p, wanted, now)...)...)
-}
-
-func (f findings) writeCounts(p *pool, wanted int32) {
-	s, versions := &p.Status, map[string]int32{}
+func setInitialization(pool *clusterv1.MachinePool, state observedState) {
+	initialization := &pool.Status.Initialization
 	switch {
-	case f.machinesFault != "":
+	case state.config.active():
+		initialization.BootstrapDataSecretCreated = new(state.config.ready() && state.config.object.Status.DataSecretName != "")
+	case !state.config.ref.IsDefined():
+		initialization.BootstrapDataSecretCreated = new(pool.Spec.Template.Spec.Bootstrap.DataSecretName != nil)
+	}
+	if state.infra.active() {
+		initialization.InfrastructureProvisioned = new(state.infra.ready())
+	}
+}
+
+func setNodeRefs(pool *clusterv1.MachinePool, nodes *poolNodes) {
+	if nodes == nil {
 		return
-	case f.hasMachines:
-		count := func(conditionType string) *int32 {
-			return new(int32(len(status.Having(f.machines, conditionType, metav1.ConditionTrue))))
-		}
-		s.ReadyReplicas, s.AvailableReplicas = count(clusterv1.MachineReadyCondition), count(clusterv1.MachineAvailableCondition)
-		s.UpToDateReplicas = count(clusterv1.MachineUpToDateCondition)
-		for _, machine := range f.machines {
-			versions[machine.Spec.Version]++
-		}
+	}
+	// Cluster API's topology controller takes a pool without nodeRefs as fully
+	// upgraded. So the old refs stay while no listed instance has a Node.
+	if len(nodes.current) == 0 && len(pool.Spec.ProviderIDList) > 0 {
+		return
+	}
+	pool.Status.NodeRefs = nodes.refs()
+}
+
+// setReplicaCounts counts the pool's Machines if its provider supports them, and otherwise its Nodes.
+func setReplicaCounts(pool *clusterv1.MachinePool, state observedState) {
+	switch {
+	case state.machines.reason != "":
+		// The Machines are not known, so the last counts stay.
+	case state.machines.supported:
+		countMachines(pool, state.machines.items)
 	default:
-		nodes := s.Deprecated.V1Beta1
-		s.ReadyReplicas, s.AvailableReplicas, s.UpToDateReplicas = new(nodes.ReadyReplicas), new(nodes.AvailableReplicas), &wanted
-		if f.census == nil && len(p.Spec.ProviderIDList) > 0 {
-			return
-		}
-		for _, node := range cmp.Or(f.census, &census{}).members {
+		countNodes(pool, state.nodes)
+	}
+}
+
+func countMachines(pool *clusterv1.MachinePool, machines []*clusterv1.Machine) {
+	count := func(conditionType string) *int32 {
+		return new(int32(len(status.Having(machines, conditionType, metav1.ConditionTrue))))
+	}
+	pool.Status.ReadyReplicas = count(clusterv1.MachineReadyCondition)
+	pool.Status.AvailableReplicas = count(clusterv1.MachineAvailableCondition)
+	pool.Status.UpToDateReplicas = count(clusterv1.MachineUpToDateCondition)
+
+	versions := map[string]int32{}
+	for _, machine := range machines {
+		versions[machine.Spec.Version]++
+	}
+	pool.Status.Versions = status.Versions(versions)
+}
+
+func countNodes(pool *clusterv1.MachinePool, nodes *poolNodes) {
+	// The deprecated counts are always those of the Nodes, or the last that were known.
+	pool.Status.ReadyReplicas = new(pool.Status.Deprecated.V1Beta1.ReadyReplicas)
+	pool.Status.AvailableReplicas = new(pool.Status.Deprecated.V1Beta1.AvailableReplicas)
+
+	switch {
+	case nodes != nil:
+		versions := map[string]int32{}
+		for _, node := range nodes.current {
 			versions[node.Status.NodeInfo.KubeletVersion]++
 		}
+		pool.Status.Versions = status.Versions(versions)
+	case len(pool.Spec.ProviderIDList) == 0:
+		pool.Status.Versions = nil
 	}
-	s.Versions = status.Versions(versions)
+	pool.Status.UpToDateReplicas = new(desiredReplicas(pool))
 }
 
-func phaseOf(p *pool, wanted int32) clusterv1.MachinePoolPhase {
-	s := p.Status
-	provisioned, ready := ptr.Deref(s.Initialization.InfrastructureProvisioned, false), s.Deprecated.V1Beta1.ReadyReplicas
-	manager, external := p.Annotations[clusterv1.ReplicasManagedByAnnotation]
+func phaseOf(pool *clusterv1.MachinePool) clusterv1.MachinePoolPhase {
+	provisioned := ptr.Deref(pool.Status.Initialization.InfrastructureProvisioned, false)
+	readyNodes := pool.Status.Deprecated.V1Beta1.ReadyReplicas
+	manager, annotated := pool.Annotations[clusterv1.ReplicasManagedByAnnotation]
+	scaledExternally := annotated && manager != "false"
 	switch {
-	case provisioned && ready == wanted:
+	case provisioned && readyNodes == desiredReplicas(pool):
 		return clusterv1.MachinePoolPhaseRunning
-	case provisioned && external && manager != "false":
+	case provisioned && scaledExternally:
 		return clusterv1.MachinePoolPhaseScaling
-	case provisioned && ready < wanted:
+	case provisioned && readyNodes < desiredReplicas(pool):
 		return clusterv1.MachinePoolPhaseScalingUp
 	case provisioned:
 		return clusterv1.MachinePoolPhaseScalingDown
-	case len(s.NodeRefs) > 0:
+	case len(pool.Status.NodeRefs) > 0:
 		return clusterv1.MachinePoolPhaseProvisioned
-	case ptr.Deref(s.Initialization.BootstrapDataSecretCreated, false):
+	case ptr.Deref(pool.Status.Initialization.BootstrapDataSecretCreated, false):
 		return clusterv1.MachinePoolPhaseProvisioning
 	}
-	return cmp.Or(clusterv1.MachinePoolPhase(s.Phase), clusterv1.MachinePoolPhasePending)
-}
-
-// condition says how a part stands. The provider's own word outranks its flag.
-func (pt part) condition(conditionType string) metav1.Condition {
-	c := metav1.Condition{Type: conditionType, Status: metav1.ConditionFalse, Reason: pt.reason, Message: pt.message}
-	if pt.object == nil {
-		return c
-	}
-	name := pt.ref.Kind + " " + pt.ref.Name
-	reason, message := pt.object.failure()
-	switch own := pt.object.readyCondition(); {
-	case reason+message != "":
-		c.Reason, c.Message = "ProviderFailure", name+": "+cmp.Or(message, reason)
-	case !pt.usable():
-		c.Reason, c.Message = clusterv1.DeletingReason, name+" is being deleted"
-	case own != nil && own.Status != corev1.ConditionTrue:
-		c.Reason, c.Message = clusterv1.NotReadyReason, name+": "+cmp.Or(own.Message, own.Reason)
-	case !pt.ready():
-		c.Reason, c.Message = clusterv1.NotReadyReason, "Waiting for "+name
-	default:
-		c.Status, c.Reason = metav1.ConditionTrue, clusterv1.ReadyReason
-	}
-	return c
-}
-
-func (f findings) bootstrapCondition(p *pool) metav1.Condition {
-	c := metav1.Condition{Type: clusterv1.BootstrapConfigReadyCondition, Status: metav1.ConditionTrue, Reason: clusterv1.MachineBootstrapDataSecretProvidedReason}
-	if f.config.ref.IsDefined() {
-		c = f.config.condition(c.Type)
-	} else if p.Spec.Template.Spec.Bootstrap.DataSecretName == nil {
-		c.Status, c.Reason, c.Message = metav1.ConditionFalse, "InvalidSpec", "spec.template.spec.bootstrap has neither a configRef nor a dataSecretName"
-	}
-	return c
-}
-
-// memberConditions are Available, MachinesReady, MachinesUpToDate and Remediating.
-// A pool without Machines is judged by its Nodes.
-func (f findings) memberConditions(p *pool, wanted int32, now time.Time) []metav1.Condition {
-	have, ready := ptr.Deref(p.Status.AvailableReplicas, 0), ptr.Deref(p.Status.ReadyReplicas, 0)
-	available := status.Flag(clusterv1.AvailableCondition, f.infra.ready() && have >= wanted, "")
-	if available.Status == metav1.ConditionFalse {
-		available.Message = fmt.Sprintf("%d of %d replicas are available", have, wanted)
-		if !f.infra.ready() {
-			available.Message = "The infrastructure is not ready"
-		}
-	}
-	conditions := append(status.OfMachines(f.machines, now), available)
-	machinesReady, upToDate := &conditions[0], &conditions[1]
-	if replicas := ptr.Deref(p.Status.Replicas, 0); !f.hasMachines && replicas > 0 {
-		machinesReady.Reason, upToDate.Reason = clusterv1.ReadyReason, clusterv1.UpToDateReason
-		if ready < replicas {
-			machinesReady.Status, machinesReady.Reason = metav1.ConditionFalse, clusterv1.NotReadyReason
-			machinesReady.Message = fmt.Sprintf("%d of %d Nodes are ready", ready, replicas)
-		}
-	}
-
-	reason, doubt := clusterv1.ConnectionDownReason, f.disconnected
-	switch {
-	case f.machinesFault != "":
-		reason, doubt = unreadable, f.machinesFault
-	case f.hasMachines:
-		doubt = ""
-	case f.census == nil && doubt == "" && meta.IsStatusConditionPresentAndEqual(p.Status.Conditions, available.Type, metav1.ConditionUnknown):
-		return conditions[1:3] // Another attempt to connect is no news yet.
-	}
-	if doubt != "" {
-		conditions[0], conditions[3] = status.Unknown(machinesReady.Type, reason, doubt), status.Unknown(available.Type, reason, doubt)
-	}
-	return conditions
+	return cmp.Or(clusterv1.MachinePoolPhase(pool.Status.Phase), clusterv1.MachinePoolPhasePending)
 }

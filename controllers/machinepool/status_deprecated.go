@@ -14,72 +14,117 @@ import (
 	"github.com/tether/tether/internal/status"
 )
 
-// writeDeprecated sets the part of the status that clients of v1beta1 read.
-// lost is set if the InfraMachinePool has vanished after it was provisioned.
-func (f findings) writeDeprecated(p *pool, lost bool, now time.Time) {
-	if p.Status.Deprecated == nil || p.Status.Deprecated.V1Beta1 == nil {
-		p.Status.Deprecated = &clusterv1.MachinePoolDeprecatedStatus{V1Beta1: &clusterv1.MachinePoolV1Beta1DeprecatedStatus{}}
+// setDeprecatedStatus sets status.deprecated.v1beta1, which clients of the v1beta1 API read.
+func setDeprecatedStatus(pool *clusterv1.MachinePool, state observedState, now time.Time) {
+	if pool.Status.Deprecated == nil || pool.Status.Deprecated.V1Beta1 == nil {
+		pool.Status.Deprecated = &clusterv1.MachinePoolDeprecatedStatus{V1Beta1: &clusterv1.MachinePoolV1Beta1DeprecatedStatus{}}
 	}
-	s, replicas := p.Status.Deprecated.V1Beta1, ptr.Deref(p.Status.Replicas, 0)
-	if f.census != nil {
-		s.ReadyReplicas, s.AvailableReplicas = f.census.ready, f.census.available
-	} else {
-		listed := int32(len(p.Spec.ProviderIDList))
-		s.ReadyReplicas, s.AvailableReplicas = min(s.ReadyReplicas, listed), min(s.AvailableReplicas, listed)
-	}
-	s.UnavailableReplicas = max(0, replicas-s.AvailableReplicas)
-
-	s.FailureReason, s.FailureMessage = nil, nil
-	if lost {
-		s.FailureReason, s.FailureMessage = new(capierrors.InvalidConfigurationMachinePoolError), &f.infra.message
-	}
-	for _, pt := range []part{f.config, f.infra} {
-		if pt.object == nil {
-			continue
-		}
-		if reason, message := pt.object.failure(); reason != "" {
-			s.FailureReason, s.FailureMessage = new(capierrors.MachinePoolStatusFailure(reason)), new(cmp.Or(message, reason))
-		} else if message != "" {
-			s.FailureMessage = &message
-		}
-	}
-
-	initialized := p.Status.Initialization
-	conditions := []clusterv1.Condition{
-		f.config.mirror(clusterv1.BootstrapReadyV1Beta1Condition, ptr.Deref(initialized.BootstrapDataSecretCreated, false), clusterv1.WaitingForDataSecretFallbackV1Beta1Reason),
-		f.infra.mirror(clusterv1.InfrastructureReadyV1Beta1Condition, ptr.Deref(initialized.InfrastructureProvisioned, false), clusterv1.WaitingForInfrastructureFallbackV1Beta1Reason),
-	}
-	if f.census != nil || status.FindDeprecated(s.Conditions, clusterv1.ReplicasReadyV1Beta1Condition) != nil {
-		conditions = append(conditions, status.DeprecatedFlag(clusterv1.ReplicasReadyV1Beta1Condition,
-			replicas == s.ReadyReplicas && int(replicas) == len(p.Status.NodeRefs), clusterv1.ConditionSeverityInfo, clusterv1.WaitingForReplicasReadyV1Beta1Reason, ""))
-	}
-	s.Conditions = status.SetDeprecated(s.Conditions, metav1.NewTime(now), append(conditions, summarize(conditions))...)
+	setDeprecatedCounts(pool, state.nodes)
+	setDeprecatedFailure(pool, state)
+	setDeprecatedConditions(pool, state, now)
 }
 
-// mirror is the provider's Ready condition under another type, or else its flag.
-func (pt part) mirror(conditionType clusterv1.ConditionType, flag bool, waiting string) clusterv1.Condition {
-	if pt.reason != "" {
-		return status.DeprecatedFlag(conditionType, false, clusterv1.ConditionSeverityError, clusterv1.IncorrectExternalRefV1Beta1Reason, pt.message)
+func setDeprecatedCounts(pool *clusterv1.MachinePool, nodes *poolNodes) {
+	deprecated := pool.Status.Deprecated.V1Beta1
+	if nodes != nil {
+		deprecated.ReadyReplicas = nodes.ready
+		deprecated.AvailableReplicas = nodes.available
+	} else {
+		// The last counts stay, but an instance that has left the pool is certainly not ready.
+		listed := int32(len(pool.Spec.ProviderIDList))
+		deprecated.ReadyReplicas = min(deprecated.ReadyReplicas, listed)
+		deprecated.AvailableReplicas = min(deprecated.AvailableReplicas, listed)
 	}
-	if pt.object == nil || pt.object.readyCondition() == nil {
-		return status.DeprecatedFlag(conditionType, flag, clusterv1.ConditionSeverityInfo, waiting, "")
+	deprecated.UnavailableReplicas = max(0, ptr.Deref(pool.Status.Replicas, 0)-deprecated.AvailableReplicas)
+}
+
+// setDeprecatedFailure copies a provider's failure, and clears one that has ended.
+func setDeprecatedFailure(pool *clusterv1.MachinePool, state observedState) {
+	var reason, message string
+	wasProvisioned := ptr.Deref(pool.Status.Initialization.InfrastructureProvisioned, false)
+	if wasProvisioned && state.infra.reason == reasonDoesNotExist {
+		reason = string(capierrors.InvalidConfigurationMachinePoolError)
+		message = state.infra.message
 	}
-	mirrored := *pt.object.readyCondition()
+	for _, resolved := range []resolvedRef{state.config, state.infra} {
+		if resolved.object != nil {
+			providerReason, providerMessage := resolved.object.failure()
+			reason = cmp.Or(providerReason, reason)
+			message = cmp.Or(providerMessage, providerReason, message)
+		}
+	}
+
+	deprecated := pool.Status.Deprecated.V1Beta1
+	deprecated.FailureReason = nil
+	if reason != "" {
+		deprecated.FailureReason = new(capierrors.MachinePoolStatusFailure(reason))
+	}
+	deprecated.FailureMessage = nil
+	if message != "" {
+		deprecated.FailureMessage = &message
+	}
+}
+
+func setDeprecatedConditions(pool *clusterv1.MachinePool, state observedState, now time.Time) {
+	deprecated := pool.Status.Deprecated.V1Beta1
+	bootstrapped := ptr.Deref(pool.Status.Initialization.BootstrapDataSecretCreated, false)
+	provisioned := ptr.Deref(pool.Status.Initialization.InfrastructureProvisioned, false)
+	conditions := []clusterv1.Condition{
+		mirrorReady(state.config, clusterv1.BootstrapReadyV1Beta1Condition, bootstrapped, clusterv1.WaitingForDataSecretFallbackV1Beta1Reason),
+		mirrorReady(state.infra, clusterv1.InfrastructureReadyV1Beta1Condition, provisioned, clusterv1.WaitingForInfrastructureFallbackV1Beta1Reason),
+	}
+
+	// As under stock Cluster API, ReplicasReady appears once the Nodes have been counted.
+	countedBefore := status.FindDeprecated(deprecated.Conditions, clusterv1.ReplicasReadyV1Beta1Condition) != nil
+	if state.nodes != nil || countedBefore {
+		replicas := ptr.Deref(pool.Status.Replicas, 0)
+		allReady := replicas == deprecated.ReadyReplicas && int(replicas) == len(pool.Status.NodeRefs)
+		conditions = append(conditions, status.DeprecatedFlag(clusterv1.ReplicasReadyV1Beta1Condition, allReady,
+			clusterv1.ConditionSeverityInfo, clusterv1.WaitingForReplicasReadyV1Beta1Reason, ""))
+	}
+
+	conditions = append(conditions, summarize(conditions))
+	deprecated.Conditions = status.SetDeprecated(deprecated.Conditions, metav1.NewTime(now), conditions...)
+}
+
+// mirrorReady returns the provider's Ready condition under another type. If the
+// provider sets none, the condition follows ready, and is False with waitingReason.
+func mirrorReady(resolved resolvedRef, conditionType clusterv1.ConditionType, ready bool, waitingReason string) clusterv1.Condition {
+	if resolved.reason != "" {
+		return status.DeprecatedFlag(conditionType, false, clusterv1.ConditionSeverityError, clusterv1.IncorrectExternalRefV1Beta1Reason, resolved.message)
+	}
+	if resolved.object == nil || resolved.object.readyCondition() == nil {
+		return status.DeprecatedFlag(conditionType, ready, clusterv1.ConditionSeverityInfo, waitingReason, "")
+	}
+	mirrored := *resolved.object.readyCondition()
 	mirrored.Type = conditionType
 	return mirrored
 }
 
-// summarize gives Ready the details of the first of the worst conditions.
+// summarize returns the Ready condition, which repeats the most severe of the others, or the first of several.
 func summarize(conditions []clusterv1.Condition) clusterv1.Condition {
-	gravity := func(c clusterv1.Condition) int {
-		if c.Status != corev1.ConditionFalse {
-			return slices.Index([]corev1.ConditionStatus{corev1.ConditionUnknown, corev1.ConditionTrue}, c.Status)
-		}
-		return 3 + slices.Index([]clusterv1.ConditionSeverity{clusterv1.ConditionSeverityInfo, clusterv1.ConditionSeverityWarning, clusterv1.ConditionSeverityError}, c.Severity)
-	}
-	ready := slices.MaxFunc(conditions, func(a, b clusterv1.Condition) int { return gravity(a) - gravity(b) })
-	if ready.Type = clusterv1.ReadyV1Beta1Condition; ready.Status == corev1.ConditionTrue {
-		ready.Reason, ready.Message = "", ""
+	ready := slices.MaxFunc(conditions, func(a, b clusterv1.Condition) int { return cmp.Compare(summaryRank(a), summaryRank(b)) })
+	ready.Type = clusterv1.ReadyV1Beta1Condition
+	if ready.Status == corev1.ConditionTrue {
+		ready.Reason = ""
+		ready.Message = ""
 	}
 	return ready
+}
+
+// summaryRank is Cluster API's order for v1beta1 summaries, in which True outranks Unknown.
+func summaryRank(c clusterv1.Condition) int {
+	switch {
+	case c.Status == corev1.ConditionTrue:
+		return 1
+	case c.Status != corev1.ConditionFalse:
+		return 0
+	case c.Severity == clusterv1.ConditionSeverityError:
+		return 5
+	case c.Severity == clusterv1.ConditionSeverityWarning:
+		return 4
+	case c.Severity == clusterv1.ConditionSeverityInfo:
+		return 3
+	}
+	return 2
 }

@@ -1,6 +1,7 @@
 package machinepool
 
 import (
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -15,64 +16,63 @@ import (
 	"github.com/tether/tether/remote"
 )
 
-// memberPace gathers a burst of Node or Machine events into one pass.
-const memberPace = 100 * time.Millisecond
+// batchDelay lets one reconcile serve a burst of Node or Machine events.
+const batchDelay = 100 * time.Millisecond
 
-// watch maps every event to the keys that it concerns.
-func (w *Worker) watch() {
-	w.poolsByCluster = w.pools.Index("cluster", func(p *pool) []string { return []string{p.Spec.ClusterName} })
-	w.poolsByLabel = w.pools.Index("label", func(p *pool) []string { return []string{labelvalue.Of(p.Name)} })
-	w.poolsByPart = w.pools.Index("part", func(p *pool) (keys []string) {
-		for _, ref := range partsOf(p) {
-			keys = append(keys, partKey(ref.GroupKind(), ref.Name))
+// registerHandlers maps every event to the pools that it concerns.
+func (w *Worker) registerHandlers() {
+	w.poolsByCluster = w.pools.Index("cluster", func(pool *clusterv1.MachinePool) []string {
+		return []string{pool.Spec.ClusterName}
+	})
+	w.poolsByLabel = w.pools.Index("label", func(pool *clusterv1.MachinePool) []string {
+		return []string{labelvalue.Of(pool.Name)}
+	})
+	w.poolsByRef = w.pools.Index("reference", func(pool *clusterv1.MachinePool) []string {
+		var keys []string
+		for _, ref := range providerRefs(pool) {
+			keys = append(keys, refKey(ref.GroupKind(), ref.Name))
 		}
 		return keys
 	})
-	w.machinesByPool = w.machines.Index("pool", func(m *machine) []string { return membership(m) })
+	w.machinesByPool = w.machines.Index("pool", func(m *machine) []string { return []string{poolKeyFromLabels(m)} })
 
 	w.pools.OnChange(w.poolChanged)
-	w.machines.OnChange(func(change kube.Change[*machine]) { memberChanged(w, change) })
-	w.config.Clusters.OnChange(func(change kube.Change[*clusterv1.Cluster]) {
-		old, now := change.Old, change.New
-		if !change.Initial && (handover.StandsDifferently(old, now) || old.Spec.Topology.IsDefined() != now.Spec.Topology.IsDefined() ||
-			!equality.Semantic.DeepEqual(old.Status.Initialization, now.Status.Initialization)) {
-			w.wakeCluster(change.Key, queue.Urgent, 0)
-		}
-	})
-	w.config.Connections.Subscribe(func(cluster kube.Key, priority queue.Priority) { w.wakeCluster(cluster, priority, 0) })
-	w.nodes = remote.NewNodes(w.config.Connections, func(cluster kube.Key) { w.wakeCluster(cluster, queue.Resumed, memberPace) })
+	w.machines.OnChange(func(change kube.Change[*machine]) { enqueueLabelledPools(w, change) })
+	w.config.Clusters.OnChange(w.clusterChanged)
+	w.config.Connections.Subscribe(func(cluster kube.Key, priority queue.Priority) { w.enqueuePoolsOfCluster(cluster, priority, 0) })
+	w.nodes = remote.NewNodes(w.config.Connections, func(cluster kube.Key) { w.enqueuePoolsOfCluster(cluster, queue.Resumed, batchDelay) })
 
-	w.parts = kube.NewProviders(w.config.API, w.config.Definitions, kube.ProviderOptions[*provided]{
-		Empty: &provided{}, OnKindChange: w.kindChanged,
-		OnChange: func(kind schema.GroupKind, change kube.Change[*provided]) {
-			for _, p := range w.poolsByPart(change.Key.Namespace, partKey(kind, change.Key.Name)) {
-				w.queue.Add(kube.KeyOf(p), queue.Urgent)
-			}
-		},
+	w.providerObjects = kube.NewProviders(w.config.API, w.config.Definitions, kube.ProviderOptions[*provided]{
+		Empty:        &provided{},
+		OnChange:     w.providerObjectChanged,
+		OnKindChange: w.providerKindChanged,
 	})
-	w.instances = kube.NewProviders(w.config.API, w.config.Definitions, kube.ProviderOptions[*provided]{
+	w.infraMachines = kube.NewProviders(w.config.API, w.config.Definitions, kube.ProviderOptions[*provided]{
 		CacheOptions: kube.CacheOptions[*provided]{LabelSelector: clusterv1.MachinePoolNameLabel},
-		Empty:        &provided{}, OnKindChange: w.kindChanged,
-		IndexBy:  func(instance *provided) []string { return membership(instance) },
-		OnChange: func(_ schema.GroupKind, change kube.Change[*provided]) { memberChanged(w, change) },
+		Empty:        &provided{},
+		IndexBy:      func(infraMachine *provided) []string { return []string{poolKeyFromLabels(infraMachine)} },
+		OnChange:     func(_ schema.GroupKind, change kube.Change[*provided]) { enqueueLabelledPools(w, change) },
+		OnKindChange: w.providerKindChanged,
 	})
 }
 
-func partKey(kind schema.GroupKind, name string) string { return kind.String() + "/" + name }
-
-// membership is the index key of a Machine or an InfraMachine.
-func membership(obj metav1.Object) []string {
-	return []string{obj.GetLabels()[clusterv1.ClusterNameLabel] + "/" + obj.GetLabels()[clusterv1.MachinePoolNameLabel]}
+// refKey is the key in poolsByRef of the pools that refer to a provider's object.
+func refKey(kind schema.GroupKind, name string) string {
+	return kind.String() + "/" + name
 }
 
-func membersKey(p *pool) string { return p.Spec.ClusterName + "/" + labelvalue.Of(p.Name) }
+// poolKey is the index key of a pool's Machines and InfraMachines.
+func poolKey(pool *clusterv1.MachinePool) string {
+	return pool.Spec.ClusterName + "/" + labelvalue.Of(pool.Name)
+}
 
-func (w *Worker) poolChanged(change kube.Change[*pool]) {
-	if change.New == nil || change.New.DeletionTimestamp == nil {
-		w.deletions.Delete(change.Key)
-	} else {
-		w.deletions.Store(change.Key, witness(w.deletionOf(change.New), change.Old, change.New, time.Now()))
-	}
+// poolKeyFromLabels is the poolKey of the pool that a Machine or InfraMachine is labelled for.
+func poolKeyFromLabels(obj metav1.Object) string {
+	return obj.GetLabels()[clusterv1.ClusterNameLabel] + "/" + obj.GetLabels()[clusterv1.MachinePoolNameLabel]
+}
+
+func (w *Worker) poolChanged(change kube.Change[*clusterv1.MachinePool]) {
+	w.deletions.observe(change)
 	if change.Initial {
 		w.queue.Add(change.Key, queue.Bulk)
 	} else {
@@ -80,31 +80,54 @@ func (w *Worker) poolChanged(change kube.Change[*pool]) {
 	}
 }
 
-func memberChanged[T kube.Object](w *Worker, change kube.Change[T]) {
+func (w *Worker) clusterChanged(change kube.Change[*clusterv1.Cluster]) {
+	if change.Initial {
+		return // Every pool is queued at start-up anyway.
+	}
+	affectsPools := handover.StandsDifferently(change.Old, change.New) ||
+		change.Old.Spec.Topology.IsDefined() != change.New.Spec.Topology.IsDefined() ||
+		!equality.Semantic.DeepEqual(change.Old.Status.Initialization, change.New.Status.Initialization)
+	if affectsPools {
+		w.enqueuePoolsOfCluster(change.Key, queue.Urgent, 0)
+	}
+}
+
+func (w *Worker) providerObjectChanged(kind schema.GroupKind, change kube.Change[*provided]) {
+	for _, pool := range w.poolsByRef(change.Key.Namespace, refKey(kind, change.Key.Name)) {
+		w.queue.Add(kube.KeyOf(pool), queue.Urgent)
+	}
+}
+
+// providerKindChanged matches pools by API group and not by kind, because a
+// pool's spec does not name the kind of its InfraMachines.
+func (w *Worker) providerKindChanged(kind schema.GroupKind) {
+	inGroup := func(ref clusterv1.ContractVersionedObjectReference) bool { return ref.APIGroup == kind.Group }
+	for _, key := range w.pools.Keys() {
+		pool := w.pools.Get(key)
+		if pool != nil && slices.ContainsFunc(providerRefs(pool), inGroup) {
+			w.queue.Add(key, queue.Bulk)
+		}
+	}
+}
+
+// enqueueLabelledPools queues the pools that a Machine or InfraMachine was or is labelled for.
+func enqueueLabelledPools[T kube.Object](w *Worker, change kube.Change[T]) {
+	if change.Initial {
+		return
+	}
 	var none T
-	for _, member := range []T{change.Old, change.New} {
-		if member == none || change.Initial {
+	for _, obj := range []T{change.Old, change.New} {
+		if obj == none {
 			continue
 		}
-		for _, p := range w.poolsByLabel(member.GetNamespace(), member.GetLabels()[clusterv1.MachinePoolNameLabel]) {
-			w.queue.AddAfter(kube.KeyOf(p), queue.Bulk, memberPace)
+		for _, pool := range w.poolsByLabel(obj.GetNamespace(), obj.GetLabels()[clusterv1.MachinePoolNameLabel]) {
+			w.queue.AddAfter(kube.KeyOf(pool), queue.Bulk, batchDelay)
 		}
 	}
 }
 
-func (w *Worker) wakeCluster(cluster kube.Key, priority queue.Priority, after time.Duration) {
-	for _, p := range w.poolsByCluster(cluster.Namespace, cluster.Name) {
-		w.queue.AddAfter(kube.KeyOf(p), priority, after)
-	}
-}
-
-// kindChanged goes by group, since only an InfraMachinePool says which kind its InfraMachines are.
-func (w *Worker) kindChanged(kind schema.GroupKind) {
-	for _, key := range w.pools.Keys() {
-		if p := w.pools.Get(key); p != nil {
-			if spec := p.Spec.Template.Spec; spec.InfrastructureRef.APIGroup == kind.Group || spec.Bootstrap.ConfigRef.APIGroup == kind.Group {
-				w.queue.Add(key, queue.Bulk)
-			}
-		}
+func (w *Worker) enqueuePoolsOfCluster(cluster kube.Key, priority queue.Priority, delay time.Duration) {
+	for _, pool := range w.poolsByCluster(cluster.Namespace, cluster.Name) {
+		w.queue.AddAfter(kube.KeyOf(pool), priority, delay)
 	}
 }

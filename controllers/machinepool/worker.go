@@ -1,8 +1,10 @@
-// Package machinepool runs MachinePools: it ties each to its provider's objects,
-// and to its Nodes in the workload cluster.
+// Package machinepool reconciles MachinePools. The provider creates and deletes
+// the instances. This worker owns the pool's bootstrap config and
+// InfraMachinePool, copies what they report into the pool, creates a Machine
+// for each InfraMachine, and keeps the pool's Nodes in step with its providerIDs.
 //
-// A pass does all that needs only the management cluster first, so that none
-// of it waits for a connection.
+// A reconcile first does everything that needs only the management cluster, so
+// that an unreachable workload cluster delays none of it.
 package machinepool
 
 import (
@@ -21,8 +23,6 @@ import (
 // Component is the source of the Events, and the field manager of pool Machines. Both are stock's.
 const Component = "machinepool-controller"
 
-type pool = clusterv1.MachinePool
-
 // Config is what a Worker needs.
 type Config struct {
 	API         *kube.API
@@ -32,51 +32,51 @@ type Config struct {
 	Events      *kube.Events
 	Mode        handover.Mode
 	Concurrency int
-	// SyncPeriod is how often everything is looked at again. It must be positive.
+	// SyncPeriod is how often every pool is reconciled without an event. It must be positive.
 	SyncPeriod time.Duration
 	// Metrics may be nil.
 	Metrics *queue.Metrics
 }
 
-// A Worker runs the MachinePools that are tether's.
+// A Worker reconciles the MachinePools that tether manages.
 type Worker struct {
 	config   Config
-	pools    *kube.Store[*pool]
+	pools    *kube.Store[*clusterv1.MachinePool]
 	machines *kube.Store[*machine]
-	// parts are bootstrap configs and InfraMachinePools, and instances are InfraMachines.
-	parts, instances *kube.Providers[*provided]
-	nodes            *remote.Nodes
-	queue            *queue.Queue[kube.Key]
+	// providerObjects holds the bootstrap configs and InfraMachinePools.
+	providerObjects *kube.Providers[*provided]
+	infraMachines   *kube.Providers[*provided]
+	nodes           *remote.Nodes
+	queue           *queue.Queue[kube.Key]
 
-	poolsByCluster, poolsByPart, poolsByLabel kube.Index[*pool]
-	machinesByPool                            kube.Index[*machine]
+	poolsByCluster, poolsByRef, poolsByLabel kube.Index[*clusterv1.MachinePool]
+	machinesByPool                           kube.Index[*machine]
 
-	// running has the Cluster's key for each pool that a pass has worked on.
-	running sync.Map
-	// deletions has a deletion for each pool that was seen to be terminating.
-	deletions sync.Map
+	// running has the Cluster's key for each pool that has been reconciled.
+	running   sync.Map
+	deletions deletionTracker
 }
 
 // New registers a Worker's caches and handlers. Call it before the API runs.
 func New(config Config) *Worker {
 	w := &Worker{
 		config: config,
-		pools:  kube.NewStore(config.API, kube.MachinePools, kube.CacheOptions[*pool]{}),
+		pools:  kube.NewStore(config.API, kube.MachinePools, kube.CacheOptions[*clusterv1.MachinePool]{}),
 		machines: kube.NewStore(config.API, machines, kube.CacheOptions[*machine]{
 			LabelSelector: clusterv1.MachinePoolNameLabel,
 			Trim:          func(m *machine) { m.Status = clusterv1.MachineStatus{Conditions: m.Status.Conditions} },
 		}),
 	}
-	w.queue = queue.New(queue.Config{Name: "machinepool", Concurrency: config.Concurrency, Metrics: config.Metrics}, w.sync)
-	w.watch()
+	w.queue = queue.New(queue.Config{Name: "machinepool", Concurrency: config.Concurrency, Metrics: config.Metrics}, w.reconcile)
+	w.registerHandlers()
 	return w
 }
 
-// Run works until ctx ends, and returns when the passes in flight have
+// Run works until ctx ends, and returns when the reconciles in flight have
 // finished. Call it once the API's caches are filled.
 func (w *Worker) Run(ctx context.Context) {
-	defer w.parts.Stop()
-	defer w.instances.Stop()
+	defer w.providerObjects.Stop()
+	defer w.infraMachines.Stop()
 	defer w.nodes.Stop()
 	go w.queue.Resync(ctx, w.config.SyncPeriod, w.pools.Keys)
 	w.queue.Run(ctx)

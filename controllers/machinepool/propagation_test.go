@@ -1,0 +1,58 @@
+package machinepool
+
+import (
+	"testing"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/tether/tether/kube"
+)
+
+func TestDeletionTracker(t *testing.T) {
+	const (
+		none       = ""
+		orphan     = metav1.FinalizerOrphanDependents
+		foreground = metav1.FinalizerDeleteDependents
+	)
+	tests := []struct {
+		name string
+		// finalizers has the garbage collector's finalizer in each event of the terminating pool.
+		finalizers []string
+		// atStartUp and afterRelist say how the first of those events came, if not from the watch.
+		atStartUp, afterRelist bool
+		want                   metav1.DeletionPropagation
+	}{
+		{name: "background", finalizers: []string{none, none}, want: "Background"},
+		{name: "orphan", finalizers: []string{orphan, none}, want: "Orphan"},
+		{name: "foreground", finalizers: []string{foreground, none}, want: "Foreground"},
+		{name: "deleted again with orphan", finalizers: []string{none, orphan, none}, want: "Orphan"},
+		{name: "found at start-up", finalizers: []string{none, none}, atStartUp: true, want: ""},
+		{name: "found by a new list", finalizers: []string{none, none}, afterRelist: true, want: ""},
+		{name: "found at start-up with the finalizer", finalizers: []string{orphan, none}, atStartUp: true, want: "Orphan"},
+	}
+	for _, test := range tests {
+		t.Run(test.name, func(t *testing.T) {
+			var tracker deletionTracker
+			var last *clusterv1.MachinePool
+			if !test.atStartUp {
+				last = newPool("pool")
+			}
+			for _, finalizer := range test.finalizers {
+				pool := newPool("pool")
+				pool.DeletionTimestamp = new(metav1.Now())
+				if test.afterRelist {
+					pool.DeletionTimestamp.Time = time.Now().Add(-time.Minute)
+				}
+				pool.Finalizers = []string{finalizer}
+				tracker.observe(kube.Change[*clusterv1.MachinePool]{Key: kube.KeyOf(pool), Old: last, New: pool})
+				last = pool
+			}
+			got, observed := tracker.policyOf(last)
+			if got != test.want || !observed {
+				t.Errorf("got %q and %v, want %q", got, observed, test.want)
+			}
+		})
+	}
+}
