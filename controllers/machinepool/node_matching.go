@@ -3,6 +3,7 @@ package machinepool
 import (
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -47,32 +48,68 @@ func matchNodes(pool *clusterv1.MachinePool, nodes map[string]*corev1.Node, clus
 	return matched
 }
 
+// currentNodes returns the Node of each listed instance that has one.
+//
+// A Node joins a pool only by an exact match, as under stock Cluster API. Once
+// it is in status.nodeRefs, it stays if the provider changes the letter case of
+// its ID, as Azure does with the names of resource groups. A Node's own
+// providerID is immutable, so it could never match exactly again.
 func currentNodes(pool *clusterv1.MachinePool, nodes map[string]*corev1.Node) []*corev1.Node {
+	listed := sets.New(pool.Spec.ProviderIDList...)
+	recased := map[string]*corev1.Node{}
+	for _, node := range referencedNodes(pool, nodes) {
+		if node.Spec.ProviderID != "" && !listed.Has(node.Spec.ProviderID) {
+			recased[foldCase(node.Spec.ProviderID)] = node
+		}
+	}
+
 	var current []*corev1.Node
 	index := byProviderID(nodes)
 	for _, id := range pool.Spec.ProviderIDList {
-		if node := index[id]; node != nil {
+		if !listed.Has(id) {
+			continue
+		}
+		listed.Delete(id) // An ID that is listed twice counts once.
+		node := index[id]
+		if node == nil {
+			node = recased[foldCase(id)]
+			delete(recased, foldCase(id))
+		}
+		if node != nil {
 			current = append(current, node)
 		}
-		delete(index, id) // An ID that is listed twice counts once.
 	}
 	return current
 }
 
+// obsoleteNodes returns the Nodes in status.nodeRefs whose providerID no pool lists, in any letter case.
 func obsoleteNodes(pool *clusterv1.MachinePool, nodes map[string]*corev1.Node, clusterPools []*clusterv1.MachinePool) []*corev1.Node {
-	listed := sets.New(pool.Spec.ProviderIDList...)
+	listed := sets.New(foldedProviderIDs(pool)...)
 	for _, other := range clusterPools {
 		if other.UID != pool.UID {
-			listed.Insert(other.Spec.ProviderIDList...)
+			listed.Insert(foldedProviderIDs(other)...)
 		}
 	}
 	var obsolete []*corev1.Node
 	for _, node := range referencedNodes(pool, nodes) {
-		if node.Spec.ProviderID != "" && !listed.Has(node.Spec.ProviderID) {
+		if node.Spec.ProviderID != "" && !listed.Has(foldCase(node.Spec.ProviderID)) {
 			obsolete = append(obsolete, node)
 		}
 	}
 	return obsolete
+}
+
+// foldCase gives the same result for providerIDs that differ only in letter case.
+func foldCase(providerID string) string {
+	return strings.ToLower(providerID)
+}
+
+func foldedProviderIDs(pool *clusterv1.MachinePool) []string {
+	folded := make([]string, len(pool.Spec.ProviderIDList))
+	for i, id := range pool.Spec.ProviderIDList {
+		folded[i] = foldCase(id)
+	}
+	return folded
 }
 
 // referencedNodes returns the Nodes in status.nodeRefs that still exist. A Node

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -13,10 +14,54 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 )
 
+func TestMatchNodes(t *testing.T) {
+	tests := []struct {
+		name string
+		// The cluster has the Nodes a and b, with the providerIDs rg/a and rg/b.
+		listed, listedByOtherPool []string
+		nodeRefs                  []string
+		wantCurrent, wantObsolete []string
+	}{
+		{name: "in the order of the list", listed: []string{"rg/b", "rg/a"}, wantCurrent: []string{"b", "a"}},
+		{name: "listed twice", listed: []string{"rg/a", "rg/a"}, wantCurrent: []string{"a"}},
+		{name: "an instance has left", listed: []string{"rg/a"}, nodeRefs: []string{"a", "b"}, wantCurrent: []string{"a"}, wantObsolete: []string{"b"}},
+		{name: "an instance has moved to another pool", listedByOtherPool: []string{"rg/b"}, nodeRefs: []string{"b"}},
+		{name: "the letter case has changed", listed: []string{"RG/a", "RG/b"}, nodeRefs: []string{"a", "b"}, wantCurrent: []string{"a", "b"}},
+		{
+			name:   "the letter case has changed, and an instance has left",
+			listed: []string{"RG/a"}, nodeRefs: []string{"a", "b"},
+			wantCurrent: []string{"a"}, wantObsolete: []string{"b"},
+		},
+		{name: "another pool lists it in another case", listedByOtherPool: []string{"RG/b"}, nodeRefs: []string{"b"}},
+		{name: "listed in both cases", listed: []string{"RG/a", "rg/a"}, nodeRefs: []string{"a"}, wantCurrent: []string{"a"}},
+		{name: "a Node joins only by an exact match", listed: []string{"RG/a"}},
+	}
+	names := func(nodes []*corev1.Node) []string {
+		var names []string
+		for _, node := range nodes {
+			names = append(names, node.Name)
+		}
+		return names
+	}
+	for _, test := range tests {
+		t.Run(test.name, func(t *testing.T) {
+			nodes := map[string]*corev1.Node{"a": newNode("a", "rg/a"), "b": newNode("b", "rg/b")}
+			pool := newPool("pool", test.listed...)
+			for _, name := range test.nodeRefs {
+				pool.Status.NodeRefs = append(pool.Status.NodeRefs, corev1.ObjectReference{Name: name, UID: nodes[name].UID})
+			}
+			got := matchNodes(pool, nodes, []*clusterv1.MachinePool{pool, newPool("other", test.listedByOtherPool...)}, now)
+			if !slices.Equal(names(got.current), test.wantCurrent) || !slices.Equal(names(got.obsolete), test.wantObsolete) {
+				t.Errorf("got the current Nodes %v and the obsolete %v, want %v and %v", names(got.current), names(got.obsolete), test.wantCurrent, test.wantObsolete)
+			}
+		})
+	}
+}
+
 func randomProviderIDs(random *rand.Rand) []string {
 	var ids []string
 	for range random.IntN(4) {
-		ids = append(ids, fmt.Sprint("id-", random.IntN(6)))
+		ids = append(ids, fmt.Sprint([]string{"id-", "ID-"}[random.IntN(2)], random.IntN(4)))
 	}
 	return ids
 }
@@ -56,11 +101,16 @@ func TestOnlyReferencedNodesThatNoPoolListsAreObsolete(t *testing.T) {
 
 		obsolete += len(got.obsolete)
 		for _, node := range got.obsolete {
-			listed := slices.Contains(slices.Concat(pool.Spec.ProviderIDList, other.Spec.ProviderIDList), node.Spec.ProviderID)
+			listed := slices.ContainsFunc(slices.Concat(pool.Spec.ProviderIDList, other.Spec.ProviderIDList), func(id string) bool {
+				return strings.EqualFold(id, node.Spec.ProviderID)
+			})
 			referenced := slices.Contains(pool.Status.NodeRefs, corev1.ObjectReference{Name: node.Name, UID: node.UID})
 			if listed || !referenced || node.Spec.ProviderID == "" {
 				t.Fatalf("seed %d: %s would be deleted", seed, node.Name)
 			}
+		}
+		if all := slices.Concat(got.current, got.obsolete); sets.New(all...).Len() != len(all) {
+			t.Fatalf("seed %d: a Node is matched twice in %v", seed, got.refs())
 		}
 		counts := []int{int(got.available), int(got.ready), len(got.current), sets.New(pool.Spec.ProviderIDList...).Len()}
 		if !slices.IsSorted(counts) {
