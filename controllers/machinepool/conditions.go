@@ -91,6 +91,9 @@ func providerCondition(conditionType string, resolved resolvedRef) metav1.Condit
 		return falseCondition(conditionType, reasonProviderFailure, fmt.Sprintf("%s reports a failure: %s", resolved, cmp.Or(failureMessage, failureReason)))
 	case !resolved.active():
 		return falseCondition(conditionType, clusterv1.DeletingReason, fmt.Sprintf("%s is being deleted", resolved))
+	case invalidField(resolved.object) != "":
+		return falseCondition(conditionType, reasonProviderFailure,
+			fmt.Sprintf("%s is invalid: %s. The pool keeps its last value until the provider corrects it", resolved, invalidField(resolved.object)))
 	case ready != nil && ready.Status != corev1.ConditionTrue:
 		return falseCondition(conditionType, clusterv1.NotReadyReason, fmt.Sprintf("%s is not ready: %s", resolved, cmp.Or(ready.Message, ready.Reason, "its provider gives no reason")))
 	case !resolved.ready():

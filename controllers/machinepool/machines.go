@@ -118,7 +118,7 @@ func desiredMachine(pool *clusterv1.MachinePool, infraRef clusterv1.ContractVers
 		m.ResourceVersion = existing.ResourceVersion
 		m.Spec.Version = existing.Spec.Version
 	}
-	if node != nil {
+	if node != nil && isValidVersion(node.Status.NodeInfo.KubeletVersion) {
 		m.Spec.Version = node.Status.NodeInfo.KubeletVersion
 	}
 	_, _ = ownerref.SetController(m, asOwner(pool)) // It cannot fail: m has no other owner, and is in the pool's namespace.

@@ -158,5 +158,5 @@ func (n *poolNodes) refs() []corev1.ObjectReference {
 	for _, node := range slices.Concat(n.current, n.obsolete) {
 		refs = append(refs, corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID})
 	}
-	return refs
+	return refs[:min(len(refs), maxNodeRefs)]
 }

@@ -85,7 +85,7 @@ func (r *reconciler) reconcileNodes(ctx context.Context, infra resolvedRef, view
 	err := r.writeNodes(ctx, "patch", uninitialized, func(ctx context.Context, node *corev1.Node) error {
 		return view.Patch(ctx, node, desiredNode(node, r.pool))
 	})
-	if err != nil || len(nodes.obsolete) == 0 || !infra.ready() {
+	if err != nil || len(nodes.obsolete) == 0 || !infra.copyable() {
 		return nodes, err
 	}
 

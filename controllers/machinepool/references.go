@@ -49,6 +49,11 @@ func (r resolvedRef) ready() bool {
 	return r.active() && r.object.isReady()
 }
 
+// copyable reports whether the object is ready, and what it reports fits in the pool's spec.
+func (r resolvedRef) copyable() bool {
+	return r.ready() && invalidField(r.object) == ""
+}
+
 // String names the object in messages.
 func (r resolvedRef) String() string {
 	return r.ref.Kind + " " + r.ref.Name
@@ -117,10 +122,10 @@ func (r *reconciler) resolve(ctx context.Context, ref clusterv1.ContractVersione
 // copyProviderFields copies the name of the bootstrap data Secret and the list
 // of providerIDs into the pool's spec, each once its object is ready.
 func copyProviderFields(pool *clusterv1.MachinePool, config, infra resolvedRef) {
-	if config.ready() && config.object.Status.DataSecretName != "" {
+	if config.copyable() && config.object.Status.DataSecretName != "" {
 		pool.Spec.Template.Spec.Bootstrap.DataSecretName = new(config.object.Status.DataSecretName)
 	}
-	if !infra.ready() {
+	if !infra.copyable() {
 		return
 	}
 	// A provider that reports replicas but no providerIDs has not listed its

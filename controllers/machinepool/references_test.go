@@ -15,6 +15,7 @@ func TestCopyProviderIDList(t *testing.T) {
 		{name: "not ready", infra: `{"spec":{"providerIDList":["new"]}}`, want: []string{"old"}},
 		{name: "empty list with replicas", infra: `{"status":{"ready":true,"replicas":2}}`, want: []string{"old"}},
 		{name: "empty list, and replicas were reported before", infra: `{"status":{"ready":true}}`, want: []string{"old"}},
+		{name: "an empty providerID", infra: `{"spec":{"providerIDList":["new",""]},"status":{"ready":true}}`, want: []string{"old"}},
 		{name: "scaled to zero", infra: `{"status":{"ready":true,"replicas":0}}`, want: nil},
 	}
 	for _, test := range tests {

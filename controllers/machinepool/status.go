@@ -90,9 +90,9 @@ func countMachines(pool *clusterv1.MachinePool, machines []*clusterv1.Machine) {
 
 	versions := map[string]int32{}
 	for _, machine := range machines {
-		versions[machine.Spec.Version]++
+		versions[clip(machine.Spec.Version, maxVersionLength)]++
 	}
-	pool.Status.Versions = status.Versions(versions)
+	pool.Status.Versions = statusVersions(versions)
 }
 
 func countNodes(pool *clusterv1.MachinePool, nodes *poolNodes) {
@@ -104,13 +104,19 @@ func countNodes(pool *clusterv1.MachinePool, nodes *poolNodes) {
 	case nodes != nil:
 		versions := map[string]int32{}
 		for _, node := range nodes.current {
-			versions[node.Status.NodeInfo.KubeletVersion]++
+			versions[clip(node.Status.NodeInfo.KubeletVersion, maxVersionLength)]++
 		}
-		pool.Status.Versions = status.Versions(versions)
+		pool.Status.Versions = statusVersions(versions)
 	case len(pool.Spec.ProviderIDList) == 0:
 		pool.Status.Versions = nil
 	}
 	pool.Status.UpToDateReplicas = new(desiredReplicas(pool))
+}
+
+// statusVersions returns status.versions. If there are too many, it keeps the oldest.
+func statusVersions(replicas map[string]int32) []clusterv1.StatusVersion {
+	versions := status.Versions(replicas)
+	return versions[:min(len(versions), maxVersions)]
 }
 
 func phaseOf(pool *clusterv1.MachinePool) clusterv1.MachinePoolPhase {

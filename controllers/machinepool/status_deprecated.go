@@ -57,11 +57,11 @@ func setDeprecatedFailure(pool *clusterv1.MachinePool, state observedState) {
 	deprecated := pool.Status.Deprecated.V1Beta1
 	deprecated.FailureReason = nil
 	if reason != "" {
-		deprecated.FailureReason = new(capierrors.MachinePoolStatusFailure(reason))
+		deprecated.FailureReason = new(capierrors.MachinePoolStatusFailure(clip(reason, maxReasonLength)))
 	}
 	deprecated.FailureMessage = nil
 	if message != "" {
-		deprecated.FailureMessage = &message
+		deprecated.FailureMessage = new(clip(message, maxFailureMessageLength))
 	}
 }
 
@@ -96,7 +96,7 @@ func mirrorReady(resolved resolvedRef, conditionType clusterv1.ConditionType, re
 	if resolved.object == nil || resolved.object.readyCondition() == nil {
 		return status.DeprecatedFlag(conditionType, ready, clusterv1.ConditionSeverityInfo, waitingReason, "")
 	}
-	mirrored := *resolved.object.readyCondition()
+	mirrored := sanitizeCondition(*resolved.object.readyCondition())
 	mirrored.Type = conditionType
 	return mirrored
 }
