@@ -109,7 +109,7 @@ func replicaConditions(pool *clusterv1.MachinePool, state observedState, now tim
 	meta.SetStatusCondition(&conditions, availableCondition(pool, state.infra))
 	if !state.machines.supported && ptr.Deref(pool.Status.Replicas, 0) > 0 {
 		meta.SetStatusCondition(&conditions, nodesReadyCondition(pool))
-		meta.SetStatusCondition(&conditions, trueCondition(clusterv1.MachinesUpToDateCondition, clusterv1.UpToDateReason))
+		meta.SetStatusCondition(&conditions, nodesUpToDateCondition(pool))
 	}
 
 	setUnknown := func(reason, message string) {
@@ -149,6 +149,15 @@ func nodesReadyCondition(pool *clusterv1.MachinePool) metav1.Condition {
 		return falseCondition(clusterv1.MachinesReadyCondition, clusterv1.NotReadyReason, fmt.Sprintf("%d of %d Nodes are ready", ready, replicas))
 	}
 	return trueCondition(clusterv1.MachinesReadyCondition, clusterv1.ReadyReason)
+}
+
+func nodesUpToDateCondition(pool *clusterv1.MachinePool) metav1.Condition {
+	upToDate, outdated := replicasByVersion(pool)
+	if outdated > 0 {
+		return falseCondition(clusterv1.MachinesUpToDateCondition, clusterv1.NotUpToDateReason,
+			fmt.Sprintf("%d of %d Nodes do not run %s yet. It is up to the provider to replace or upgrade them", outdated, upToDate+outdated, pool.Spec.Template.Spec.Version))
+	}
+	return trueCondition(clusterv1.MachinesUpToDateCondition, clusterv1.UpToDateReason)
 }
 
 func trueCondition(conditionType, reason string) metav1.Condition {

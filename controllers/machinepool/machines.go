@@ -168,7 +168,7 @@ func (r *reconciler) applyMachine(ctx context.Context, m *machine) error {
 // setUpToDateCondition returns the Machine with the condition set, even if it could not be written.
 func (r *reconciler) setUpToDateCondition(ctx context.Context, m *machine) (*machine, error) {
 	updated := kube.Copy(m)
-	condition := status.Flag(clusterv1.MachineUpToDateCondition, m.DeletionTimestamp == nil, "")
+	condition := machineUpToDateCondition(r.pool, &m.Machine)
 	status.Set(&updated.Status.Conditions, m.Generation, metav1.NewTime(r.now), condition)
 	unchanged := equality.Semantic.DeepEqual(
 		meta.FindStatusCondition(m.Status.Conditions, condition.Type),
@@ -178,4 +178,16 @@ func (r *reconciler) setUpToDateCondition(ctx context.Context, m *machine) (*mac
 	}
 	_, err := r.worker.machines.PatchStatus(ctx, m, updated)
 	return updated, err
+}
+
+// machineUpToDateCondition goes by the Machine's spec.version, which is that of its Node's kubelet.
+func machineUpToDateCondition(pool *clusterv1.MachinePool, m *clusterv1.Machine) metav1.Condition {
+	switch {
+	case m.DeletionTimestamp != nil:
+		return status.Flag(clusterv1.MachineUpToDateCondition, false, "The Machine is being deleted")
+	case isOutdated(pool, m.Spec.Version):
+		return status.Flag(clusterv1.MachineUpToDateCondition, false,
+			fmt.Sprintf("The Node runs %s, and the MachinePool asks for %s", m.Spec.Version, pool.Spec.Template.Spec.Version))
+	}
+	return status.Flag(clusterv1.MachineUpToDateCondition, true, "")
 }

@@ -110,7 +110,13 @@ func countNodes(pool *clusterv1.MachinePool, nodes *poolNodes) {
 	case len(pool.Spec.ProviderIDList) == 0:
 		pool.Status.Versions = nil
 	}
-	pool.Status.UpToDateReplicas = new(desiredReplicas(pool))
+
+	// Stock Cluster API always reports spec.replicas here. So does tether, unless a Node is known to be outdated.
+	upToDate, outdated := replicasByVersion(pool)
+	if outdated == 0 {
+		upToDate = desiredReplicas(pool)
+	}
+	pool.Status.UpToDateReplicas = &upToDate
 }
 
 // statusVersions returns status.versions. If there are too many, it keeps the oldest.
