@@ -112,23 +112,39 @@ func replicaConditions(pool *clusterv1.MachinePool, state observedState, now tim
 		meta.SetStatusCondition(&conditions, nodesUpToDateCondition(pool))
 	}
 
-	setUnknown := func(reason, message string) {
-		meta.SetStatusCondition(&conditions, status.Unknown(clusterv1.AvailableCondition, reason, message))
-		meta.SetStatusCondition(&conditions, status.Unknown(clusterv1.MachinesReadyCondition, reason, message))
-	}
 	wasUnknown := meta.IsStatusConditionPresentAndEqual(pool.Status.Conditions, clusterv1.AvailableCondition, metav1.ConditionUnknown)
 	switch {
 	case state.machines.reason != "":
-		setUnknown(state.machines.reason, state.machines.message)
-	case state.machines.supported:
+		for i := range conditions {
+			conditions[i] = status.Unknown(conditions[i].Type, state.machines.reason, state.machines.message)
+		}
 	case state.nodesFailure != "":
-		setUnknown(clusterv1.ConnectionDownReason, state.nodesFailure)
-	case state.nodes == nil && wasUnknown:
+		for i, c := range conditions {
+			if needsNodeWatch(c, state) {
+				conditions[i] = status.Unknown(c.Type, clusterv1.ConnectionDownReason, state.nodesFailure)
+			}
+		}
+	case state.connecting && wasUnknown:
 		// A new attempt to connect has no result yet, so the last failure stays.
-		meta.RemoveStatusCondition(&conditions, clusterv1.AvailableCondition)
-		meta.RemoveStatusCondition(&conditions, clusterv1.MachinesReadyCondition)
+		conditions = slices.DeleteFunc(conditions, func(c metav1.Condition) bool { return needsNodeWatch(c, state) })
 	}
 	return conditions
+}
+
+// needsNodeWatch reports whether a condition may be wrong while the Nodes cannot be watched.
+func needsNodeWatch(c metav1.Condition, state observedState) bool {
+	switch c.Type {
+	case clusterv1.AvailableCondition:
+		// This holds with Machines too: a new Node keeps its taint until tether can remove it.
+		return true
+	case clusterv1.MachinesReadyCondition:
+		// The Machine controller has its own view of the Nodes.
+		return !state.machines.supported
+	case clusterv1.MachinesUpToDateCondition:
+		// Nodes that were outdated when they were last seen are still worth reporting.
+		return c.Status == metav1.ConditionTrue
+	}
+	return false
 }
 
 func availableCondition(pool *clusterv1.MachinePool, infra resolvedRef) metav1.Condition {

@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 )
 
 func TestProviderCondition(t *testing.T) {
@@ -46,4 +47,47 @@ func TestClearStatusRemovesEveryConditionThatSetStatusSets(t *testing.T) {
 	if len(pool.Status.Conditions) > 0 {
 		t.Errorf("a release would leave %v", pool.Status.Conditions)
 	}
+}
+
+func TestConditionsWhileTheNodesCannotBeWatched(t *testing.T) {
+	machine := &clusterv1.Machine{Status: clusterv1.MachineStatus{Conditions: []metav1.Condition{
+		{Type: clusterv1.MachineReadyCondition, Status: metav1.ConditionTrue},
+		{Type: clusterv1.MachineAvailableCondition, Status: metav1.ConditionTrue},
+		{Type: clusterv1.MachineUpToDateCondition, Status: metav1.ConditionTrue},
+	}}}
+	tests := []struct {
+		name            string
+		machines        poolMachines
+		wantReadyStatus metav1.ConditionStatus
+		wantReadyReason string
+	}{
+		{name: "without Machines", wantReadyStatus: "Unknown", wantReadyReason: "ConnectionDown"},
+		{name: "with Machines", machines: poolMachines{supported: true, items: []*clusterv1.Machine{machine, machine}}, wantReadyStatus: "True", wantReadyReason: "Ready"},
+	}
+	for _, test := range tests {
+		t.Run(test.name, func(t *testing.T) {
+			pool := newPool("pool", "a", "b")
+			connected := observedState{infra: resolvedFrom(t, readyInfra), machines: test.machines, nodes: &poolNodes{ready: 2, available: 2}}
+			failed := observedState{infra: connected.infra, machines: test.machines, nodesFailure: "refused"}
+			retrying := observedState{infra: connected.infra, machines: test.machines, connecting: true}
+
+			setStatus(pool, connected, now)
+			for _, state := range []observedState{failed, retrying} {
+				setStatus(pool, state, now)
+				expectCondition(t, pool, clusterv1.AvailableCondition, metav1.ConditionUnknown, "ConnectionDown")
+				expectCondition(t, pool, clusterv1.MachinesUpToDateCondition, metav1.ConditionUnknown, "ConnectionDown")
+				expectCondition(t, pool, clusterv1.MachinesReadyCondition, test.wantReadyStatus, test.wantReadyReason)
+			}
+			setStatus(pool, connected, now)
+			expectCondition(t, pool, clusterv1.AvailableCondition, metav1.ConditionTrue, "Available")
+		})
+	}
+}
+
+func TestAPoolThatNoLongerNeedsItsNodesDoesNotStayUnknown(t *testing.T) {
+	pool := newPool("pool", "a", "b")
+	setStatus(pool, observedState{infra: resolvedFrom(t, readyInfra), nodesFailure: "refused"}, now)
+	pool.Spec.ProviderIDList = nil
+	setStatus(pool, observedState{infra: resolvedFrom(t, `{"status":{"ready":true,"replicas":0}}`)}, now)
+	expectCondition(t, pool, clusterv1.AvailableCondition, metav1.ConditionFalse, "NotAvailable")
 }

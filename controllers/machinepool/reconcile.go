@@ -7,7 +7,9 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/klog/v2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/tether/tether/internal/guard"
@@ -150,6 +152,7 @@ func (r *reconciler) reconcileNormal(ctx context.Context) (queue.Outcome, error)
 		infra:        infra,
 		nodes:        nodes,
 		nodesFailure: access.failure,
+		connecting:   access.connecting(),
 		machines:     machines,
 		reconciled:   err == nil && config.reason == "" && infra.reason == "",
 	})
@@ -185,6 +188,7 @@ func (r *reconciler) updateMetadataAndSpec(ctx context.Context, config, infra re
 
 func (r *reconciler) updateStatus(ctx context.Context, state observedState) error {
 	before := r.pool.Status
+	r.logNodesFailure(ctx, state.nodesFailure)
 	if err := r.editStatus(ctx, func(pool *clusterv1.MachinePool) { setStatus(pool, state, r.now) }); err != nil {
 		return err
 	}
@@ -197,6 +201,16 @@ func (r *reconciler) updateStatus(ctx context.Context, state observedState) erro
 		r.requeueAfter(time.Until(state.nodes.nextAvailable))
 	}
 	return nil
+}
+
+// logNodesFailure logs why the Nodes cannot be watched, unless the status already
+// says so. The pool is reconciled after every failed attempt, which would fill the log.
+func (r *reconciler) logNodesFailure(ctx context.Context, failure string) {
+	available := meta.FindStatusCondition(r.pool.Status.Conditions, clusterv1.AvailableCondition)
+	alreadyReported := available != nil && available.Message == failure
+	if failure != "" && !alreadyReported {
+		klog.FromContext(ctx).Info("The availability of the pool is unknown", "cause", failure)
+	}
 }
 
 func (r *reconciler) editStatus(ctx context.Context, change func(*clusterv1.MachinePool)) error {

@@ -18,7 +18,9 @@ type observedState struct {
 	nodes *poolNodes
 	// nodesFailure says why the cluster's Nodes cannot be watched.
 	nodesFailure string
-	machines     poolMachines
+	// connecting is true while an attempt to watch them has no result yet.
+	connecting bool
+	machines   poolMachines
 	// reconciled is true if every step succeeded for the pool's generation.
 	reconciled bool
 }
