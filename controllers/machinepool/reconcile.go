@@ -141,10 +141,8 @@ func (r *reconciler) reconcileNormal(ctx context.Context) (queue.Outcome, error)
 		return queue.Done(), err
 	}
 
-	// A new pool's first status waits for the connection, so that it takes one write and not two.
-	age := r.now.Sub(r.pool.CreationTimestamp.Time).Abs()
-	if err == nil && access.connecting() && age < firstStatusDelay {
-		return queue.After(firstStatusDelay - age), nil
+	if outcome, postponed := postponeFirstStatus(r.pool, access, r.now); postponed && err == nil {
+		return outcome, nil
 	}
 
 	statusErr := r.updateStatus(ctx, observedState{
@@ -159,15 +157,32 @@ func (r *reconciler) reconcileNormal(ctx context.Context) (queue.Outcome, error)
 	return access.outcome, firstFailure(err, statusErr)
 }
 
-// firstFailure returns the first error that is not nil. The errors are not
-// joined, because a lost race among them would then hide a real failure.
+// postponeFirstStatus lets a new pool's status wait for the connection, so that it takes one write and not two.
+func postponeFirstStatus(pool *clusterv1.MachinePool, access nodeAccess, now time.Time) (_ queue.Outcome, postponed bool) {
+	age := now.Sub(pool.CreationTimestamp.Time).Abs() // The server's clock may be ahead.
+	switch {
+	case !access.connecting() || age >= firstStatusDelay:
+		return queue.Done(), false
+	case access.outcome == queue.Busy():
+		// A dial wakes the pool when it ends, but nothing does when a lock is released.
+		return queue.Busy(), true
+	}
+	return queue.After(firstStatusDelay - age), true
+}
+
+// firstFailure returns the first error, and prefers a real failure to a lost
+// race. Joining them would get the failure retried like a race, unreported.
 func firstFailure(errs ...error) error {
+	var race error
 	for _, err := range errs {
-		if err != nil {
+		switch {
+		case guard.Raced(err):
+			race = err
+		case err != nil:
 			return err
 		}
 	}
-	return nil
+	return race
 }
 
 // updateMetadataAndSpec sets the pool's owner, its label, and the fields of its
