@@ -75,7 +75,7 @@ func (r *reconciler) deleteProviderObjects(ctx context.Context, policy metav1.De
 		if err != nil {
 			return progress, err
 		}
-		if resolved.reason == reasonCRDNotUsable {
+		if resolved.unreadable() {
 			progress.waitingFor = append(progress.waitingFor, resolved.message)
 			continue
 		}

@@ -59,7 +59,8 @@ func (r *reconciler) reconcileMachines(ctx context.Context, infra resolvedRef, v
 	kind := schema.GroupKind{Group: infra.ref.APIGroup, Kind: infra.object.Status.InfrastructureMachineKind}
 	infraMachines, err := r.worker.infraMachines.Kind(ctx, kind)
 	if err != nil {
-		return poolMachines{reason: reasonCRDNotUsable, message: err.Error()}, ctx.Err()
+		reason, message := explainUnreadable(kind, err)
+		return poolMachines{reason: reason, message: message}, ctx.Err()
 	}
 
 	byInfraMachine := map[string]*machine{}

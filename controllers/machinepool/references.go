@@ -7,7 +7,9 @@ import (
 	"slices"
 	"strconv"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
@@ -26,6 +28,7 @@ const (
 	reasonDoesNotExist        = clusterv1.ObjectDoesNotExistReason
 	reasonCRDNotInstalled     = "CRDNotInstalled"
 	reasonCRDNotUsable        = "CRDNotUsable"
+	reasonForbidden           = "Forbidden"
 	reasonControlledByAnother = "ControlledByAnother"
 )
 
@@ -52,6 +55,11 @@ func (r resolvedRef) ready() bool {
 // copyable reports whether the object is ready, and what it reports fits in the pool's spec.
 func (r resolvedRef) copyable() bool {
 	return r.ready() && invalidField(r.object) == ""
+}
+
+// unreadable reports whether the object may exist although it cannot be read.
+func (r resolvedRef) unreadable() bool {
+	return r.reason == reasonCRDNotUsable || r.reason == reasonForbidden
 }
 
 // String names the object in messages.
@@ -87,11 +95,7 @@ func (r *reconciler) resolve(ctx context.Context, ref clusterv1.ContractVersione
 	}
 	kind, err := r.worker.providerObjects.Kind(ctx, ref.GroupKind())
 	if err != nil {
-		resolved.reason = reasonCRDNotUsable
-		if errors.Is(err, kube.ErrNotInstalled) {
-			resolved.reason = reasonCRDNotInstalled
-		}
-		resolved.message = err.Error()
+		resolved.reason, resolved.message = explainUnreadable(ref.GroupKind(), err)
 		return resolved, ctx.Err()
 	}
 	resolved.store = kind.Store
@@ -117,6 +121,17 @@ func (r *reconciler) resolve(ctx context.Context, ref clusterv1.ContractVersione
 	}
 	resolved.object = object
 	return resolved, nil
+}
+
+// explainUnreadable turns the error of a provider's kind that cannot be watched into a condition's reason and message.
+func explainUnreadable(kind schema.GroupKind, err error) (reason, message string) {
+	switch {
+	case errors.Is(err, kube.ErrNotInstalled):
+		return reasonCRDNotInstalled, fmt.Sprintf("The CRD of %s is not installed. Install its provider, or correct the kind", kind)
+	case apierrors.IsForbidden(err):
+		return reasonForbidden, fmt.Sprintf("tether is not allowed to read %s. Grant its ServiceAccount get, list, watch, patch and delete on that kind", kind)
+	}
+	return reasonCRDNotUsable, err.Error()
 }
 
 // copyProviderFields copies the name of the bootstrap data Secret and the list

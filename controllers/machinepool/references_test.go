@@ -1,8 +1,16 @@
 package machinepool
 
 import (
+	"errors"
+	"fmt"
 	"slices"
+	"strings"
 	"testing"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/tether/tether/kube"
 )
 
 func TestCopyProviderIDList(t *testing.T) {
@@ -25,6 +33,32 @@ func TestCopyProviderIDList(t *testing.T) {
 			copyProviderFields(pool, resolvedRef{}, resolvedFrom(t, test.infra))
 			if !slices.Equal(pool.Spec.ProviderIDList, test.want) {
 				t.Errorf("got %q, want %q", pool.Spec.ProviderIDList, test.want)
+			}
+		})
+	}
+}
+
+func TestExplainUnreadable(t *testing.T) {
+	tests := []struct {
+		name       string
+		err        error
+		wantReason string
+		// wantMayExist makes a deletion wait.
+		wantMayExist bool
+	}{
+		{name: "no CRD", err: kube.ErrNotInstalled, wantReason: "CRDNotInstalled"},
+		{name: "no permission", err: apierrors.NewForbidden(schema.GroupResource{}, "", nil), wantReason: "Forbidden", wantMayExist: true},
+		{name: "no contract label", err: errors.New("no label"), wantReason: "CRDNotUsable", wantMayExist: true},
+	}
+	for _, test := range tests {
+		t.Run(test.name, func(t *testing.T) {
+			kind := schema.GroupKind{Group: "example.com", Kind: "Pool"}
+			reason, message := explainUnreadable(kind, fmt.Errorf("%s cannot be read: %w", kind, test.err))
+			if reason != test.wantReason || !strings.Contains(message, kind.String()) {
+				t.Errorf("got %s: %s, want the reason %s and the kind", reason, message, test.wantReason)
+			}
+			if got := (resolvedRef{reason: reason}).unreadable(); got != test.wantMayExist {
+				t.Errorf("unreadable is %v", got)
 			}
 		})
 	}
