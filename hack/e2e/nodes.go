@@ -50,3 +50,9 @@ func (w *world) recreateNode(instance, providerID string) *corev1.Node {
 	w.must(err)
 	return node
 }
+
+func (w *world) setKubeletVersion(name, version string) {
+	w.Helper()
+	patch := fmt.Appendf(nil, `{"status":{"nodeInfo":{"kubeletVersion":%q}}}`, version)
+	w.done(w.workload().client.CoreV1().Nodes().PatchStatus(w.ctx, name, patch))
+}

@@ -16,7 +16,7 @@ import (
 
 func TestAPoolChangesHandsAndKeepsItsNodesAndMachines(t *testing.T) {
 	w := besideStock(t).withWorkers()
-	w.addPool(poolKind{provider.MachinePool, provider.Config, provider.Spec{WithMachines: true}}, 2)
+	w.addPool(poolWithMachines, 2)
 	before := w.awaitRunning(workers)
 	w.start(resyncOften)
 	w.handOver(0, data{workers: "taken"}, "take", "mp", workers)
@@ -62,7 +62,7 @@ func TestGuarantee3AClassPoolsObjectsAreOwnedByTheirCluster(t *testing.T) {
 	w.awaitNodes(2)
 	w.awaitRunning(p.Name)
 	w.deleteCluster(realName)
-	w.expectNoParts()
+	w.expectNoPoolObjects()
 }
 
 func TestGuarantee4APoolsReferencesFollowAPIVersions(t *testing.T) {
@@ -106,7 +106,7 @@ func TestForegroundDeletionOfAClassPoolLeaksNothing(t *testing.T) {
 	w.eventually(func() error { return checkOwners("Cluster/real")(w.provided(provider.MachinePool, workers)) })
 	w.pauseCluster(realName, false)
 	w.eventually(func() error { return gone(w.pools().Get(w.ctx, workers)) })
-	w.expectNoParts()
+	w.expectNoPoolObjects()
 }
 
 func TestAPoolsUnownedObjectsGoWithIt(t *testing.T) {
@@ -117,7 +117,7 @@ func TestAPoolsUnownedObjectsGoWithIt(t *testing.T) {
 	w.must(w.pools().Delete(w.ctx, workers, metav1.DeleteOptions{}))
 	w.deleteCluster(realName)
 	w.eventually(func() error { return gone(w.pools().Get(w.ctx, workers)) })
-	w.expectNoParts()
+	w.expectNoPoolObjects()
 }
 
 func TestAnOrphanedPoolsObjectsStay(t *testing.T) {
@@ -164,7 +164,7 @@ func TestAPoolGoesWithoutItsWorkloadCluster(t *testing.T) {
 		t.Errorf("no connection was read as no Nodes: %+v", p.Status)
 	}
 	w.deletePool(workers, metav1.DeletePropagationBackground)
-	w.expectNoParts()
+	w.expectNoPoolObjects()
 }
 
 func TestManageAllRunsAPoolBesideTheRemainder(t *testing.T) {
@@ -172,5 +172,5 @@ func TestManageAllRunsAPoolBesideTheRemainder(t *testing.T) {
 	w.start("--manage=all")
 	w.addClassPool(nil)
 	w.deleteCluster(realName)
-	w.expectNoParts()
+	w.expectNoPoolObjects()
 }

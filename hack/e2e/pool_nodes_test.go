@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -32,7 +33,7 @@ func TestReadinessFollowsTheNodes(t *testing.T) {
 	w.awaitPool(workers, counts(2, 0))
 }
 
-func TestARecreatedNodeIsEnlistedAgain(t *testing.T) {
+func TestARecreatedNodeIsInitializedAgain(t *testing.T) {
 	w := withoutStock(t)
 	w.withListedPool()
 	node := w.recreateNode("a", provider.InstanceID(w.namespace, "a"))
@@ -44,7 +45,7 @@ func TestARecreatedNodeIsEnlistedAgain(t *testing.T) {
 	}
 }
 
-func TestANodeThatTookARetiredOnesNameIsSafe(t *testing.T) {
+func TestANodeThatReusesAnObsoleteNodesNameIsNotDeleted(t *testing.T) {
 	w := withoutStock(t)
 	link := w.withListedPool()
 	release := link.HoldWatch("nodes")
@@ -66,7 +67,7 @@ func TestANodeThatTookARetiredOnesNameIsSafe(t *testing.T) {
 	w.must(exists(w.node(stranger.Name)))
 }
 
-func TestANodeRetiredDuringAnOutageGoesAfterIt(t *testing.T) {
+func TestANodeWhoseInstanceLeftDuringAnOutageIsDeletedAfterIt(t *testing.T) {
 	w := withoutStock(t)
 	link := w.withListedPool()
 	link.SetRule(func(proxy.Request) proxy.Fault { return proxy.Fault{Code: 503} })
@@ -87,7 +88,7 @@ func TestANodeRetiredDuringAnOutageGoesAfterIt(t *testing.T) {
 	w.eventually(func() error { return gone(w.node(w.namespace + "-b")) })
 }
 
-func TestAnEmptyListWithReplicasRetiresNothing(t *testing.T) {
+func TestAnEmptyListWithReplicasDeletesNoNode(t *testing.T) {
 	w := withoutStock(t)
 	w.withListedPool()
 	w.editProvided(provider.MachinePool, workers, func(infra *provider.Object) {
@@ -125,4 +126,21 @@ func TestAnUnreadyConfigLeavesTheOldBootstrapData(t *testing.T) {
 	w.editProvided(provider.Config, "next", func(config *provider.Object) { config.Spec.Held = false })
 	p = w.awaitPoolCondition(clusterv1.BootstrapConfigReadyCondition, metav1.ConditionTrue)
 	w.must(mentions(*p.Spec.Template.Spec.Bootstrap.DataSecretName, "next-data"))
+}
+
+func TestNodesStayWhenTheirProviderIDsChangeInLetterCase(t *testing.T) {
+	w := withoutStock(t)
+	w.withListedPool()
+	recased := []string{strings.ToUpper(provider.InstanceID(w.namespace, "a")), strings.ToUpper(provider.InstanceID(w.namespace, "b"))}
+	w.editProvided(provider.MachinePool, workers, func(infra *provider.Object) { infra.Spec.ProviderIDList = recased })
+	w.awaitPool(workers, func(p *pool) error { return mentions(fmt.Sprint(p.Spec.ProviderIDList), recased...) })
+	w.awaitRunning(workers)
+	w.awaitNodes(2)
+
+	// They are still the pool's: it follows their health, and deletes one whose instance leaves.
+	w.setNodeReady(w.namespace+"-a", corev1.ConditionFalse)
+	w.awaitPool(workers, counts(1, 1))
+	w.editProvided(provider.MachinePool, workers, func(infra *provider.Object) { infra.Spec.ProviderIDList = recased[:1] })
+	w.eventually(func() error { return gone(w.node(w.namespace + "-b")) })
+	w.must(exists(w.node(w.namespace + "-a")))
 }

@@ -26,7 +26,8 @@ type poolKind struct {
 }
 
 var (
-	plainPool = poolKind{provider.MachinePool, provider.Config, provider.Spec{}}
+	plainPool        = poolKind{provider.MachinePool, provider.Config, provider.Spec{}}
+	poolWithMachines = poolKind{provider.MachinePool, provider.Config, provider.Spec{WithMachines: true}}
 	// heldPool gets no help from the provider, so that a test can play it.
 	heldPool = poolKind{provider.MachinePool, provider.Config, provider.Spec{Held: true}}
 )
@@ -135,7 +136,7 @@ func (w *world) deletePool(name string, propagation metav1.DeletionPropagation) 
 	w.eventually(func() error { return gone(w.pools().Get(w.ctx, name)) })
 }
 
-func (w *world) expectNoParts() {
+func (w *world) expectNoPoolObjects() {
 	w.Helper()
 	for _, kind := range []provider.Kind{provider.MachinePool, provider.Config} {
 		left, err := w.client.Provided(kind).List(w.ctx, w.namespace, metav1.ListOptions{})
@@ -154,17 +155,35 @@ func (w *world) withPool(edits ...func(*pool)) *world {
 	return w
 }
 
+// proxyWorkloadCluster puts a proxy between tether and the real Cluster.
+func (w *world) proxyWorkloadCluster() *proxy.Proxy {
+	w.Helper()
+	config := w.workload().Config(plane.Tether)
+	link, err := proxy.Start(config)
+	w.must(err)
+	w.Cleanup(link.Close)
+	w.must(w.client.SetKubeconfig(w.ctx, w.namespace, realName, link.Kubeconfig(config.BearerToken)))
+	return link
+}
+
 // withListedPool runs a heldPool of the instances a and b, whose cluster is behind a proxy.
 func (w *world) withListedPool(edits ...func(*pool)) *proxy.Proxy {
 	w.Helper()
-	link, err := proxy.Start(w.workload().Config(plane.Tether))
-	w.must(err)
-	w.Cleanup(link.Close)
-	w.withWorkers()
-	w.must(w.client.SetKubeconfig(w.ctx, w.namespace, realName, link.Kubeconfig(w.workload().Config(plane.Tether).BearerToken)))
+	link := w.withWorkers().proxyWorkloadCluster()
 	w.start("--manage=all")
 	w.addPool(heldPool, 2, edits...)
 	w.list("a", "b")
 	w.awaitRunning(workers)
 	return link
+}
+
+// awaitPoolMachineVersion waits for a pool's only Machine to take the version of its Node.
+func (w *world) awaitPoolMachineVersion(version string) {
+	w.Helper()
+	w.eventually(func() error {
+		if machines := w.machines(); len(machines) != 1 || machines[0].Spec.Version != version {
+			return fmt.Errorf("want one Machine of %s, got %v", version, machines)
+		}
+		return nil
+	})
 }
