@@ -84,9 +84,11 @@ func providerCondition(conditionType string, resolved resolvedRef) metav1.Condit
 	if resolved.object == nil {
 		return falseCondition(conditionType, resolved.reason, resolved.message)
 	}
-	failureReason, failureMessage := resolved.object.failure()
-	ready := resolved.object.readyCondition()
+	failureReason, failureMessage := resolved.object.Failure()
+	ready := resolved.object.ReadyCondition()
 	switch {
+	case resolved.object.ContractError != nil:
+		return falseCondition(conditionType, reasonProviderFailure, fmt.Sprintf("%s cannot be used, because %v", resolved, resolved.object.ContractError))
 	case failureReason != "" || failureMessage != "":
 		return falseCondition(conditionType, reasonProviderFailure, fmt.Sprintf("%s reports a failure: %s", resolved, cmp.Or(failureMessage, failureReason)))
 	case !resolved.active():

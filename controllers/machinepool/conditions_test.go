@@ -21,6 +21,7 @@ func TestProviderCondition(t *testing.T) {
 		{name: "deprecated failure", object: `{"status":{"deprecated":{"v1beta1":{"failureReason":"x"}}}}`, wantReason: "ProviderFailure"},
 		{name: "Ready condition is False", object: `{"status":{"ready":true,"conditions":[{"type":"Ready","status":"False"}]}}`, wantReason: "NotReady"},
 		{name: "invalid providerID", object: `{"spec":{"providerIDList":[""]},"status":{"ready":true}}`, wantReason: "ProviderFailure"},
+		{name: "a field of the wrong type", object: `{"status":{"ready":true,"replicas":"two"}}`, wantReason: "ProviderFailure"},
 		{name: "being deleted", object: `{"metadata":{"deletionTimestamp":"2026-01-01T00:00:00Z"},"status":{"ready":true}}`, wantReason: "Deleting"},
 	}
 	for _, test := range tests {

@@ -12,6 +12,7 @@ import (
 	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
+	"github.com/tether/tether/internal/caches"
 	"github.com/tether/tether/internal/handover"
 	"github.com/tether/tether/internal/status"
 	"github.com/tether/tether/kube"
@@ -24,11 +25,11 @@ const defaultNodeDeletionTimeoutSeconds = 10
 // reconcileDelete deletes the pool's bootstrap config and InfraMachinePool, and
 // then its obsolete Nodes. It reports whether the finalizer can be removed.
 func (r *reconciler) reconcileDelete(ctx context.Context) (finished bool, _ queue.Outcome, _ error) {
-	policy, observed := r.worker.deletions.policyOf(r.pool)
+	policy, observed := r.worker.deletions.policyOf(r.pool())
 	if !observed {
 		return false, queue.Done(), nil // The cache is ahead of the event handler, which will queue the pool again.
 	}
-	if policy == metav1.DeletePropagationOrphan || kube.PropagationOf(r.pool) == metav1.DeletePropagationOrphan {
+	if policy == metav1.DeletePropagationOrphan || kube.PropagationOf(r.pool()) == metav1.DeletePropagationOrphan {
 		return true, queue.Done(), nil
 	}
 
@@ -53,9 +54,9 @@ func (r *reconciler) reconcileDelete(ctx context.Context) (finished bool, _ queu
 }
 
 func (r *reconciler) setDeleting(ctx context.Context, message string) error {
-	return r.editStatus(ctx, func(pool *clusterv1.MachinePool) {
+	return r.request.EditStatus(ctx, func(pool *clusterv1.MachinePool) {
 		pool.Status.Phase = string(clusterv1.MachinePoolPhaseDeleting)
-		status.Set(&pool.Status.Conditions, pool.Generation, metav1.NewTime(r.now), status.Flag(clusterv1.DeletingCondition, true, message))
+		status.Set(&pool.Status.Conditions, pool.Generation, metav1.NewTime(r.request.Now), status.Flag(clusterv1.DeletingCondition, true, message))
 	})
 }
 
@@ -69,7 +70,7 @@ type deletionProgress struct {
 
 func (r *reconciler) deleteProviderObjects(ctx context.Context, policy metav1.DeletionPropagation) (deletionProgress, error) {
 	var progress deletionProgress
-	for _, ref := range providerRefs(r.pool) {
+	for _, ref := range providerRefs(r.pool()) {
 		// The cache could still show an owner reference that the garbage collector has removed.
 		resolved, err := r.resolve(ctx, ref, fromServer)
 		if err != nil {
@@ -83,8 +84,8 @@ func (r *reconciler) deleteProviderObjects(ctx context.Context, policy metav1.De
 			continue
 		}
 
-		referrers := r.worker.poolsByRef(r.pool.Namespace, refKey(ref.GroupKind(), ref.Name))
-		if reason := reasonToKeep(r.pool, policy, resolved.object, referrers); reason != notKept {
+		referrers := r.worker.poolsByRef(r.pool().Namespace, refKey(ref.GroupKind(), ref.Name))
+		if reason := reasonToKeep(r.pool(), policy, resolved.object, referrers); reason != notKept {
 			progress.kept = append(progress.kept, fmt.Sprintf("%s was not deleted with the pool, because %s", resolved, reason))
 			continue
 		}
@@ -92,7 +93,7 @@ func (r *reconciler) deleteProviderObjects(ctx context.Context, policy metav1.De
 		if resolved.object.DeletionTimestamp != nil {
 			continue
 		}
-		if err := r.subject.Confirm(ctx); err != nil {
+		if err := r.request.Confirm(ctx); err != nil {
 			return progress, err
 		}
 		if err := resolved.store.Delete(ctx, resolved.object, cmp.Or(policy, metav1.DeletePropagationBackground)); err != nil {
@@ -115,7 +116,7 @@ const (
 // reasonToKeep decides about an object that a terminating pool refers to, and
 // that nothing else controls. policy is empty if it is not known. referrers are
 // all the pools that refer to the object.
-func reasonToKeep(pool *clusterv1.MachinePool, policy metav1.DeletionPropagation, object *provided, referrers []*clusterv1.MachinePool) keepReason {
+func reasonToKeep(pool *clusterv1.MachinePool, policy metav1.DeletionPropagation, object *caches.ProviderObject, referrers []*clusterv1.MachinePool) keepReason {
 	if handover.IsMoving(object) {
 		return keptForMove
 	}
@@ -137,13 +138,13 @@ func reasonToKeep(pool *clusterv1.MachinePool, policy metav1.DeletionPropagation
 // deleteObsoleteNodes tries until the pool's nodeDeletionTimeoutSeconds have
 // passed, or for ever if that is 0. waitingFor is empty when it has succeeded or given up.
 func (r *reconciler) deleteObsoleteNodes(ctx context.Context) (waitingFor string, _ queue.Outcome, _ error) {
-	clusterIsGoing := r.cluster == nil || r.cluster.DeletionTimestamp != nil
-	if clusterIsGoing || len(r.pool.Status.NodeRefs) == 0 {
+	clusterIsGoing := r.request.Cluster == nil || r.request.Cluster.DeletionTimestamp != nil
+	if clusterIsGoing || len(r.pool().Status.NodeRefs) == 0 {
 		return "", queue.Done(), nil
 	}
-	seconds := ptr.Deref(r.pool.Spec.Template.Spec.Deletion.NodeDeletionTimeoutSeconds, defaultNodeDeletionTimeoutSeconds)
+	seconds := ptr.Deref(r.pool().Spec.Template.Spec.Deletion.NodeDeletionTimeoutSeconds, defaultNodeDeletionTimeoutSeconds)
 	if seconds > 0 {
-		remaining := r.pool.DeletionTimestamp.Add(time.Duration(seconds) * time.Second).Sub(r.now)
+		remaining := r.pool().DeletionTimestamp.Add(time.Duration(seconds) * time.Second).Sub(r.request.Now)
 		if remaining <= 0 {
 			return "", queue.Done(), nil
 		}
@@ -152,8 +153,8 @@ func (r *reconciler) deleteObsoleteNodes(ctx context.Context) (waitingFor string
 
 	access := r.accessNodes(ctx)
 	if access.view == nil {
-		connecting := fmt.Sprintf("Connecting to Cluster %s to delete the Nodes whose instances have left the pool", r.cluster.Name)
-		return cmp.Or(access.failure, connecting), access.outcome, nil
+		connecting := fmt.Sprintf("Connecting to Cluster %s to delete the Nodes whose instances have left the pool", r.request.Cluster.Name)
+		return cmp.Or(access.failure, connecting), access.outcome(), nil
 	}
 	if err := r.deleteNodes(ctx, access.view, r.matchNodes(access.view).obsolete); err != nil {
 		return "Deleting the Nodes whose instances have left the pool", queue.Done(), err

@@ -10,6 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/tether/tether/internal/caches"
 )
 
 var now = time.Unix(1_800_000_000, 0)
@@ -17,7 +19,7 @@ var now = time.Unix(1_800_000_000, 0)
 // resolvedFrom returns a reference to the provider's object that text describes in JSON.
 func resolvedFrom(t *testing.T, text string) resolvedRef {
 	t.Helper()
-	resolved := resolvedRef{ref: clusterv1.ContractVersionedObjectReference{Kind: "Kind", Name: "name"}, object: &provided{}}
+	resolved := resolvedRef{ref: clusterv1.ContractVersionedObjectReference{Kind: "Kind", Name: "name"}, object: &caches.ProviderObject{}}
 	if err := json.Unmarshal([]byte(text), resolved.object); err != nil {
 		t.Fatal(err)
 	}

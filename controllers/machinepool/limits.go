@@ -7,6 +7,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/tether/tether/internal/caches"
 )
 
 // These are the limits of the MachinePool CRD for the fields that hold what a
@@ -47,7 +49,7 @@ func sanitizeCondition(c clusterv1.Condition) clusterv1.Condition {
 // invalidField describes a value of a provider's object that does not fit in a
 // pool's spec, or returns "". Such a value cannot be clipped: a shortened list
 // would have Nodes deleted, and a shortened name would be another Secret's.
-func invalidField(object *provided) string {
+func invalidField(object *caches.ProviderObject) string {
 	if utf8.RuneCountInString(object.Status.DataSecretName) > maxSecretNameLength {
 		return fmt.Sprintf("status.dataSecretName is longer than %d characters", maxSecretNameLength)
 	}

@@ -9,6 +9,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/tether/tether/internal/caches"
 )
 
 // The limits are repeated here as numbers, from the CRD, so that a wrong constant fails the test.
@@ -68,7 +70,7 @@ func TestInvalidField(t *testing.T) {
 	}
 	for _, test := range tests {
 		t.Run(test.name, func(t *testing.T) {
-			object := &provided{}
+			object := &caches.ProviderObject{}
 			object.Status.DataSecretName = test.secretName
 			object.Spec.ProviderIDList = test.providerIDs
 			if field, _, _ := strings.Cut(invalidField(object), " "); field != test.wantField {
@@ -87,7 +89,7 @@ func TestAMachineTakesOnlyAValidVersionFromItsNode(t *testing.T) {
 	}
 	for _, test := range tests {
 		t.Run(test.name, func(t *testing.T) {
-			existing := &machine{}
+			existing := &caches.Machine{}
 			existing.Spec = clusterv1.MachineSpec{Version: "v1.33.0"}
 			node := newNode("node", "id")
 			node.Status.NodeInfo.KubeletVersion = test.kubelet

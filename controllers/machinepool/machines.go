@@ -4,18 +4,17 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/json"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
-	"github.com/tether/tether/internal/applied"
+	"github.com/tether/tether/internal/caches"
 	"github.com/tether/tether/internal/handover"
 	"github.com/tether/tether/internal/labelvalue"
 	"github.com/tether/tether/internal/status"
@@ -24,21 +23,17 @@ import (
 	"github.com/tether/tether/remote"
 )
 
-var machines = kube.ResourceOf(kube.Machines.Kind, kube.Machines.Plural, &machine{})
-
-// A machine is a pool's Machine, and the record of what was applied to it.
-type machine struct {
-	clusterv1.Machine
-	applied applied.Record
+// keepPoolMachineFields tells the shared cache which fields of a Machine this worker reads.
+func keepPoolMachineFields(kept, whole *caches.Machine) {
+	if !hasPoolLabel(whole) {
+		return
+	}
+	kube.KeepMetadata(kept, whole)
+	kept.Spec.InfrastructureRef = whole.Spec.InfrastructureRef
+	kept.Spec.Version = whole.Spec.Version
+	kept.Status.Conditions = whole.Status.Conditions // The list is patched, so all of it is needed.
+	kept.Applied = whole.Applied
 }
-
-func (m *machine) UnmarshalJSON(data []byte) error {
-	err := json.Unmarshal(data, &m.Machine)
-	m.applied = applied.RecordOf(m, Component, clusterv1.GroupVersion.String())
-	return err
-}
-
-func (m *machine) DeepCopyObject() runtime.Object { return &machine{*m.DeepCopy(), m.applied} }
 
 // poolMachines are the Machines of a pool. Only a provider that names an
 // infrastructureMachineKind has one for each instance.
@@ -46,37 +41,44 @@ type poolMachines struct {
 	// supported is true if the provider names a kind, and that kind can be read.
 	supported bool
 	items     []*clusterv1.Machine
-	// reason and message say why the kind cannot be read.
+	// reason and message say why it is not known which Machines the pool has.
 	reason, message string
 }
 
 // reconcileMachines gives each InfraMachine a Machine. It deletes none: the
 // provider does that when an instance goes. view may be nil.
-func (r *reconciler) reconcileMachines(ctx context.Context, infra resolvedRef, view *remote.NodeView) (poolMachines, error) {
+func (r *reconciler) reconcileMachines(ctx context.Context, infra resolvedRef, view *remote.ClusterNodes) (poolMachines, error) {
+	if infra.unreadable() || infra.object != nil && infra.object.ContractError != nil {
+		cause := providerCondition(clusterv1.InfrastructureReadyCondition, infra)
+		return poolMachines{reason: cause.Reason, message: cause.Message}, nil
+	}
 	if !infra.active() || infra.object.Status.InfrastructureMachineKind == "" {
 		return poolMachines{}, nil
 	}
 	kind := schema.GroupKind{Group: infra.ref.APIGroup, Kind: infra.object.Status.InfrastructureMachineKind}
-	infraMachines, err := r.worker.infraMachines.Kind(ctx, kind)
+	infraMachines, err := r.worker.providers.KindMatching(ctx, kind, clusterv1.MachinePoolNameLabel)
 	if err != nil {
 		reason, message := explainUnreadable(kind, err)
 		return poolMachines{reason: reason, message: message}, ctx.Err()
 	}
 
-	byInfraMachine := map[string]*machine{}
-	for _, m := range r.worker.machinesByPool(r.pool.Namespace, poolKey(r.pool)) {
+	byInfraMachine := map[string]*caches.Machine{}
+	for _, m := range r.worker.machinesByPool(r.pool().Namespace, poolKey(r.pool())) {
 		byInfraMachine[m.Spec.InfrastructureRef.Name] = m
-	}
-	var nodes map[string]*corev1.Node
-	if view != nil {
-		nodes = byProviderID(view.ByName)
 	}
 
 	var errs []error
-	for _, infraMachine := range infraMachines.Lookup(r.pool.Namespace, poolKey(r.pool)) {
+	for _, infraMachine := range infraMachines.Lookup(r.pool().Namespace, r.pool().Spec.ClusterName) {
+		if poolKeyFromLabels(infraMachine) != poolKey(r.pool()) {
+			continue
+		}
+		var node *corev1.Node
+		if view != nil {
+			node = preferredNode(view.ByProviderIDIgnoringCase(infraMachine.Spec.ProviderID))
+		}
 		ref := clusterv1.ContractVersionedObjectReference{APIGroup: kind.Group, Kind: kind.Kind, Name: infraMachine.Name}
 		existing := byInfraMachine[infraMachine.Name]
-		desired := desiredMachine(r.pool, ref, existing, nodes[infraMachine.Spec.ProviderID])
+		desired := desiredMachine(r.pool(), ref, existing, node)
 		switch {
 		case existing == nil:
 			errs = append(errs, r.createMachine(ctx, desired, infraMachines.Store))
@@ -86,8 +88,8 @@ func (r *reconciler) reconcileMachines(ctx context.Context, infra resolvedRef, v
 	}
 
 	result := poolMachines{supported: true}
-	for _, m := range r.worker.machinesByPool(r.pool.Namespace, poolKey(r.pool)) {
-		updated, err := r.setUpToDateCondition(ctx, m)
+	for _, m := range r.worker.machinesByPool(r.pool().Namespace, poolKey(r.pool())) {
+		updated, err := r.updateMachineStatus(ctx, m)
 		errs = append(errs, err)
 		result.items = append(result.items, &updated.Machine)
 	}
@@ -96,12 +98,12 @@ func (r *reconciler) reconcileMachines(ctx context.Context, infra resolvedRef, v
 
 // desiredMachine returns every field that a pool applies to the Machine of an
 // InfraMachine. existing and node are nil if there is none, or none is known.
-func desiredMachine(pool *clusterv1.MachinePool, infraRef clusterv1.ContractVersionedObjectReference, existing *machine, node *corev1.Node) *machine {
-	m := &machine{}
+func desiredMachine(pool *clusterv1.MachinePool, infraRef clusterv1.ContractVersionedObjectReference, existing *caches.Machine, node *corev1.Node) *caches.Machine {
+	m := &caches.Machine{}
 	m.ObjectMeta = metav1.ObjectMeta{
 		Namespace:   pool.Namespace,
 		Name:        infraRef.Name,
-		Annotations: handover.Unmarked(pool.Spec.Template.Annotations),
+		Annotations: handover.Inheritable(pool.Spec.Template.Annotations),
 		Labels: labels.Merge(pool.Spec.Template.Labels, labels.Set{
 			clusterv1.ClusterNameLabel:     pool.Spec.ClusterName,
 			clusterv1.MachinePoolNameLabel: labelvalue.Of(pool.Name),
@@ -127,8 +129,8 @@ func desiredMachine(pool *clusterv1.MachinePool, infraRef clusterv1.ContractVers
 }
 
 // needsApply reports whether applying desired would change existing.
-func needsApply(existing, desired *machine) bool {
-	managed := existing.applied.Fields().At("metadata")
+func needsApply(existing, desired *caches.Machine) bool {
+	managed := existing.Applied.Fields().At("metadata")
 	return existing.Spec.Version != desired.Spec.Version ||
 		!maps.Equal(managed.At("labels").Of(existing.Labels), desired.Labels) ||
 		!maps.Equal(managed.At("annotations").Of(existing.Annotations), desired.Annotations) ||
@@ -138,7 +140,7 @@ func needsApply(existing, desired *machine) bool {
 // createMachine first reads the InfraMachine from the server. A Machine
 // disappears just after its InfraMachine, so a cache that still had the
 // InfraMachine would bring the Machine back.
-func (r *reconciler) createMachine(ctx context.Context, m *machine, infraMachines *kube.Store[*provided]) error {
+func (r *reconciler) createMachine(ctx context.Context, m *caches.Machine, infraMachines *kube.Store[*caches.ProviderObject]) error {
 	infraMachine, err := infraMachines.Live(ctx, kube.KeyOf(m))
 	if err != nil || infraMachine == nil || infraMachine.DeletionTimestamp != nil {
 		return err
@@ -152,33 +154,48 @@ func (r *reconciler) createMachine(ctx context.Context, m *machine, infraMachine
 	if getErr != nil {
 		return getErr
 	}
-	if other != nil && poolKeyFromLabels(other) != poolKey(r.pool) {
+	if other != nil && poolKeyFromLabels(other) != poolKey(r.pool()) {
 		return fmt.Errorf("cannot create a Machine for %s %s: a Machine of that name exists, and its labels do not name this pool", m.Spec.InfrastructureRef.Kind, m.Name)
 	}
 	return err
 }
 
-func (r *reconciler) applyMachine(ctx context.Context, m *machine) error {
-	if err := r.subject.Confirm(ctx); err != nil {
+func (r *reconciler) applyMachine(ctx context.Context, m *caches.Machine) error {
+	if err := r.request.Confirm(ctx); err != nil {
 		return err
 	}
 	_, err := r.worker.machines.Apply(ctx, m, Component)
 	return err
 }
 
-// setUpToDateCondition returns the Machine with the condition set, even if it could not be written.
-func (r *reconciler) setUpToDateCondition(ctx context.Context, m *machine) (*machine, error) {
+// updateMachineStatus returns the Machine with its UpToDate condition set, even if it could not be written.
+func (r *reconciler) updateMachineStatus(ctx context.Context, m *caches.Machine) (*caches.Machine, error) {
 	updated := kube.Copy(m)
-	condition := machineUpToDateCondition(r.pool, &m.Machine)
-	status.Set(&updated.Status.Conditions, m.Generation, metav1.NewTime(r.now), condition)
-	unchanged := equality.Semantic.DeepEqual(
-		meta.FindStatusCondition(m.Status.Conditions, condition.Type),
-		meta.FindStatusCondition(updated.Status.Conditions, condition.Type))
-	if unchanged || handover.IsMoving(m) {
+	condition := machineUpToDateCondition(r.pool(), &m.Machine)
+	condition.ObservedGeneration = m.Generation
+	changed := setUpToDate(&updated.Machine, condition)
+	if !changed || handover.IsMoving(m) {
 		return updated, nil
 	}
 	_, err := r.worker.machines.PatchStatus(ctx, m, updated)
 	return updated, err
+}
+
+// setUpToDate sets UpToDate and leaves the other conditions in their order.
+// It is first added where Cluster API sorts it: after Available and Ready.
+func setUpToDate(m *clusterv1.Machine, upToDate metav1.Condition) (changed bool) {
+	if meta.FindStatusCondition(m.Status.Conditions, upToDate.Type) != nil {
+		return meta.SetStatusCondition(&m.Status.Conditions, upToDate)
+	}
+	position := 0
+	for i, c := range m.Status.Conditions {
+		if c.Type == clusterv1.MachineAvailableCondition || c.Type == clusterv1.MachineReadyCondition {
+			position = i + 1
+		}
+	}
+	upToDate.LastTransitionTime = metav1.Now()
+	m.Status.Conditions = slices.Insert(m.Status.Conditions, position, upToDate)
+	return true
 }
 
 // machineUpToDateCondition goes by the Machine's spec.version, which is that of its Node's kubelet.

@@ -1,7 +1,6 @@
 package machinepool
 
 import (
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -11,6 +10,12 @@ import (
 	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 )
+
+// A nodeReader is the part of remote.ClusterNodes that matching needs.
+type nodeReader interface {
+	Get(name string) *corev1.Node
+	ByProviderID(id string) []*corev1.Node
+}
 
 // poolNodes are the Nodes of a workload cluster that belong to one pool.
 type poolNodes struct {
@@ -25,7 +30,7 @@ type poolNodes struct {
 }
 
 // matchNodes finds a pool's Nodes among those of its cluster. clusterPools are all the pools of that Cluster.
-func matchNodes(pool *clusterv1.MachinePool, nodes map[string]*corev1.Node, clusterPools []*clusterv1.MachinePool, now time.Time) *poolNodes {
+func matchNodes(pool *clusterv1.MachinePool, nodes nodeReader, clusterPools []*clusterv1.MachinePool, now time.Time) *poolNodes {
 	matched := &poolNodes{
 		current:  currentNodes(pool, nodes),
 		obsolete: obsoleteNodes(pool, nodes, clusterPools),
@@ -54,7 +59,7 @@ func matchNodes(pool *clusterv1.MachinePool, nodes map[string]*corev1.Node, clus
 // it is in status.nodeRefs, it stays if the provider changes the letter case of
 // its ID, as Azure does with the names of resource groups. A Node's own
 // providerID is immutable, so it could never match exactly again.
-func currentNodes(pool *clusterv1.MachinePool, nodes map[string]*corev1.Node) []*corev1.Node {
+func currentNodes(pool *clusterv1.MachinePool, nodes nodeReader) []*corev1.Node {
 	listed := sets.New(pool.Spec.ProviderIDList...)
 	recased := map[string]*corev1.Node{}
 	for _, node := range referencedNodes(pool, nodes) {
@@ -64,13 +69,12 @@ func currentNodes(pool *clusterv1.MachinePool, nodes map[string]*corev1.Node) []
 	}
 
 	var current []*corev1.Node
-	index := byProviderID(nodes)
 	for _, id := range pool.Spec.ProviderIDList {
 		if !listed.Has(id) {
 			continue
 		}
 		listed.Delete(id) // An ID that is listed twice counts once.
-		node := index[id]
+		node := preferredNode(nodes.ByProviderID(id))
 		if node == nil {
 			node = recased[foldCase(id)]
 			delete(recased, foldCase(id))
@@ -82,8 +86,9 @@ func currentNodes(pool *clusterv1.MachinePool, nodes map[string]*corev1.Node) []
 	return current
 }
 
-// obsoleteNodes returns the Nodes in status.nodeRefs whose providerID no pool lists, in any letter case.
-func obsoleteNodes(pool *clusterv1.MachinePool, nodes map[string]*corev1.Node, clusterPools []*clusterv1.MachinePool) []*corev1.Node {
+// obsoleteNodes returns the Nodes in status.nodeRefs whose providerID no pool lists, in any
+// letter case, and that are not being deleted already.
+func obsoleteNodes(pool *clusterv1.MachinePool, nodes nodeReader, clusterPools []*clusterv1.MachinePool) []*corev1.Node {
 	listed := sets.New(foldedProviderIDs(pool)...)
 	for _, other := range clusterPools {
 		if other.UID != pool.UID {
@@ -92,7 +97,8 @@ func obsoleteNodes(pool *clusterv1.MachinePool, nodes map[string]*corev1.Node, c
 	}
 	var obsolete []*corev1.Node
 	for _, node := range referencedNodes(pool, nodes) {
-		if node.Spec.ProviderID != "" && !listed.Has(foldCase(node.Spec.ProviderID)) {
+		hasLeft := node.Spec.ProviderID != "" && !listed.Has(foldCase(node.Spec.ProviderID))
+		if hasLeft && node.DeletionTimestamp == nil {
 			obsolete = append(obsolete, node)
 		}
 	}
@@ -114,27 +120,22 @@ func foldedProviderIDs(pool *clusterv1.MachinePool) []string {
 
 // referencedNodes returns the Nodes in status.nodeRefs that still exist. A Node
 // with another UID is a different machine that has reused the name.
-func referencedNodes(pool *clusterv1.MachinePool, nodes map[string]*corev1.Node) []*corev1.Node {
+func referencedNodes(pool *clusterv1.MachinePool, nodes nodeReader) []*corev1.Node {
 	var referenced []*corev1.Node
 	for _, ref := range pool.Status.NodeRefs {
-		if node := nodes[ref.Name]; node != nil && node.UID == ref.UID {
+		if node := nodes.Get(ref.Name); node != nil && node.UID == ref.UID {
 			referenced = append(referenced, node)
 		}
 	}
 	return referenced
 }
 
-// byProviderID picks one of the Nodes that share an ID: the first by name that is ready, or else the first.
-func byProviderID(nodes map[string]*corev1.Node) map[string]*corev1.Node {
-	index := make(map[string]*corev1.Node, len(nodes))
-	for _, name := range slices.Sorted(maps.Keys(nodes)) {
-		node := nodes[name]
-		if other := index[node.Spec.ProviderID]; other == nil || !isReady(other) && isReady(node) {
-			index[node.Spec.ProviderID] = node
-		}
+// preferredNode picks one of the Nodes that share a providerID: the first that is ready, or else the first.
+func preferredNode(nodes []*corev1.Node) *corev1.Node {
+	if len(nodes) == 0 {
+		return nil
 	}
-	delete(index, "")
-	return index
+	return nodes[max(0, slices.IndexFunc(nodes, isReady))]
 }
 
 func isReady(node *corev1.Node) bool {

@@ -2,6 +2,7 @@ package machinepool
 
 import (
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -13,6 +14,21 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 )
+
+// nodesByName is a nodeReader.
+type nodesByName map[string]*corev1.Node
+
+func (n nodesByName) Get(name string) *corev1.Node { return n[name] }
+
+func (n nodesByName) ByProviderID(id string) []*corev1.Node {
+	var found []*corev1.Node
+	for _, name := range slices.Sorted(maps.Keys(n)) {
+		if n[name].Spec.ProviderID == id {
+			found = append(found, n[name])
+		}
+	}
+	return found
+}
 
 func TestMatchNodes(t *testing.T) {
 	tests := []struct {
@@ -45,7 +61,7 @@ func TestMatchNodes(t *testing.T) {
 	}
 	for _, test := range tests {
 		t.Run(test.name, func(t *testing.T) {
-			nodes := map[string]*corev1.Node{"a": newNode("a", "rg/a"), "b": newNode("b", "rg/b")}
+			nodes := nodesByName{"a": newNode("a", "rg/a"), "b": newNode("b", "rg/b")}
 			pool := newPool("pool", test.listed...)
 			for _, name := range test.nodeRefs {
 				pool.Status.NodeRefs = append(pool.Status.NodeRefs, corev1.ObjectReference{Name: name, UID: nodes[name].UID})
@@ -67,8 +83,8 @@ func randomProviderIDs(random *rand.Rand) []string {
 }
 
 // randomNodes returns Nodes in every state, and refers to some of them from the pool, by the right UID or a wrong one.
-func randomNodes(random *rand.Rand, pool *clusterv1.MachinePool) map[string]*corev1.Node {
-	nodes := map[string]*corev1.Node{}
+func randomNodes(random *rand.Rand, pool *clusterv1.MachinePool) nodesByName {
+	nodes := nodesByName{}
 	for i := range 6 {
 		providerID := append(randomProviderIDs(random), "")[0]
 		node := newNode(fmt.Sprint("node-", i), providerID)

@@ -25,65 +25,79 @@ const maxConcurrentNodeWrites = 10
 
 // nodeAccess is the result of asking for a workload cluster's Nodes.
 type nodeAccess struct {
-	// view is nil if the Nodes are not known.
-	view *remote.NodeView
-	// failure says why they are not known. It is empty until an attempt to watch them has failed.
+	// view is nil if the Nodes are not known, or not needed.
+	view *remote.ClusterNodes
+	// notNeeded is true if the pool lists no instance and refers to no Node.
+	notNeeded bool
+	// failure says why the Nodes are not known. It is empty until an attempt to watch them has failed.
 	failure string
-	// outcome gets the pool reconciled again when the answer may be different.
-	outcome queue.Outcome
+}
+
+func (a nodeAccess) known() bool {
+	return a.view != nil || a.notNeeded
 }
 
 // connecting reports whether the Nodes are not known yet, although nothing has failed.
 func (a nodeAccess) connecting() bool {
-	return a.view == nil && a.failure == ""
+	return !a.known() && a.failure == ""
 }
 
-// accessNodes starts the watch of the cluster's Nodes if the pool needs it. It never waits.
+// outcome needs no timer: the Node cache, or an event of the Cluster, wakes a pool whose Nodes are not known.
+func (a nodeAccess) outcome() queue.Outcome {
+	if a.known() {
+		return queue.Done()
+	}
+	return queue.Parked()
+}
+
+// nodeCacheUser is a pool's name among the users of a cluster's Node watch.
+func nodeCacheUser(poolName string) string {
+	return "MachinePool/" + poolName
+}
+
+// accessNodes starts the watch of the cluster's Nodes if the pool needs it. It
+// never waits, and another worker's use of the connection cannot make it fail.
 func (r *reconciler) accessNodes(ctx context.Context) nodeAccess {
-	if len(r.pool.Spec.ProviderIDList) == 0 && len(r.pool.Status.NodeRefs) == 0 {
-		return nodeAccess{view: &remote.NodeView{}} // No Node can be this pool's.
+	pool := r.pool()
+	cluster := r.request.Cluster
+	if len(pool.Spec.ProviderIDList) == 0 && len(pool.Status.NodeRefs) == 0 {
+		return nodeAccess{notNeeded: true}
 	}
-	if !ptr.Deref(r.cluster.Status.Initialization.InfrastructureProvisioned, false) {
-		return nodeAccess{
-			failure: fmt.Sprintf("Waiting for the infrastructure of Cluster %s to be provisioned before watching its Nodes", r.cluster.Name),
-			outcome: queue.Parked(),
-		}
+	if !ptr.Deref(cluster.Status.Initialization.InfrastructureProvisioned, false) {
+		return nodeAccess{failure: fmt.Sprintf("Waiting for the infrastructure of Cluster %s to be provisioned before watching its Nodes", cluster.Name)}
 	}
-	view, err := r.worker.nodes.View(ctx, r.cluster, r.pool.Name)
-	if err == nil {
-		return nodeAccess{view: view}
+	view, err := r.worker.nodes.View(ctx, cluster, nodeCacheUser(pool.Name))
+	if notConnected, ok := errors.AsType[*remote.NotConnectedError](err); ok && notConnected.Cause != nil {
+		return nodeAccess{failure: fmt.Sprintf("Cannot watch the Nodes of Cluster %s: %v. Check the cluster's API server and the Secret %[1]s-kubeconfig", cluster.Name, notConnected.Cause)}
 	}
-	if errors.Is(err, remote.ErrBusy) {
-		return nodeAccess{outcome: queue.Busy()}
-	}
-	access := nodeAccess{outcome: queue.Parked()}
-	if cause := errors.Unwrap(err); cause != nil {
-		access.failure = fmt.Sprintf("Cannot watch the Nodes of Cluster %s: %v. Check the cluster's API server and the Secret %[1]s-kubeconfig", r.cluster.Name, cause)
-	}
-	return access
+	return nodeAccess{view: view}
 }
 
-func (r *reconciler) matchNodes(view *remote.NodeView) *poolNodes {
-	clusterPools := r.worker.poolsByCluster(r.pool.Namespace, r.pool.Spec.ClusterName)
-	return matchNodes(r.pool, view.ByName, clusterPools, r.now)
+func (r *reconciler) matchNodes(view *remote.ClusterNodes) *poolNodes {
+	clusterPools := r.worker.poolsByCluster(r.pool().Namespace, r.pool().Spec.ClusterName)
+	return matchNodes(r.pool(), view, clusterPools, r.request.Now)
 }
 
 // reconcileNodes initializes the pool's current Nodes and deletes its obsolete
 // ones. It returns the Nodes that remain, even with an error, or nil if they are not known.
-func (r *reconciler) reconcileNodes(ctx context.Context, infra resolvedRef, view *remote.NodeView) (*poolNodes, error) {
+func (r *reconciler) reconcileNodes(ctx context.Context, infra resolvedRef, access nodeAccess) (*poolNodes, error) {
 	// An empty list is taken to mean "no instances" only if the pool is scaled to zero.
-	notListedYet := len(r.pool.Spec.ProviderIDList) == 0 && desiredReplicas(r.pool) != 0
-	if view == nil || notListedYet {
+	notListedYet := len(r.pool().Spec.ProviderIDList) == 0 && desiredReplicas(r.pool()) != 0
+	if !access.known() || notListedYet {
 		return nil, nil
 	}
+	if access.notNeeded {
+		return &poolNodes{}, nil
+	}
+	view := access.view
 	nodes := r.matchNodes(view)
 
 	uninitialized := slices.DeleteFunc(slices.Clone(nodes.current), func(node *corev1.Node) bool {
-		desired := desiredNode(node, r.pool)
+		desired := desiredNode(node, r.pool())
 		return maps.Equal(node.Annotations, desired.Annotations) && len(node.Spec.Taints) == len(desired.Spec.Taints)
 	})
 	err := r.writeNodes(ctx, "patch", uninitialized, func(ctx context.Context, node *corev1.Node) error {
-		return view.Patch(ctx, node, desiredNode(node, r.pool))
+		return view.Patch(ctx, node, desiredNode(node, r.pool()))
 	})
 	if err != nil || len(nodes.obsolete) == 0 || !infra.copyable() {
 		return nodes, err
@@ -95,7 +109,7 @@ func (r *reconciler) reconcileNodes(ctx context.Context, infra resolvedRef, view
 		return nodes, err
 	}
 	if !live.ready() || !slices.Equal(live.object.Spec.ProviderIDList, infra.object.Spec.ProviderIDList) {
-		return nodes, guard.ErrOvertaken
+		return nodes, guard.ErrStaleCache
 	}
 	if err := r.deleteNodes(ctx, view, nodes.obsolete); err != nil {
 		return nodes, err
@@ -119,11 +133,11 @@ func desiredNode(node *corev1.Node, pool *clusterv1.MachinePool) *corev1.Node {
 }
 
 // deleteNodes first checks with the server that the pool has not been changed or paused meanwhile.
-func (r *reconciler) deleteNodes(ctx context.Context, view *remote.NodeView, nodes []*corev1.Node) error {
+func (r *reconciler) deleteNodes(ctx context.Context, view *remote.ClusterNodes, nodes []*corev1.Node) error {
 	if len(nodes) == 0 {
 		return nil
 	}
-	if err := r.subject.Confirm(ctx); err != nil {
+	if err := r.request.Confirm(ctx); err != nil {
 		return err
 	}
 	logger := klog.FromContext(ctx)
@@ -159,9 +173,9 @@ func (r *reconciler) writeNodes(ctx context.Context, verb string, nodes []*corev
 	case err == nil || kube.LostRace(err):
 		return err
 	case apierrors.IsNotFound(err):
-		return guard.ErrOvertaken
+		return guard.ErrStaleCache
 	}
-	err = fmt.Errorf("cannot %s a Node of Cluster %s: %s", verb, r.pool.Spec.ClusterName, remote.Explain(err))
+	err = fmt.Errorf("cannot %s a Node of Cluster %s: %s", verb, r.pool().Spec.ClusterName, remote.Explain(err))
 	r.event(corev1.EventTypeWarning, "FailedSetNodeRef", err.Error())
 	return err
 }

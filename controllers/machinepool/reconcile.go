@@ -13,8 +13,7 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/tether/tether/internal/guard"
-	"github.com/tether/tether/internal/handover"
-	"github.com/tether/tether/internal/status"
+	"github.com/tether/tether/internal/lifecycle"
 	"github.com/tether/tether/kube"
 	"github.com/tether/tether/queue"
 )
@@ -23,106 +22,37 @@ import (
 // the connection to the workload cluster.
 const firstStatusDelay = 15 * time.Second
 
+type request = lifecycle.Request[*clusterv1.MachinePool]
+
 // A reconciler is the state of one reconcile of one MachinePool.
 type reconciler struct {
 	worker *Worker
-	// subject writes the pool, and replaces pool with the result of each write.
-	subject *guard.Subject[*clusterv1.MachinePool]
-	pool    *clusterv1.MachinePool
-	// cluster is nil only while a pool whose Cluster is gone is being deleted.
-	cluster      *clusterv1.Cluster
+	// request reads and writes the pool. Its Cluster is nil only while a pool whose Cluster is gone is being deleted.
+	request      *request
 	clusterOwner guard.ClusterOwner
-	now          time.Time
 }
 
-func (w *Worker) reconcile(ctx context.Context, key kube.Key) (queue.Outcome, error) {
-	latest, err := w.pools.Latest(ctx, key)
-	if latest == nil {
-		if err == nil {
-			w.forget(key)
-		}
-		return queue.Done(), err
-	}
-	r := &reconciler{worker: w, pool: latest, cluster: w.config.Clusters.Get(clusterKey(latest)), now: time.Now()}
-	r.subject = guard.NewSubject(w.pools, &r.pool)
-	r.clusterOwner = guard.ClusterOwner{API: w.config.API, Cluster: r.cluster}
-	outcome, err := r.dispatch(ctx)
-	if guard.Raced(err) {
-		return queue.Busy(), nil
-	}
-	return outcome, err
-}
-
-func clusterKey(pool *clusterv1.MachinePool) kube.Key {
-	return kube.Key{Namespace: pool.Namespace, Name: pool.Spec.ClusterName}
-}
-
-// forget ends the Node watch, if this pool was its last user.
-func (w *Worker) forget(key kube.Key) {
-	if cluster, was := w.running.LoadAndDelete(key); was {
-		w.nodes.Leave(cluster.(kube.Key), key.Name)
+func (w *Worker) newReconciler(request *request) *reconciler {
+	w.activate(request.Object())
+	return &reconciler{
+		worker:       w,
+		request:      request,
+		clusterOwner: guard.ClusterOwner{API: w.config.API, Cluster: request.Cluster},
 	}
 }
 
-func (r *reconciler) dispatch(ctx context.Context) (queue.Outcome, error) {
-	w := r.worker
-	key := kube.KeyOf(r.pool)
-	last, _ := w.running.Load(key)
-	switch standing := w.config.Mode.StandingOf(r.pool); {
-	case standing == handover.Releasing, standing == handover.Stocks && hasOwnStatus(r.pool):
-		return queue.Done(), r.release(ctx)
-	case standing == handover.Stocks, standing == handover.Moving, standing == handover.Paused && w.config.Mode != handover.All,
-		r.cluster == nil && r.pool.DeletionTimestamp == nil:
-		w.forget(key)
-		return queue.Done(), nil
-	case standing == handover.Paused, r.cluster != nil && handover.ClusterIsHeld(r.cluster):
-		w.nodes.Leave(clusterKey(r.pool), key.Name)
-		if err := r.subject.Edit(ctx, addFinalizer); err != nil {
-			return queue.Done(), err
-		}
-		return queue.Done(), r.editStatus(ctx, func(*clusterv1.MachinePool) {})
-	}
-
-	if last != clusterKey(r.pool) {
-		w.forget(key)
-		w.running.Store(key, clusterKey(r.pool))
-		if warning := handover.AutoscalerWarning(r.pool); warning != "" && handover.IsHandedOver(r.pool) {
-			r.event(corev1.EventTypeWarning, "AutoscalerIgnores", warning)
-		}
-	}
-	if r.pool.DeletionTimestamp != nil {
-		if !slices.Contains(r.pool.Finalizers, clusterv1.MachinePoolFinalizer) {
-			return queue.Done(), nil
-		}
-		finished, outcome, err := r.reconcileDelete(ctx)
-		if !finished {
-			return outcome, err
-		}
-		return queue.Done(), r.subject.Edit(ctx, func(pool *clusterv1.MachinePool) { guard.RemoveFinalizer(pool, clusterv1.MachinePoolFinalizer) })
-	}
-	return r.reconcileNormal(ctx)
-}
-
-func addFinalizer(pool *clusterv1.MachinePool) {
-	guard.AddFinalizer(pool, clusterv1.MachinePoolFinalizer)
-}
-
-// release also covers an annotation that was simply removed.
-func (r *reconciler) release(ctx context.Context) error {
-	if err := r.subject.EditStatus(ctx, ClearStatus); err != nil {
-		return err
-	}
-	r.worker.forget(kube.KeyOf(r.pool))
-	return r.subject.Edit(ctx, func(pool *clusterv1.MachinePool) { handover.Release(pool) })
+// pool returns the pool as it was last read or written. It is shared with the cache.
+func (r *reconciler) pool() *clusterv1.MachinePool {
+	return r.request.Object()
 }
 
 // reconcileNormal reconciles a pool that tether manages, and that is neither paused nor being deleted.
 func (r *reconciler) reconcileNormal(ctx context.Context) (queue.Outcome, error) {
-	config, err := r.resolve(ctx, r.pool.Spec.Template.Spec.Bootstrap.ConfigRef, fromCache)
+	config, err := r.resolve(ctx, r.pool().Spec.Template.Spec.Bootstrap.ConfigRef, fromCache)
 	if err != nil {
 		return queue.Done(), err
 	}
-	infra, err := r.resolve(ctx, r.pool.Spec.Template.Spec.InfrastructureRef, fromCache)
+	infra, err := r.resolve(ctx, r.pool().Spec.Template.Spec.InfrastructureRef, fromCache)
 	if err != nil {
 		return queue.Done(), err
 	}
@@ -135,14 +65,17 @@ func (r *reconciler) reconcileNormal(ctx context.Context) (queue.Outcome, error)
 	infraErr := r.adopt(ctx, infra)
 	access := r.accessNodes(ctx)
 	machines, machinesErr := r.reconcileMachines(ctx, infra, access.view)
-	nodes, nodesErr := r.reconcileNodes(ctx, infra, access.view)
+	nodes, nodesErr := r.reconcileNodes(ctx, infra, access)
 	err = firstFailure(configErr, infraErr, machinesErr, nodesErr)
-	if guard.Raced(err) {
+	if guard.IsLostRace(err) {
 		return queue.Done(), err
 	}
 
-	if outcome, postponed := postponeFirstStatus(r.pool, access, r.now); postponed && err == nil {
-		return outcome, nil
+	// A new pool's first status waits for the connection, so that it takes one write
+	// and not two. The Node cache wakes the pool when the attempt succeeds or fails.
+	age := r.request.Now.Sub(r.pool().CreationTimestamp.Time).Abs() // The server's clock may be ahead.
+	if err == nil && access.connecting() && age < firstStatusDelay {
+		return queue.After(firstStatusDelay - age), nil
 	}
 
 	statusErr := r.updateStatus(ctx, observedState{
@@ -152,22 +85,9 @@ func (r *reconciler) reconcileNormal(ctx context.Context) (queue.Outcome, error)
 		nodesFailure: access.failure,
 		connecting:   access.connecting(),
 		machines:     machines,
-		reconciled:   err == nil && config.reason == "" && infra.reason == "",
+		reconciled:   err == nil && config.understood() && infra.understood(),
 	})
-	return access.outcome, firstFailure(err, statusErr)
-}
-
-// postponeFirstStatus lets a new pool's status wait for the connection, so that it takes one write and not two.
-func postponeFirstStatus(pool *clusterv1.MachinePool, access nodeAccess, now time.Time) (_ queue.Outcome, postponed bool) {
-	age := now.Sub(pool.CreationTimestamp.Time).Abs() // The server's clock may be ahead.
-	switch {
-	case !access.connecting() || age >= firstStatusDelay:
-		return queue.Done(), false
-	case access.outcome == queue.Busy():
-		// A dial wakes the pool when it ends, but nothing does when a lock is released.
-		return queue.Busy(), true
-	}
-	return queue.After(firstStatusDelay - age), true
+	return access.outcome(), firstFailure(err, statusErr)
 }
 
 // firstFailure returns the first error, and prefers a real failure to a lost
@@ -176,7 +96,7 @@ func firstFailure(errs ...error) error {
 	var race error
 	for _, err := range errs {
 		switch {
-		case guard.Raced(err):
+		case guard.IsLostRace(err):
 			race = err
 		case err != nil:
 			return err
@@ -185,16 +105,15 @@ func firstFailure(errs ...error) error {
 	return race
 }
 
-// updateMetadataAndSpec sets the pool's owner, its label, and the fields of its
-// spec that come from the provider, in one patch.
+// updateMetadataAndSpec sets the pool's finalizer, owner and label, and the fields
+// of its spec that come from the provider, in one patch.
 func (r *reconciler) updateMetadataAndSpec(ctx context.Context, config, infra resolvedRef) error {
-	owned := r.pool.ObjectMeta
-	hasInstances := len(r.pool.Spec.ProviderIDList) > 0
+	owned := r.pool().ObjectMeta
+	hasInstances := len(r.pool().Spec.ProviderIDList) > 0
 	if err := r.clusterOwner.Own(ctx, &owned, hasInstances); err != nil {
 		return err
 	}
-	return r.subject.Edit(ctx, func(pool *clusterv1.MachinePool) {
-		addFinalizer(pool)
+	return r.request.Edit(ctx, func(pool *clusterv1.MachinePool) {
 		pool.OwnerReferences = owned.OwnerReferences
 		metav1.SetMetaDataLabel(&pool.ObjectMeta, clusterv1.ClusterNameLabel, pool.Spec.ClusterName)
 		copyProviderFields(pool, config, infra)
@@ -202,12 +121,12 @@ func (r *reconciler) updateMetadataAndSpec(ctx context.Context, config, infra re
 }
 
 func (r *reconciler) updateStatus(ctx context.Context, state observedState) error {
-	before := r.pool.Status
+	before := r.pool().Status
 	r.logNodesFailure(ctx, state.nodesFailure)
-	if err := r.editStatus(ctx, func(pool *clusterv1.MachinePool) { setStatus(pool, state, r.now) }); err != nil {
+	if err := r.request.EditStatus(ctx, func(pool *clusterv1.MachinePool) { setStatus(pool, state, r.request.Now) }); err != nil {
 		return err
 	}
-	after := r.pool.Status
+	after := r.pool().Status
 	if !slices.Equal(before.NodeRefs, after.NodeRefs) {
 		r.event(corev1.EventTypeNormal, "SuccessfulSetNodeRefs", fmt.Sprintf("Updated status.nodeRefs, which now has %d Nodes", len(after.NodeRefs)))
 	}
@@ -221,27 +140,18 @@ func (r *reconciler) updateStatus(ctx context.Context, state observedState) erro
 // logNodesFailure logs why the Nodes cannot be watched, unless the status already
 // says so. The pool is reconciled after every failed attempt, which would fill the log.
 func (r *reconciler) logNodesFailure(ctx context.Context, failure string) {
-	available := meta.FindStatusCondition(r.pool.Status.Conditions, clusterv1.AvailableCondition)
+	available := meta.FindStatusCondition(r.pool().Status.Conditions, clusterv1.AvailableCondition)
 	alreadyReported := available != nil && available.Message == failure
 	if failure != "" && !alreadyReported {
 		klog.FromContext(ctx).Info("The availability of the pool is unknown", "cause", failure)
 	}
 }
 
-func (r *reconciler) editStatus(ctx context.Context, change func(*clusterv1.MachinePool)) error {
-	return r.subject.EditStatus(ctx, func(pool *clusterv1.MachinePool) {
-		change(pool)
-		if paused, ours := r.worker.config.Mode.PausedCondition(pool, r.cluster, kube.MachinePools.Kind.Kind); ours {
-			status.Set(&pool.Status.Conditions, pool.Generation, metav1.NewTime(r.now), paused)
-		}
-	})
-}
-
 // requeueAfter sets a timer that holds whatever the outcome of this reconcile is.
 func (r *reconciler) requeueAfter(delay time.Duration) {
-	r.worker.queue.AddAfter(kube.KeyOf(r.pool), queue.Bulk, delay)
+	r.worker.queue.AddAfter(kube.KeyOf(r.pool()), queue.Bulk, delay)
 }
 
 func (r *reconciler) event(eventType, reason, message string) {
-	r.worker.config.Events.Record(r.pool, kube.MachinePools.Kind, eventType, reason, message)
+	r.worker.config.Events.Record(r.pool(), kube.MachinePools.Kind, eventType, reason, message)
 }

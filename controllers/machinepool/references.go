@@ -13,6 +13,7 @@ import (
 	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
+	"github.com/tether/tether/internal/caches"
 	"github.com/tether/tether/internal/handover"
 	"github.com/tether/tether/kube"
 	"github.com/tether/tether/ownerref"
@@ -35,21 +36,31 @@ const (
 // A resolvedRef is the result of looking up a pool's bootstrap config or InfraMachinePool.
 type resolvedRef struct {
 	ref   clusterv1.ContractVersionedObjectReference
-	store *kube.Store[*provided]
+	store *kube.Store[*caches.ProviderObject]
 	// object is nil if the reference is empty, or if the pool cannot use the object.
-	object *provided
+	object *caches.ProviderObject
 	// reason and message say why the pool cannot use the object.
 	reason, message string
 }
 
-// active reports whether the object exists and is not being deleted. The status
-// of an object that is being deleted is no longer kept up to date.
+// understood reports whether the reference is empty, or leads to an object that follows the provider contract.
+func (r resolvedRef) understood() bool {
+	return r.reason == "" && (r.object == nil || r.object.ContractError == nil)
+}
+
+// active reports whether the object exists and is not being deleted.
 func (r resolvedRef) active() bool {
 	return r.object != nil && r.object.DeletionTimestamp == nil
 }
 
+// reporting reports whether the object's status can be relied on. A provider
+// stops updating the status of an object that is being deleted.
+func (r resolvedRef) reporting() bool {
+	return r.active() && r.understood()
+}
+
 func (r resolvedRef) ready() bool {
-	return r.active() && r.object.isReady()
+	return r.reporting() && r.object.IsReady()
 }
 
 // copyable reports whether the object is ready, and what it reports fits in the pool's spec.
@@ -93,7 +104,7 @@ func (r *reconciler) resolve(ctx context.Context, ref clusterv1.ContractVersione
 	if !ref.IsDefined() {
 		return resolved, nil
 	}
-	kind, err := r.worker.providerObjects.Kind(ctx, ref.GroupKind())
+	kind, err := r.worker.providers.Kind(ctx, ref.GroupKind())
 	if err != nil {
 		resolved.reason, resolved.message = explainUnreadable(ref.GroupKind(), err)
 		return resolved, ctx.Err()
@@ -104,7 +115,7 @@ func (r *reconciler) resolve(ctx context.Context, ref clusterv1.ContractVersione
 	if source == fromServer {
 		get = kind.Live
 	}
-	object, err := get(ctx, kube.Key{Namespace: r.pool.Namespace, Name: ref.Name})
+	object, err := get(ctx, kube.Key{Namespace: r.pool().Namespace, Name: ref.Name})
 	if err != nil {
 		return resolved, err
 	}
@@ -114,7 +125,7 @@ func (r *reconciler) resolve(ctx context.Context, ref clusterv1.ContractVersione
 		return resolved, nil
 	}
 	controller := metav1.GetControllerOfNoCopy(object)
-	if controller != nil && !asOwner(r.pool).Matches(*controller) {
+	if controller != nil && !asOwner(r.pool()).Matches(*controller) {
 		resolved.reason = reasonControlledByAnother
 		resolved.message = fmt.Sprintf("%s is controlled by %s %s. Give this pool a %s of its own", resolved, controller.Kind, controller.Name, ref.Kind)
 		return resolved, nil
@@ -166,29 +177,29 @@ func (r *reconciler) adopt(ctx context.Context, resolved resolvedRef) error {
 		return nil
 	}
 	desired := kube.Copy(resolved.object)
-	metav1.SetMetaDataLabel(&desired.ObjectMeta, clusterv1.ClusterNameLabel, r.pool.Spec.ClusterName)
-	if handover.IsHandedOver(r.pool) && resolved.ref == r.pool.Spec.Template.Spec.InfrastructureRef {
-		metav1.SetMetaDataAnnotation(&desired.ObjectMeta, generationAnnotation, strconv.FormatInt(r.pool.Generation, 10))
+	metav1.SetMetaDataLabel(&desired.ObjectMeta, clusterv1.ClusterNameLabel, r.pool().Spec.ClusterName)
+	if handover.IsHandedOver(r.pool()) && resolved.ref == r.pool().Spec.Template.Spec.InfrastructureRef {
+		metav1.SetMetaDataAnnotation(&desired.ObjectMeta, generationAnnotation, strconv.FormatInt(r.pool().Generation, 10))
 	}
 
-	changed, err := ownerref.SetController(desired, asOwner(r.pool))
+	changed, err := ownerref.SetController(desired, asOwner(r.pool()))
 	if err != nil {
 		return err
 	}
 	if changed {
 		// The garbage collector may just have removed the reference, for an orphan
 		// deletion that the cache does not show yet. Putting it back would get the object deleted.
-		if err := r.subject.Confirm(ctx); err != nil {
+		if err := r.request.Confirm(ctx); err != nil {
 			return err
 		}
 	}
 
-	if r.cluster.Spec.Topology.IsDefined() && r.cluster.DeletionTimestamp == nil {
+	if r.request.Cluster.Spec.Topology.IsDefined() && r.request.Cluster.DeletionTimestamp == nil {
 		if err := r.clusterOwner.Own(ctx, desired, true); err != nil {
 			return err
 		}
 	}
-	ownerref.MoveVersion(desired, ownerref.Of(r.cluster, kube.Clusters.Kind))
+	ownerref.MoveVersion(desired, ownerref.Of(r.request.Cluster, kube.Clusters.Kind))
 	_, err = resolved.store.Patch(ctx, resolved.object, desired)
 	return err
 }

@@ -48,12 +48,12 @@ func setStatus(pool *clusterv1.MachinePool, state observedState, now time.Time) 
 func setInitialization(pool *clusterv1.MachinePool, state observedState) {
 	initialization := &pool.Status.Initialization
 	switch {
-	case state.config.active():
+	case state.config.reporting():
 		initialization.BootstrapDataSecretCreated = new(state.config.ready() && state.config.object.Status.DataSecretName != "")
 	case !state.config.ref.IsDefined():
 		initialization.BootstrapDataSecretCreated = new(pool.Spec.Template.Spec.Bootstrap.DataSecretName != nil)
 	}
-	if state.infra.active() {
+	if state.infra.reporting() {
 		initialization.InfrastructureProvisioned = new(state.infra.ready())
 	}
 }

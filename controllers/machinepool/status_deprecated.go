@@ -48,7 +48,7 @@ func setDeprecatedFailure(pool *clusterv1.MachinePool, state observedState) {
 	}
 	for _, resolved := range []resolvedRef{state.config, state.infra} {
 		if resolved.object != nil {
-			providerReason, providerMessage := resolved.object.failure()
+			providerReason, providerMessage := resolved.object.Failure()
 			reason = cmp.Or(providerReason, reason)
 			message = cmp.Or(providerMessage, providerReason, message)
 		}
@@ -93,10 +93,10 @@ func mirrorReady(resolved resolvedRef, conditionType clusterv1.ConditionType, re
 	if resolved.reason != "" {
 		return status.DeprecatedFlag(conditionType, false, clusterv1.ConditionSeverityError, clusterv1.IncorrectExternalRefV1Beta1Reason, resolved.message)
 	}
-	if resolved.object == nil || resolved.object.readyCondition() == nil {
+	if resolved.object == nil || resolved.object.ReadyCondition() == nil {
 		return status.DeprecatedFlag(conditionType, ready, clusterv1.ConditionSeverityInfo, waitingReason, "")
 	}
-	mirrored := sanitizeCondition(*resolved.object.readyCondition())
+	mirrored := sanitizeCondition(*resolved.object.ReadyCondition())
 	mirrored.Type = conditionType
 	return mirrored
 }

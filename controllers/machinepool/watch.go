@@ -2,15 +2,18 @@ package machinepool
 
 import (
 	"slices"
+	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
-	"github.com/tether/tether/internal/handover"
+	"github.com/tether/tether/internal/caches"
 	"github.com/tether/tether/internal/labelvalue"
+	"github.com/tether/tether/internal/lifecycle"
 	"github.com/tether/tether/kube"
 	"github.com/tether/tether/queue"
 	"github.com/tether/tether/remote"
@@ -21,39 +24,30 @@ const batchDelay = 100 * time.Millisecond
 
 // registerHandlers maps every event to the pools that it concerns.
 func (w *Worker) registerHandlers() {
-	w.poolsByCluster = w.pools.Index("cluster", func(pool *clusterv1.MachinePool) []string {
+	w.poolsByCluster = w.pools.Index("machinepool/cluster", func(pool *clusterv1.MachinePool) []string {
 		return []string{pool.Spec.ClusterName}
 	})
-	w.poolsByLabel = w.pools.Index("label", func(pool *clusterv1.MachinePool) []string {
+	w.poolsByLabel = w.pools.Index("machinepool/label", func(pool *clusterv1.MachinePool) []string {
 		return []string{labelvalue.Of(pool.Name)}
 	})
-	w.poolsByRef = w.pools.Index("reference", func(pool *clusterv1.MachinePool) []string {
+	w.poolsByRef = w.pools.Index("machinepool/reference", func(pool *clusterv1.MachinePool) []string {
 		var keys []string
 		for _, ref := range providerRefs(pool) {
 			keys = append(keys, refKey(ref.GroupKind(), ref.Name))
 		}
 		return keys
 	})
-	w.machinesByPool = w.machines.Index("pool", func(m *machine) []string { return []string{poolKeyFromLabels(m)} })
+	w.machinesByPool = w.machines.Index("machinepool/pool", func(m *caches.Machine) []string {
+		if !hasPoolLabel(m) {
+			return nil
+		}
+		return []string{poolKeyFromLabels(m)}
+	})
 
 	w.pools.OnChange(w.poolChanged)
-	w.machines.OnChange(func(change kube.Change[*machine]) { enqueueLabelledPools(w, change) })
+	w.machines.OnChange(func(change kube.Change[*caches.Machine]) { enqueueLabelledPools(w, change) })
 	w.config.Clusters.OnChange(w.clusterChanged)
-	w.config.Connections.Subscribe(func(cluster kube.Key, priority queue.Priority) { w.enqueuePoolsOfCluster(cluster, priority, 0) })
-	w.nodes = remote.NewNodes(w.config.Connections, func(cluster kube.Key) { w.enqueuePoolsOfCluster(cluster, queue.Resumed, batchDelay) })
-
-	w.providerObjects = kube.NewProviders(w.config.API, w.config.Definitions, kube.ProviderOptions[*provided]{
-		Empty:        &provided{},
-		OnChange:     w.providerObjectChanged,
-		OnKindChange: w.providerKindChanged,
-	})
-	w.infraMachines = kube.NewProviders(w.config.API, w.config.Definitions, kube.ProviderOptions[*provided]{
-		CacheOptions: kube.CacheOptions[*provided]{LabelSelector: clusterv1.MachinePoolNameLabel},
-		Empty:        &provided{},
-		IndexBy:      func(infraMachine *provided) []string { return []string{poolKeyFromLabels(infraMachine)} },
-		OnChange:     func(_ schema.GroupKind, change kube.Change[*provided]) { enqueueLabelledPools(w, change) },
-		OnKindChange: w.providerKindChanged,
-	})
+	w.nodes.Subscribe(w.nodeChanged)
 }
 
 // refKey is the key in poolsByRef of the pools that refer to a provider's object.
@@ -71,6 +65,10 @@ func poolKeyFromLabels(obj metav1.Object) string {
 	return obj.GetLabels()[clusterv1.ClusterNameLabel] + "/" + obj.GetLabels()[clusterv1.MachinePoolNameLabel]
 }
 
+func hasPoolLabel(obj metav1.Object) bool {
+	return obj.GetLabels()[clusterv1.MachinePoolNameLabel] != ""
+}
+
 func (w *Worker) poolChanged(change kube.Change[*clusterv1.MachinePool]) {
 	w.deletions.observe(change)
 	if change.Initial {
@@ -84,18 +82,39 @@ func (w *Worker) clusterChanged(change kube.Change[*clusterv1.Cluster]) {
 	if change.Initial {
 		return // Every pool is queued at start-up anyway.
 	}
-	affectsPools := handover.StandsDifferently(change.Old, change.New) ||
+	affectsPools := lifecycle.ClusterChanged(change.Old, change.New) ||
 		change.Old.Spec.Topology.IsDefined() != change.New.Spec.Topology.IsDefined() ||
 		!equality.Semantic.DeepEqual(change.Old.Status.Initialization, change.New.Status.Initialization)
-	if affectsPools {
-		w.enqueuePoolsOfCluster(change.Key, queue.Urgent, 0)
+	if !affectsPools {
+		return
+	}
+	for _, pool := range w.poolsByCluster(change.Key.Namespace, change.Key.Name) {
+		w.queue.Add(kube.KeyOf(pool), queue.Urgent)
 	}
 }
 
-func (w *Worker) providerObjectChanged(kind schema.GroupKind, change kube.Change[*provided]) {
+func (w *Worker) nodeChanged(change remote.NodeChange) {
+	for _, pool := range w.poolsByCluster(change.Cluster.Namespace, change.Cluster.Name) {
+		switch {
+		case change.Name == "": // The watch itself has started or failed.
+			w.queue.Add(kube.KeyOf(pool), queue.Resumed)
+		case nodeConcernsPool(change, pool):
+			w.queue.AddAfter(kube.KeyOf(pool), queue.Resumed, batchDelay)
+		}
+	}
+}
+
+// nodeConcernsPool reports whether the pool lists the Node's instance, or still refers to the Node.
+func nodeConcernsPool(change remote.NodeChange, pool *clusterv1.MachinePool) bool {
+	return slices.ContainsFunc(pool.Spec.ProviderIDList, func(id string) bool { return strings.EqualFold(id, change.ProviderID) }) ||
+		slices.ContainsFunc(pool.Status.NodeRefs, func(ref corev1.ObjectReference) bool { return ref.Name == change.Name })
+}
+
+func (w *Worker) providerObjectChanged(kind schema.GroupKind, change kube.Change[*caches.ProviderObject]) {
 	for _, pool := range w.poolsByRef(change.Key.Namespace, refKey(kind, change.Key.Name)) {
 		w.queue.Add(kube.KeyOf(pool), queue.Urgent)
 	}
+	enqueueLabelledPools(w, change)
 }
 
 // providerKindChanged matches pools by API group and not by kind, because a
@@ -117,17 +136,11 @@ func enqueueLabelledPools[T kube.Object](w *Worker, change kube.Change[T]) {
 	}
 	var none T
 	for _, obj := range []T{change.Old, change.New} {
-		if obj == none {
+		if obj == none || !hasPoolLabel(obj) {
 			continue
 		}
 		for _, pool := range w.poolsByLabel(obj.GetNamespace(), obj.GetLabels()[clusterv1.MachinePoolNameLabel]) {
 			w.queue.AddAfter(kube.KeyOf(pool), queue.Bulk, batchDelay)
 		}
-	}
-}
-
-func (w *Worker) enqueuePoolsOfCluster(cluster kube.Key, priority queue.Priority, delay time.Duration) {
-	for _, pool := range w.poolsByCluster(cluster.Namespace, cluster.Name) {
-		w.queue.AddAfter(kube.KeyOf(pool), priority, delay)
 	}
 }

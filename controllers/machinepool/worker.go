@@ -12,16 +12,19 @@ import (
 	"sync"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
+	"github.com/tether/tether/internal/caches"
 	"github.com/tether/tether/internal/handover"
+	"github.com/tether/tether/internal/lifecycle"
 	"github.com/tether/tether/kube"
 	"github.com/tether/tether/queue"
 	"github.com/tether/tether/remote"
 )
 
 // Component is the source of the Events, and the field manager of pool Machines. Both are stock's.
-const Component = "machinepool-controller"
+const Component = caches.MachinePoolFieldManager
 
 // Config is what a Worker needs.
 type Config struct {
@@ -40,32 +43,56 @@ type Config struct {
 
 // A Worker reconciles the MachinePools that tether manages.
 type Worker struct {
-	config   Config
+	config Config
+	hooks  *lifecycle.Hooks[*clusterv1.MachinePool]
+	queue  *queue.Queue[kube.Key]
+
 	pools    *kube.Store[*clusterv1.MachinePool]
-	machines *kube.Store[*machine]
-	// providerObjects holds the bootstrap configs and InfraMachinePools.
-	providerObjects *kube.Providers[*provided]
-	infraMachines   *kube.Providers[*provided]
-	nodes           *remote.Nodes
-	queue           *queue.Queue[kube.Key]
+	machines *kube.Store[*caches.Machine]
+	// providers has the bootstrap configs, InfraMachinePools and InfraMachines.
+	providers *kube.Providers[*caches.ProviderObject]
+	nodes     *remote.NodeCache
 
 	poolsByCluster, poolsByRef, poolsByLabel kube.Index[*clusterv1.MachinePool]
-	machinesByPool                           kube.Index[*machine]
+	machinesByPool                           kube.Index[*caches.Machine]
 
-	// running has the Cluster's key for each pool that has been reconciled.
-	running   sync.Map
+	// active maps the key of each pool that is being worked on to its Cluster's key,
+	// which is needed to leave that cluster's Node watch once the pool is gone.
+	active    sync.Map
 	deletions deletionTracker
 }
 
 // New registers a Worker's caches and handlers. Call it before the API runs.
 func New(config Config) *Worker {
 	w := &Worker{
-		config: config,
-		pools:  kube.NewStore(config.API, kube.MachinePools, kube.CacheOptions[*clusterv1.MachinePool]{}),
-		machines: kube.NewStore(config.API, machines, kube.CacheOptions[*machine]{
-			LabelSelector: clusterv1.MachinePoolNameLabel,
-			Trim:          func(m *machine) { m.Status = clusterv1.MachineStatus{Conditions: m.Status.Conditions} },
-		}),
+		config:   config,
+		pools:    kube.Shared(config.API, kube.MachinePools, nil),
+		machines: caches.Machines(config.API, keepPoolMachineFields),
+		nodes:    config.Connections.Nodes(),
+	}
+	w.providers = caches.Providers(config.API, config.Definitions, caches.ProviderHandlers{
+		OnChange:     w.providerObjectChanged,
+		OnKindChange: w.providerKindChanged,
+	})
+	w.hooks = &lifecycle.Hooks[*clusterv1.MachinePool]{
+		Kind:      kube.MachinePools.Kind.Kind,
+		Store:     w.pools,
+		Mode:      config.Mode,
+		Finalizer: clusterv1.MachinePoolFinalizer,
+		Cluster: func(pool *clusterv1.MachinePool) *clusterv1.Cluster {
+			return config.Clusters.Get(clusterKey(pool))
+		},
+		Run: func(ctx context.Context, request *request) (queue.Outcome, error) {
+			return w.newReconciler(request).reconcileNormal(ctx)
+		},
+		Delete: func(ctx context.Context, request *request) (bool, queue.Outcome, error) {
+			return w.newReconciler(request).reconcileDelete(ctx)
+		},
+		Stop: func(key kube.Key) bool {
+			w.deactivate(key)
+			return true // No work on a pool outlasts its reconcile.
+		},
+		ClearStatus: ClearStatus,
 	}
 	w.queue = queue.New(queue.Config{Name: "machinepool", Concurrency: config.Concurrency, Metrics: config.Metrics}, w.reconcile)
 	w.registerHandlers()
@@ -75,9 +102,38 @@ func New(config Config) *Worker {
 // Run works until ctx ends, and returns when the reconciles in flight have
 // finished. Call it once the API's caches are filled.
 func (w *Worker) Run(ctx context.Context) {
-	defer w.providerObjects.Stop()
-	defer w.infraMachines.Stop()
-	defer w.nodes.Stop()
 	go w.queue.Resync(ctx, w.config.SyncPeriod, w.pools.Keys)
 	w.queue.Run(ctx)
+	for key := range w.active.Range {
+		w.deactivate(key.(kube.Key))
+	}
+}
+
+func (w *Worker) reconcile(ctx context.Context, key kube.Key) (queue.Outcome, error) {
+	return lifecycle.Reconcile(ctx, w.hooks, key)
+}
+
+// activate notes that tether is working on a pool. The first time, it warns if
+// the hand-over keeps cluster-autoscaler away from the pool.
+func (w *Worker) activate(pool *clusterv1.MachinePool) {
+	key := kube.KeyOf(pool)
+	if cluster, _ := w.active.Load(key); cluster == clusterKey(pool) {
+		return
+	}
+	w.deactivate(key) // An earlier pool of this name may have been another Cluster's.
+	w.active.Store(key, clusterKey(pool))
+	if warning := handover.AutoscalerWarning(pool); warning != "" && handover.IsHandedOver(pool) {
+		w.config.Events.Record(pool, kube.MachinePools.Kind, corev1.EventTypeWarning, "AutoscalerIgnores", warning)
+	}
+}
+
+// deactivate ends the watch of the cluster's Nodes, if the pool was its last user.
+func (w *Worker) deactivate(key kube.Key) {
+	if cluster, wasActive := w.active.LoadAndDelete(key); wasActive {
+		w.nodes.Leave(cluster.(kube.Key), nodeCacheUser(key.Name))
+	}
+}
+
+func clusterKey(pool *clusterv1.MachinePool) kube.Key {
+	return kube.Key{Namespace: pool.Namespace, Name: pool.Spec.ClusterName}
 }
