@@ -7,15 +7,14 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/klog/v2"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
-	"github.com/tether/tether/internal/caches"
 	"github.com/tether/tether/internal/handover"
 	"github.com/tether/tether/internal/status"
-	"github.com/tether/tether/kube"
 	"github.com/tether/tether/queue"
 )
 
@@ -25,11 +24,15 @@ const defaultNodeDeletionTimeoutSeconds = 10
 // reconcileDelete deletes the pool's bootstrap config and InfraMachinePool, and
 // then its obsolete Nodes. It reports whether the finalizer can be removed.
 func (r *reconciler) reconcileDelete(ctx context.Context) (finished bool, _ queue.Outcome, _ error) {
-	policy, observed := r.worker.deletions.policyOf(r.pool())
+	seen, observed := r.worker.deletions.policyOf(r.pool())
 	if !observed {
 		return false, queue.Done(), nil // The cache is ahead of the event handler, which will queue the pool again.
 	}
-	if policy == metav1.DeletePropagationOrphan || kube.PropagationOf(r.pool()) == metav1.DeletePropagationOrphan {
+	if err := r.request.Edit(ctx, func(pool *clusterv1.MachinePool) { recordPolicy(pool, seen) }); err != nil {
+		return false, queue.Done(), err
+	}
+	policy := recordedPolicy(r.pool())
+	if policy == metav1.DeletePropagationOrphan {
 		return true, queue.Done(), nil
 	}
 
@@ -41,13 +44,17 @@ func (r *reconciler) reconcileDelete(ctx context.Context) (finished bool, _ queu
 		return false, queue.Done(), r.setDeleting(ctx, strings.Join(progress.waitingFor, "\n"))
 	}
 
-	waitingFor, outcome, err := r.deleteObsoleteNodes(ctx)
-	if waitingFor != "" {
-		statusErr := r.setDeleting(ctx, waitingFor)
-		return false, outcome, firstFailure(err, statusErr)
+	// An InfraMachinePool that stays may list the instance of any Node again.
+	if !progress.infraKept {
+		waitingFor, outcome, err := r.deleteObsoleteNodes(ctx)
+		if waitingFor != "" {
+			statusErr := r.setDeleting(ctx, waitingFor)
+			return false, outcome, firstFailure(err, statusErr)
+		}
 	}
 
 	for _, message := range progress.kept {
+		klog.FromContext(ctx).Info("Leaving an object of a deleted pool", "cause", message)
 		r.event(corev1.EventTypeWarning, "NotDeleted", message)
 	}
 	return true, queue.Done(), nil
@@ -66,12 +73,15 @@ type deletionProgress struct {
 	waitingFor []string
 	// kept is about the objects that will outlive the pool.
 	kept []string
+	// infraKept is true if the InfraMachinePool is one of those.
+	infraKept bool
 }
 
 func (r *reconciler) deleteProviderObjects(ctx context.Context, policy metav1.DeletionPropagation) (deletionProgress, error) {
 	var progress deletionProgress
 	for _, ref := range providerRefs(r.pool()) {
-		// The cache could still show an owner reference that the garbage collector has removed.
+		// The pool has no orphan finalizer, so if it was orphaned, the garbage collector has
+		// already removed the owner reference. The cache might not show that yet.
 		resolved, err := r.resolve(ctx, ref, fromServer)
 		if err != nil {
 			return progress, err
@@ -80,13 +90,16 @@ func (r *reconciler) deleteProviderObjects(ctx context.Context, policy metav1.De
 			progress.waitingFor = append(progress.waitingFor, resolved.message)
 			continue
 		}
-		if resolved.object == nil {
+		if resolved.reason == reasonDoesNotExist || resolved.reason == reasonCRDNotInstalled {
 			continue
 		}
 
 		referrers := r.worker.poolsByRef(r.pool().Namespace, refKey(ref.GroupKind(), ref.Name))
-		if reason := reasonToKeep(r.pool(), policy, resolved.object, referrers); reason != notKept {
+		if reason := reasonToKeep(r.pool(), policy, resolved, referrers); reason != notKept {
 			progress.kept = append(progress.kept, fmt.Sprintf("%s was not deleted with the pool, because %s", resolved, reason))
+			if ref == r.pool().Spec.Template.Spec.InfrastructureRef {
+				progress.infraKept = true
+			}
 			continue
 		}
 		progress.waitingFor = append(progress.waitingFor, fmt.Sprintf("Waiting for %s to be deleted", resolved))
@@ -108,19 +121,21 @@ type keepReason string
 
 const (
 	notKept            keepReason = ""
+	keptForController keepReason = "it is controlled by another object"
 	keptForMove        keepReason = "clusterctl move is moving it to another management cluster"
 	keptForAnotherPool keepReason = "another MachinePool refers to it too"
 	keptMaybeOrphaned  keepReason = "it has no owner reference to the pool, and tether did not see whether the pool was deleted with --cascade=orphan. Delete it yourself if it is no longer needed"
 )
 
-// reasonToKeep decides about an object that a terminating pool refers to, and
-// that nothing else controls. policy is empty if it is not known. referrers are
-// all the pools that refer to the object.
-func reasonToKeep(pool *clusterv1.MachinePool, policy metav1.DeletionPropagation, object *caches.ProviderObject, referrers []*clusterv1.MachinePool) keepReason {
-	if handover.IsMoving(object) {
+// reasonToKeep decides about an existing object that a terminating pool refers to.
+// policy is empty if it is not known. referrers are all the pools that refer to the object.
+func reasonToKeep(pool *clusterv1.MachinePool, policy metav1.DeletionPropagation, resolved resolvedRef, referrers []*clusterv1.MachinePool) keepReason {
+	switch {
+	case resolved.reason == reasonControlledByAnother:
+		return keptForController
+	case handover.IsMoving(resolved.object):
 		return keptForMove
-	}
-	if metav1.GetControllerOfNoCopy(object) != nil {
+	case metav1.IsControlledBy(resolved.object, pool):
 		return notKept
 	}
 	for _, other := range referrers {
@@ -128,8 +143,7 @@ func reasonToKeep(pool *clusterv1.MachinePool, policy metav1.DeletionPropagation
 			return keptForAnotherPool
 		}
 	}
-	ownedItOnce := pool.Status.Initialization != clusterv1.MachinePoolInitializationStatus{}
-	if policy == "" && ownedItOnce && object.DeletionTimestamp == nil {
+	if policy == "" && resolved.active() {
 		return keptMaybeOrphaned
 	}
 	return notKept

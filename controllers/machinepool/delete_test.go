@@ -27,7 +27,9 @@ func TestReasonToKeep(t *testing.T) {
 		{name: "unowned", object: unowned, policy: "Background", want: notKept},
 		{name: "unowned by foreground deletion under a topology", object: unowned, policy: "Foreground", want: notKept},
 		{name: "unowned, policy unknown", object: unowned, want: keptMaybeOrphaned},
-		{name: "restored, policy unknown", object: unowned, restored: true, want: notKept},
+		{name: "restored, policy unknown", object: unowned, restored: true, want: keptMaybeOrphaned},
+		{name: "restored", object: unowned, policy: "Background", restored: true, want: notKept},
+		{name: "owned by an earlier pool of the name, policy unknown", object: `{"metadata":{"ownerReferences":[{"uid":"old","controller":true}]}}`, want: keptMaybeOrphaned},
 		{name: "unowned, and another pool refers to it", object: unowned, policy: "Background", otherPool: true, want: keptForAnotherPool},
 		{name: "already being deleted, policy unknown", object: `{"metadata":{"deletionTimestamp":"2026-01-01T00:00:00Z"}}`, want: notKept},
 		{
@@ -47,7 +49,7 @@ func TestReasonToKeep(t *testing.T) {
 			if test.otherPool {
 				referrers = append(referrers, newPool("other"))
 			}
-			if got := reasonToKeep(pool, test.policy, resolvedFrom(t, test.object).object, referrers); got != test.want {
+			if got := reasonToKeep(pool, test.policy, resolvedFrom(t, test.object), referrers); got != test.want {
 				t.Errorf("got %q, want %q", got, test.want)
 			}
 		})

@@ -1,18 +1,69 @@
 package machinepool
 
 import (
+	"strings"
 	"sync"
-	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
+	"github.com/tether/tether/internal/handover"
 	"github.com/tether/tether/kube"
 )
 
-// maxEventAge tells an event that was watched from one that a new list revealed.
-const maxEventAge = 5 * time.Second
+// An object without an owner reference to its terminating pool may have been
+// orphaned on purpose. It may also have lost the reference in a restore, or in a
+// foreground deletion, where the garbage collector removes the reference from an
+// object that has a second owner. Only the deletion's propagation policy tells these
+// apart, and the pool shows that policy for just a few milliseconds: as the finalizer
+// "orphan" or "foregroundDeletion", or as the absence of both.
+//
+// So the event handler notes the policy if an event proves it, the reconcile records it
+// on the pool, and deletions are decided from that record alone.
+
+// propagationAnnotation is the record. Its value is POLICY/UID. The pool's UID is
+// in it because a backup keeps annotations, and a restored pool is a new object.
+const propagationAnnotation = handover.Prefix + "deletion-propagation"
+
+// recordedPolicy returns "" if no policy is recorded for this pool's deletion.
+func recordedPolicy(pool *clusterv1.MachinePool) metav1.DeletionPropagation {
+	text, uid, _ := strings.Cut(pool.Annotations[propagationAnnotation], "/")
+	policy := metav1.DeletionPropagation(text)
+	valid := policy == metav1.DeletePropagationOrphan || policy == metav1.DeletePropagationForeground || policy == metav1.DeletePropagationBackground
+	if !valid || types.UID(uid) != pool.UID {
+		return ""
+	}
+	return policy
+}
+
+// recordPolicy adds to the record, in memory, what the pool's finalizers show and
+// what its events have shown. seen may be empty.
+func recordPolicy(pool *clusterv1.MachinePool, seen metav1.DeletionPropagation) {
+	policy := laterPolicy(recordedPolicy(pool), seen)
+	policy = laterPolicy(policy, policyInFinalizers(pool))
+	if policy != "" {
+		metav1.SetMetaDataAnnotation(&pool.ObjectMeta, propagationAnnotation, string(policy)+"/"+string(pool.UID))
+	}
+}
+
+// laterPolicy combines two observations, either of which may be empty. A pool can be
+// deleted again with another policy, but a request to orphan is never forgotten.
+func laterPolicy(earlier, later metav1.DeletionPropagation) metav1.DeletionPropagation {
+	if earlier == metav1.DeletePropagationOrphan || later == "" {
+		return earlier
+	}
+	return later
+}
+
+// policyInFinalizers returns "" if the pool has neither of the garbage collector's
+// finalizers, because the collector may have removed one already.
+func policyInFinalizers(pool *clusterv1.MachinePool) metav1.DeletionPropagation {
+	if policy := kube.PropagationOf(pool); policy != metav1.DeletePropagationBackground {
+		return policy
+	}
+	return ""
+}
 
 // A deletionTracker remembers what the events of each terminating pool showed
 // about its propagation policy, until a reconcile gets to the pool.
@@ -40,9 +91,7 @@ func (t *deletionTracker) observe(change kube.Change[*clusterv1.MachinePool]) {
 	if seen.uid != pool.UID {
 		seen = seenDeletion{uid: pool.UID}
 	}
-	if policy := policyShownBy(change); policy != "" {
-		seen.policy = policy
-	}
+	seen.policy = laterPolicy(seen.policy, policyShownBy(change))
 	if t.seen == nil {
 		t.seen = map[kube.Key]seenDeletion{}
 	}
@@ -62,13 +111,11 @@ func (t *deletionTracker) policyOf(pool *clusterv1.MachinePool) (metav1.Deletion
 
 // policyShownBy returns the policy that an event of a terminating pool proves, or "".
 func policyShownBy(change kube.Change[*clusterv1.MachinePool]) metav1.DeletionPropagation {
-	policy := kube.PropagationOf(change.New)
-	if policy != metav1.DeletePropagationBackground {
-		return policy
-	}
+	// Having no finalizer proves a background deletion only in the very first
+	// terminating version. After a new list, earlier ones may have been missed.
 	wasAlive := change.Old != nil && change.Old.UID == change.New.UID && change.Old.DeletionTimestamp == nil
-	if wasAlive && time.Since(change.New.DeletionTimestamp.Time) < maxEventAge {
-		return policy
+	if wasAlive && !change.Relisted {
+		return kube.PropagationOf(change.New)
 	}
-	return ""
+	return policyInFinalizers(change.New)
 }

@@ -2,7 +2,6 @@ package machinepool
 
 import (
 	"testing"
-	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
@@ -30,6 +29,8 @@ func TestDeletionTracker(t *testing.T) {
 		{name: "deleted again with orphan", finalizers: []string{none, orphan, none}, want: "Orphan"},
 		{name: "found at start-up", finalizers: []string{none, none}, atStartUp: true, want: ""},
 		{name: "found by a new list", finalizers: []string{none, none}, afterRelist: true, want: ""},
+		{name: "deleted again after orphan", finalizers: []string{orphan, foreground, none}, want: "Orphan"},
+		{name: "found by a new list with the finalizer", finalizers: []string{foreground, none}, afterRelist: true, want: "Foreground"},
 		{name: "found at start-up with the finalizer", finalizers: []string{orphan, none}, atStartUp: true, want: "Orphan"},
 	}
 	for _, test := range tests {
@@ -39,19 +40,46 @@ func TestDeletionTracker(t *testing.T) {
 			if !test.atStartUp {
 				last = newPool("pool")
 			}
-			for _, finalizer := range test.finalizers {
+			for i, finalizer := range test.finalizers {
 				pool := newPool("pool")
 				pool.DeletionTimestamp = new(metav1.Now())
-				if test.afterRelist {
-					pool.DeletionTimestamp.Time = time.Now().Add(-time.Minute)
-				}
 				pool.Finalizers = []string{finalizer}
-				tracker.observe(kube.Change[*clusterv1.MachinePool]{Key: kube.KeyOf(pool), Old: last, New: pool})
+				tracker.observe(kube.Change[*clusterv1.MachinePool]{Key: kube.KeyOf(pool), Old: last, New: pool, Relisted: test.afterRelist && i == 0})
 				last = pool
 			}
 			got, observed := tracker.policyOf(last)
 			if got != test.want || !observed {
 				t.Errorf("got %q and %v, want %q", got, observed, test.want)
+			}
+		})
+	}
+}
+
+func TestRecordPolicy(t *testing.T) {
+	tests := []struct {
+		name       string
+		annotation string
+		finalizer  string
+		seen       metav1.DeletionPropagation
+		want       metav1.DeletionPropagation
+	}{
+		{name: "nothing is known", want: ""},
+		{name: "seen in an event", seen: "Background", want: "Background"},
+		{name: "recorded before a restart", annotation: "Foreground/pool", want: "Foreground"},
+		{name: "recorded for the pool that this one was restored from", annotation: "Background/another-uid", want: ""},
+		{name: "not a policy", annotation: "Everything/pool", want: ""},
+		{name: "the finalizer is ahead of the events", finalizer: "orphan", seen: "Background", want: "Orphan"},
+		{name: "deleted again with orphan", annotation: "Background/pool", seen: "Orphan", want: "Orphan"},
+		{name: "the events are behind the record", annotation: "Orphan/pool", seen: "Background", want: "Orphan"},
+	}
+	for _, test := range tests {
+		t.Run(test.name, func(t *testing.T) {
+			pool := newPool("pool")
+			pool.Annotations = map[string]string{"tether/deletion-propagation": test.annotation}
+			pool.Finalizers = []string{test.finalizer}
+			recordPolicy(pool, test.seen)
+			if got := recordedPolicy(pool); got != test.want {
+				t.Errorf("got %q, want %q", got, test.want)
 			}
 		})
 	}
