@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
@@ -173,4 +174,36 @@ func TestManageAllRunsAPoolBesideTheRemainder(t *testing.T) {
 	w.addClassPool(nil)
 	w.deleteCluster(realName)
 	w.expectNoPoolObjects()
+}
+
+func TestTetherPausedStopsWorkOnAPoolWithoutGivingItToStock(t *testing.T) {
+	w := besideStock(t).withWorkers()
+	w.start(resyncOften)
+	w.addPool(heldPool, 2, tethersPool)
+	w.list("a", "b")
+	w.awaitRunning(workers)
+
+	w.editPool(func(p *pool) { p.Annotations["tether/paused"] = "true" })
+	w.awaitPoolCondition("PausedByTether", metav1.ConditionTrue)
+	w.list("a")
+	w.editPool(func(p *pool) { p.Spec.Replicas = new(int32(1)) })
+	// Stock writes the Paused condition for each generation that it has seen and left alone.
+	w.awaitPool(workers, func(p *pool) error {
+		paused := meta.FindStatusCondition(p.Status.Conditions, clusterv1.PausedCondition)
+		if paused == nil || paused.Status != metav1.ConditionTrue || paused.ObservedGeneration != p.Generation {
+			return fmt.Errorf("at generation %d, Paused is %v", p.Generation, paused)
+		}
+		return nil
+	})
+	w.awaitSyncs(poolQueue, 3)
+	if p := w.getPool(workers); len(p.Spec.ProviderIDList) != 2 || len(p.Status.NodeRefs) != 2 {
+		t.Errorf("a paused pool was reconciled: it lists %v and refers to %v", p.Spec.ProviderIDList, p.Status.NodeRefs)
+	}
+	w.must(exists(w.node(w.namespace + "-b")))
+
+	w.editPool(func(p *pool) { delete(p.Annotations, "tether/paused") })
+	w.eventually(func() error { return gone(w.node(w.namespace + "-b")) })
+	if p := w.awaitRunning(workers); meta.FindStatusCondition(p.Status.Conditions, "PausedByTether") != nil {
+		t.Errorf("a resumed pool has the conditions %v", p.Status.Conditions)
+	}
 }

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"testing"
@@ -143,4 +144,14 @@ func TestNodesStayWhenTheirProviderIDsChangeInLetterCase(t *testing.T) {
 	w.editProvided(provider.MachinePool, workers, func(infra *provider.Object) { infra.Spec.ProviderIDList = recased[:1] })
 	w.eventually(func() error { return gone(w.node(w.namespace + "-b")) })
 	w.must(exists(w.node(w.namespace + "-a")))
+}
+
+func TestAPoolsNodesAreWatchedWithoutTheKubernetesService(t *testing.T) {
+	w := withoutStock(t).withWorkers()
+	w.proxyWorkloadCluster().SetRule(failRequestsFor("services", http.StatusNotFound))
+	w.start("--manage=all")
+	w.addPool(plainPool, 1)
+	w.awaitRunning(workers)
+	w.setNodeReady(w.nodes()[0].Name, corev1.ConditionFalse)
+	w.awaitPool(workers, counts(0, 0))
 }

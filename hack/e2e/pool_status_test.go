@@ -12,7 +12,6 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/tether/tether/hack/internal/provider"
-	"github.com/tether/tether/hack/internal/proxy"
 )
 
 func TestAnOversizedProviderStatusDoesNotFreezeAPoolsStatus(t *testing.T) {
@@ -87,13 +86,4 @@ func TestAPoolNamesAProviderKindThatTetherMayNotRead(t *testing.T) {
 
 	link.SetRule(nil)
 	w.awaitRunning(workers)
-}
-
-func failRequestsFor(resource string, code int) proxy.Rule {
-	return func(request proxy.Request) proxy.Fault {
-		if request.Concerns(resource) {
-			return proxy.Fault{Code: code}
-		}
-		return proxy.Fault{}
-	}
 }

@@ -187,3 +187,13 @@ func (w *world) awaitPoolMachineVersion(version string) {
 		return nil
 	})
 }
+
+// failRequestsFor answers every request for a resource, given by its plural, with an HTTP status code.
+func failRequestsFor(resource string, code int) proxy.Rule {
+	return func(request proxy.Request) proxy.Fault {
+		if request.Concerns(resource) {
+			return proxy.Fault{Code: code}
+		}
+		return proxy.Fault{}
+	}
+}
