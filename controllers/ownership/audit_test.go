@@ -75,7 +75,7 @@ func servingBoth(kind schema.GroupKind) *kube.Definition {
 	return &d
 }
 
-type fleet map[string]*node
+type fleet map[string]*object
 
 func newFleet(t *testing.T) fleet {
 	f := fleet{}
@@ -90,34 +90,34 @@ func newFleet(t *testing.T) fleet {
 				text += strings.TrimSpace(field) + "\n"
 			}
 		}
-		n := &node{}
+		obj := &object{}
 		data, err := yaml.YAMLToJSON(fmt.Appendf(nil, "%skind: %s\napiVersion: %s/v1beta2\nmetadata: {namespace: ns, name: %s, uid: %[2]s/%[4]s, labels: %s}\n", text, kind, groupOf(kind), name, labels))
-		if err != nil || json.Unmarshal(data, n) != nil {
+		if err != nil || json.Unmarshal(data, obj) != nil {
 			t.Fatalf("%s: %v", line, err)
 		}
-		if n.clusterName, n.Labels["cluster.x-k8s.io/cluster-name"] = "c", "c"; kind == "Secret" && text != "type: Opaque\n" {
-			n.secretType = "cluster.x-k8s.io/secret"
+		if obj.clusterName, obj.Labels["cluster.x-k8s.io/cluster-name"] = "c", "c"; kind == "Secret" && text != "type: Opaque\n" {
+			obj.secretType = "cluster.x-k8s.io/secret"
 		}
-		if finalizer := finalizers[n.kind]; finalizer != "" {
-			n.Finalizers = []string{finalizer}
+		if finalizer := finalizers[obj.kind]; finalizer != "" {
+			obj.Finalizers = []string{finalizer}
 		}
 		for _, owner := range strings.Fields(fields[1]) {
 			bare := strings.TrimRight(owner, "!^+")
 			kind, name, _ := strings.Cut(bare, "/")
-			n.OwnerReferences = append(n.OwnerReferences, metav1.OwnerReference{
+			obj.OwnerReferences = append(obj.OwnerReferences, metav1.OwnerReference{
 				APIVersion: groupOf(kind) + "/v1beta2", Kind: kind, Name: name, UID: types.UID(bare),
 				Controller: trueOrNil(strings.ContainsAny(owner, "!^")), BlockOwnerDeletion: trueOrNil(strings.ContainsAny(owner, "!+")),
 			})
 		}
-		f[n.id().String()] = n
+		f[obj.id().String()] = obj
 	}
 	return f
 }
 
 func (f fleet) audit(dropped ...schema.GroupVersion) (findings []Finding) {
 	g := newGraph(servingBoth, slices.Collect(maps.Values(f))...)
-	for _, n := range g.sorted() {
-		findings = append(findings, g.audit(n, dropped)...)
+	for _, obj := range g.sorted() {
+		findings = append(findings, g.audit(obj, dropped)...)
 	}
 	return findings
 }
@@ -133,8 +133,8 @@ func describe(findings []Finding) string {
 func TestFindings(t *testing.T) {
 	const unserved = "cluster.x-k8s.io/v1alpha3"
 	for name, test := range map[string]struct {
-		spoil func(fleet)
-		want  string
+		damage func(fleet)
+		want   string
 	}{
 		"healthy":        {func(fleet) {}, ""},
 		"no owner":       {func(f fleet) { f["MachineSet/set"].OwnerReferences = nil }, "MachineSet/set MissingOwner true"},
@@ -156,7 +156,7 @@ func TestFindings(t *testing.T) {
 			f["Machine/m"].OwnerReferences = nil
 			delete(f, "MachineSet/set")
 		}, "Machine/m MissingOwner false"},
-		"two claim one":       {func(f fleet) { f["Machine/alone"].links = f["Machine/m"].links[:1] }, "InfraMachine/m AmbiguousOwner false"},
+		"two claim one":       {func(f fleet) { f["Machine/alone"].references = f["Machine/m"].references[:1] }, "InfraMachine/m AmbiguousOwner false"},
 		"another controls it": {func(f fleet) { f["InfraMachine/m"].OwnerReferences = f["InfraCluster/c"].OwnerReferences }, "InfraMachine/m AmbiguousOwner false"},
 		"a dead owner at an unserved version": {func(f fleet) {
 			f["Machine/m"].OwnerReferences[0].APIVersion = unserved
@@ -173,7 +173,7 @@ func TestFindings(t *testing.T) {
 		}, "InfraMachinePool/pool Leftover false"},
 	} {
 		f := newFleet(t)
-		if test.spoil(f); describe(f.audit()) != test.want {
+		if test.damage(f); describe(f.audit()) != test.want {
 			t.Errorf("%s: got %q, want %q", name, describe(f.audit()), test.want)
 		}
 	}
@@ -184,7 +184,7 @@ func TestOnlyAKubeconfigThatStockCouldHaveSignedBelongsToItsCluster(t *testing.T
 		f := newFleet(t)
 		kubeconfig := *f["Secret/c-ca"]
 		kubeconfig.Name, kubeconfig.UID, kubeconfig.OwnerReferences = "c-kubeconfig", "kubeconfig", nil
-		f["Secret/c-kubeconfig"], f["Cluster/c"].links = &kubeconfig, f["Cluster/c"].links[:1]
+		f["Secret/c-kubeconfig"], f["Cluster/c"].references = &kubeconfig, f["Cluster/c"].references[:1]
 		if !hasAuthority {
 			delete(f, "Secret/c-ca")
 		}
@@ -206,9 +206,9 @@ func TestRepairUndoesRandomDamageExactly(t *testing.T) {
 	for seed := range uint64(200) {
 		random, f := rand.New(rand.NewPCG(seed, 0)), newFleet(t)
 		for _, key := range slices.Sorted(maps.Keys(f)) {
-			n := f[key]
-			for i := range n.OwnerReferences {
-				ref := &n.OwnerReferences[i]
+			obj := f[key]
+			for i := range obj.OwnerReferences {
+				ref := &obj.OwnerReferences[i]
 				if random.IntN(3) == 0 {
 					ref.APIVersion = strings.Replace(ref.APIVersion, "v1beta2", []string{"v1beta1", "v1alpha3"}[random.IntN(2)], 1)
 				}
@@ -219,19 +219,19 @@ func TestRepairUndoesRandomDamageExactly(t *testing.T) {
 					ref.BlockOwnerDeletion = nil
 				}
 			}
-			n.OwnerReferences = slices.DeleteFunc(n.OwnerReferences, func(metav1.OwnerReference) bool { return seed == 0 || random.IntN(3) == 0 })
+			obj.OwnerReferences = slices.DeleteFunc(obj.OwnerReferences, func(metav1.OwnerReference) bool { return seed == 0 || random.IntN(3) == 0 })
 		}
 		for _, finding := range f.audit() {
 			if !finding.Repairable || finding.applyTo(&finding.child.ObjectMeta, servingBoth) != nil {
 				t.Fatalf("seed %d: %+v", seed, finding)
 			}
 		}
-		for key, n := range f {
-			for _, refs := range [][]metav1.OwnerReference{n.OwnerReferences, want[key].OwnerReferences} {
+		for key, obj := range f {
+			for _, refs := range [][]metav1.OwnerReference{obj.OwnerReferences, want[key].OwnerReferences} {
 				slices.SortFunc(refs, func(a, b metav1.OwnerReference) int { return strings.Compare(a.Kind, b.Kind) })
 			}
-			if !reflect.DeepEqual(n.OwnerReferences, want[key].OwnerReferences) {
-				t.Fatalf("seed %d: %s has %v, want %v", seed, key, n.OwnerReferences, want[key].OwnerReferences)
+			if !reflect.DeepEqual(obj.OwnerReferences, want[key].OwnerReferences) {
+				t.Fatalf("seed %d: %s has %v, want %v", seed, key, obj.OwnerReferences, want[key].OwnerReferences)
 			}
 		}
 	}

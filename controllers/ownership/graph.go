@@ -8,86 +8,96 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
-	"github.com/tether/tether/internal/handover"
 	"github.com/tether/tether/internal/labelvalue"
+	"github.com/tether/tether/internal/lifecycle"
 	"github.com/tether/tether/kube"
 )
 
 // A graph is some of a management cluster's objects: all for a command, and one
 // Cluster's or one set's for the worker.
 type graph struct {
-	nodes map[id]*node
-	// namedBy has the nodes whose spec names an id, and byLabel each node under its name as a label value.
-	namedBy map[id][]*node
-	byLabel map[id]*node
-	// ofKind is keyed by ids that have no name.
-	ofKind map[id][]*node
-	// remedies has the kinds of the templates that health checks name.
-	remedies map[schema.GroupKind]bool
-	versions versions
+	objects map[objectID]*object
+	// referredToBy has the objects whose spec names an ID.
+	referredToBy map[objectID][]*object
+	// byLabel has each MachineDeployment, MachineSet and MachinePool under its name
+	// as a label value, which is a hash if the name is too long.
+	byLabel map[objectID]*object
+	// ofKind is keyed by IDs that have no name.
+	ofKind map[objectID][]*object
+	// remediationTemplateKinds has the kinds of the templates that health checks name.
+	remediationTemplateKinds map[schema.GroupKind]bool
+	versions                 versions
 }
 
-func newGraph(versions versions, nodes ...*node) *graph {
-	g := &graph{nodes: map[id]*node{}, namedBy: map[id][]*node{}, byLabel: map[id]*node{}, ofKind: map[id][]*node{}, remedies: map[schema.GroupKind]bool{}, versions: versions}
-	for _, n := range nodes {
-		if n == nil || g.nodes[n.id()] != nil {
+func newGraph(versions versions, objects ...*object) *graph {
+	g := &graph{objects: map[objectID]*object{}, referredToBy: map[objectID][]*object{}, byLabel: map[objectID]*object{}, ofKind: map[objectID][]*object{}, remediationTemplateKinds: map[schema.GroupKind]bool{}, versions: versions}
+	for _, obj := range objects {
+		if obj == nil || g.objects[obj.id()] != nil {
 			continue
 		}
-		g.nodes[n.id()] = n
-		kind := id{kind: n.kind, namespace: n.Namespace}
-		g.ofKind[kind] = append(g.ofKind[kind], n)
-		if n.kind == setKind || n.kind == poolKind || n.kind == deploymentKind {
-			g.byLabel[id{n.kind, n.Namespace, labelvalue.Of(n.Name)}] = n
+		g.objects[obj.id()] = obj
+		kind := objectID{kind: obj.kind, namespace: obj.Namespace}
+		g.ofKind[kind] = append(g.ofKind[kind], obj)
+		if obj.kind == machineSetKind || obj.kind == poolKind || obj.kind == deploymentKind {
+			g.byLabel[objectID{obj.kind, obj.Namespace, labelvalue.Of(obj.Name)}] = obj
 		}
-		for _, l := range n.links {
-			if others := g.namedBy[l.to]; len(others) == 0 || others[len(others)-1] != n {
-				g.namedBy[l.to] = append(others, n)
+		for _, reference := range obj.references {
+			if others := g.referredToBy[reference.to]; len(others) == 0 || others[len(others)-1] != obj {
+				g.referredToBy[reference.to] = append(others, obj)
 			}
-			if l.role == remediation {
-				g.remedies[l.to.kind] = true
+			if reference.referenceRole == remediation {
+				g.remediationTemplateKinds[reference.to.kind] = true
 			}
 		}
 	}
 	return g
 }
 
-func compareIDs(a, b id) int {
+func compareIDs(a, b objectID) int {
 	return cmp.Or(cmp.Compare(a.namespace, b.namespace), cmp.Compare(a.kind.Kind, b.kind.Kind), cmp.Compare(a.name, b.name), cmp.Compare(a.kind.Group, b.kind.Group))
 }
 
-func (g *graph) sorted() []*node {
-	return slices.SortedFunc(maps.Values(g.nodes), func(a, b *node) int { return compareIDs(a.id(), b.id()) })
+func (g *graph) sorted() []*object {
+	return slices.SortedFunc(maps.Values(g.objects), func(a, b *object) int { return compareIDs(a.id(), b.id()) })
 }
 
 // find also looks among the objects that have no namespace.
-func (g *graph) find(i id) *node { return cmp.Or(g.nodes[i], g.nodes[id{kind: i.kind, name: i.name}]) }
-
-func clusterID(n *node) id { return id{clusterKind, n.Namespace, n.clusterName} }
-
-// naming returns the nodes of the given kinds whose spec names n.
-func (g *graph) naming(n *node, kinds ...schema.GroupKind) []*node {
-	return slices.DeleteFunc(slices.Clone(g.namedBy[n.id()]), func(other *node) bool { return !slices.Contains(kinds, other.kind) })
+func (g *graph) find(i objectID) *object {
+	return cmp.Or(g.objects[i], g.objects[objectID{kind: i.kind, name: i.name}])
 }
 
-// isHeld reports whether n or its Cluster is really paused, or moving.
-func (g *graph) isHeld(n *node) bool {
-	cluster := g.nodes[clusterID(n)]
-	return handover.IsHeld(n) || cluster != nil && (cluster.paused || handover.IsMoving(cluster))
+func clusterID(obj *object) objectID { return objectID{clusterKind, obj.Namespace, obj.clusterName} }
+
+// referrers returns the objects of the given kinds whose spec names obj.
+func (g *graph) referrers(obj *object, kinds ...schema.GroupKind) []*object {
+	return slices.DeleteFunc(slices.Clone(g.referredToBy[obj.id()]), func(other *object) bool { return !slices.Contains(kinds, other.kind) })
 }
 
-func ownerID(child *node, ref metav1.OwnerReference) (owner id, version string) {
+// isPaused reports whether the lifecycle forbids writes to obj: it or its Cluster is
+// paused in any way, or is being moved.
+func (g *graph) isPaused(obj *object) bool {
+	facts := lifecycle.Facts{Object: obj, Auxiliary: true}
+	if cluster := g.objects[clusterID(obj)]; cluster != nil {
+		facts.Cluster = &clusterv1.Cluster{ObjectMeta: cluster.ObjectMeta, Spec: clusterv1.ClusterSpec{Paused: &cluster.paused}}
+	}
+	action := lifecycle.Decide(facts)
+	return action != lifecycle.Run && action != lifecycle.Delete
+}
+
+func ownerID(child *object, ref metav1.OwnerReference) (owner objectID, version string) {
 	gv, _ := schema.ParseGroupVersion(ref.APIVersion)
-	return id{schema.GroupKind{Group: gv.Group, Kind: ref.Kind}, child.Namespace, ref.Name}, gv.Version
+	return objectID{schema.GroupKind{Group: gv.Group, Kind: ref.Kind}, child.Namespace, ref.Name}, gv.Version
 }
 
 // selects is false for a selector that is empty or not valid.
-func (n *node) selects(other *node) bool {
-	selector, err := metav1.LabelSelectorAsSelector(n.selector)
+func (obj *object) selects(other *object) bool {
+	selector, err := metav1.LabelSelectorAsSelector(obj.selector)
 	return err == nil && !selector.Empty() && selector.Matches(labels.Set(other.Labels))
 }
 
-// versions knows which version of each kind references should carry.
+// versions finds the CRD of a kind, or nil, and so the version that references to it should have.
 type versions func(schema.GroupKind) *kube.Definition
 
 // current is a provider's contract version, else the most mature that is served.

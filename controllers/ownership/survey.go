@@ -29,15 +29,15 @@ type Survey struct {
 }
 
 // Objects counts what was surveyed.
-func (s *Survey) Objects() int { return len(s.graph.nodes) }
+func (s *Survey) Objects() int { return len(s.graph.objects) }
 
 // isSurveyed is true of Cluster API's own kinds and of its providers'.
 func isSurveyed(d *kube.Definition) bool {
 	return strings.HasSuffix("."+d.Spec.Group, "."+clusterKind.Group) || d.HasContract()
 }
 
-// hasLinks is true of the kinds whose spec is needed. Of the others, only metadata is read.
-func hasLinks(kind schema.GroupKind) bool {
+// needsSpec is true of the kinds whose spec is needed. Of the others, only metadata is read.
+func needsSpec(kind schema.GroupKind) bool {
 	_, hasController := finalizers[kind]
 	return hasController || kind.Group == controlPlaneGroup && !isTemplate(kind) ||
 		slices.Contains([]schema.GroupKind{bindingKind, classKind, healthCheckKind, addressKind}, kind)
@@ -68,73 +68,74 @@ func Take(ctx context.Context, api *kube.API, namespace string, dropped []schema
 			return nil, fmt.Errorf("no CRD serves %s; check its spelling, or leave out --drop-version: references to what is gone are findings anyway", gv)
 		}
 	}
-	nodes, err := listNodes(ctx, api, namespace, v, definitions)
+	objects, err := listObjects(ctx, api, namespace, v, definitions)
 	if err != nil {
 		return nil, err
 	}
 
-	s := &Survey{api: api, graph: newGraph(v, nodes...)}
+	s := &Survey{api: api, graph: newGraph(v, objects...)}
 	s.Findings = auditContracts(v, definitions, dropped)
-	for _, n := range s.graph.sorted() {
-		s.Findings = append(s.Findings, s.graph.audit(n, dropped)...)
+	for _, obj := range s.graph.sorted() {
+		s.Findings = append(s.Findings, s.graph.audit(obj, dropped)...)
 	}
-	return s, s.dropLateOwners(ctx)
+	return s, s.dropFindingsOnNewOwners(ctx)
 }
 
-func listNodes(ctx context.Context, api *kube.API, namespace string, v versions, definitions []*kube.Definition) ([]*node, error) {
+func listObjects(ctx context.Context, api *kube.API, namespace string, v versions, definitions []*kube.Definition) ([]*object, error) {
 	var mu sync.Mutex
-	var nodes, plainObjects []*node
-	secretTypes := map[id]corev1.SecretType{}
+	var objects, configMapsAndSecrets []*object
+	secretTypes := map[objectID]corev1.SecretType{}
 	lists, ctx := errgroup.WithContext(ctx)
 	lists.SetLimit(requestsAtOnce)
-	eachMetadata := func(kind schema.GroupKind, namespace, fieldSelector string, add func(*node)) {
+	eachMetadata := func(kind schema.GroupKind, namespace, fieldSelector string, add func(*object)) {
 		lists.Go(func() error {
 			return kube.NewClient(api, v.metadata(kind)).Each(ctx, namespace, metav1.ListOptions{FieldSelector: fieldSelector}, func(obj *metav1.PartialObjectMetadata) {
 				mu.Lock()
 				defer mu.Unlock()
-				add(nodeOf(kind, &obj.ObjectMeta))
+				add(objectFromMetadata(kind, &obj.ObjectMeta))
 			})
 		})
 	}
 
 	for _, d := range definitions {
-		kind, current := d.GroupKind(), v.current(d.GroupKind())
+		kind := d.GroupKind()
+		current := v.current(kind)
 		switch {
 		case !isSurveyed(d) || current.Plural == "":
 		case d.Spec.Scope != "Namespaced":
-			eachMetadata(kind, metav1.NamespaceNone, "", func(n *node) { nodes = append(nodes, n) })
-		case !hasLinks(kind):
-			eachMetadata(kind, namespace, "", func(n *node) { nodes = append(nodes, n) })
+			eachMetadata(kind, metav1.NamespaceNone, "", func(obj *object) { objects = append(objects, obj) })
+		case !needsSpec(kind):
+			eachMetadata(kind, namespace, "", func(obj *object) { objects = append(objects, obj) })
 		default:
 			lists.Go(func() error {
-				return kube.NewClient(api, kube.ResourceOf(current.Kind, current.Plural, &node{})).Each(ctx, namespace, metav1.ListOptions{}, func(n *node) {
+				return kube.NewClient(api, kube.ResourceOf(current.Kind, current.Plural, &object{})).Each(ctx, namespace, metav1.ListOptions{}, func(obj *object) {
 					mu.Lock()
 					defer mu.Unlock()
-					nodes = append(nodes, n)
+					objects = append(objects, obj)
 				})
 			})
 		}
 	}
 	for _, kind := range []schema.GroupKind{configMapKind, secretKind} {
-		eachMetadata(kind, namespace, "", func(n *node) { plainObjects = append(plainObjects, n) })
+		eachMetadata(kind, namespace, "", func(obj *object) { configMapsAndSecrets = append(configMapsAndSecrets, obj) })
 	}
 	// Metadata does not show a Secret's type, but the server can select by it.
 	for _, secretType := range []corev1.SecretType{clusterv1.ClusterSecretType, addonsv1.ClusterResourceSetSecretType} {
-		eachMetadata(secretKind, namespace, "type="+string(secretType), func(n *node) { secretTypes[n.id()] = secretType })
+		eachMetadata(secretKind, namespace, "type="+string(secretType), func(obj *object) { secretTypes[obj.id()] = secretType })
 	}
 	if err := lists.Wait(); err != nil {
 		return nil, err
 	}
-	return append(nodes, related(plainObjects, nodes, secretTypes, v)...), nil
+	return append(objects, related(configMapsAndSecrets, objects, secretTypes, v)...), nil
 }
 
-// related keeps the ConfigMaps and Secrets that have to do with Cluster API.
-func related(plainObjects, nodes []*node, secretTypes map[id]corev1.SecretType, v versions) []*node {
-	named := newGraph(v, slices.DeleteFunc(slices.Clone(nodes), func(n *node) bool { return n.kind != resourceSetKind })...).namedBy
-	return slices.DeleteFunc(plainObjects, func(n *node) bool {
-		n.secretType = secretTypes[n.id()]
-		return n.secretType == "" && named[n.id()] == nil && !slices.ContainsFunc(n.OwnerReferences, func(ref metav1.OwnerReference) bool {
-			owner, _ := ownerID(n, ref)
+// related keeps only the ConfigMaps and Secrets that have to do with Cluster API.
+func related(configMapsAndSecrets, objects []*object, secretTypes map[objectID]corev1.SecretType, v versions) []*object {
+	named := newGraph(v, slices.DeleteFunc(slices.Clone(objects), func(obj *object) bool { return obj.kind != resourceSetKind })...).referredToBy
+	return slices.DeleteFunc(configMapsAndSecrets, func(obj *object) bool {
+		obj.secretType = secretTypes[obj.id()]
+		return obj.secretType == "" && named[obj.id()] == nil && !slices.ContainsFunc(obj.OwnerReferences, func(ref metav1.OwnerReference) bool {
+			owner, _ := ownerID(obj, ref)
 			return v(owner.kind) != nil && isSurveyed(v(owner.kind))
 		})
 	})
@@ -145,7 +146,7 @@ func auditContracts(v versions, definitions []*kube.Definition, dropped []schema
 	for _, d := range definitions {
 		if current := v.current(d.GroupKind()); current.Name != "" && slices.Contains(dropped, current.Kind.GroupVersion()) {
 			findings = append(findings, Finding{
-				Group: kube.Definitions.Kind.Group, Kind: kube.Definitions.Kind.Kind, Name: d.Name, Fault: droppedVersion,
+				Group: kube.Definitions.Kind.Group, Kind: kube.Definitions.Kind.Kind, Name: d.Name, Fault: DroppedVersion,
 				Detail: "its contract label leads to " + current.Kind.Version, Harm: "Cluster API could no longer read this kind",
 			})
 		}
@@ -153,29 +154,30 @@ func auditContracts(v versions, definitions []*kube.Definition, dropped []schema
 	return findings
 }
 
-// dropLateOwners forgives an owner that was made after its kind had been listed.
-func (s *Survey) dropLateOwners(ctx context.Context) error {
-	exists := map[id]*bool{}
+// dropFindingsOnNewOwners drops each OwnerGone finding whose owner exists after all,
+// because it was created after its kind had been listed.
+func (s *Survey) dropFindingsOnNewOwners(ctx context.Context) error {
+	exists := map[objectID]*bool{}
 	reads, ctx := errgroup.WithContext(ctx)
 	reads.SetLimit(requestsAtOnce)
 	for _, f := range s.Findings {
-		if f.Fault != ownerGone || exists[f.absent] != nil {
+		if f.Fault != OwnerGone || exists[f.missingOwnerID] != nil {
 			continue
 		}
 		found := new(bool)
-		exists[f.absent] = found
+		exists[f.missingOwnerID] = found
 		reads.Go(func() error {
-			live, err := kube.NewClient(s.api, s.graph.versions.metadata(f.absent.kind)).Get(ctx, kube.Key{Namespace: f.absent.namespace, Name: f.absent.name})
+			live, err := kube.NewClient(s.api, s.graph.versions.metadata(f.missingOwnerID.kind)).Get(ctx, kube.Key{Namespace: f.missingOwnerID.namespace, Name: f.missingOwnerID.name})
 			*found = live != nil
 			return err
 		})
 	}
 	err := reads.Wait()
-	s.Findings = slices.DeleteFunc(s.Findings, func(f Finding) bool { return f.Fault == ownerGone && *exists[f.absent] })
+	s.Findings = slices.DeleteFunc(s.Findings, func(f Finding) bool { return f.Fault == OwnerGone && *exists[f.missingOwnerID] })
 	return err
 }
 
-// Repair mends the given findings, which must be repairable and in the survey's
+// Repair repairs the given findings, which must be repairable and in the survey's
 // order. It calls done with each object's findings and the result, one call at a time.
 func (s *Survey) Repair(ctx context.Context, findings []Finding, done func([]Finding, error)) {
 	var mu sync.Mutex
@@ -189,7 +191,7 @@ func (s *Survey) Repair(ctx context.Context, findings []Finding, done func([]Fin
 		batch := findings[:count]
 		findings = findings[count:]
 		writes.Go(func() error {
-			err := mend(ctx, s.api, s.graph.versions, batch)
+			err := repair(ctx, s.api, s.graph.versions, batch)
 			mu.Lock()
 			defer mu.Unlock()
 			done(batch, err)

@@ -33,56 +33,61 @@ type TreeEdge struct {
 // Tree returns nil if there is no such Cluster. Besides what the Cluster owns, it
 // has its binding, that binding's sets with their sources, and all that is labelled for it.
 func (s *Survey) Tree(namespace, name string) *Tree {
-	g, root := s.graph, id{clusterKind, namespace, name}
-	if g.nodes[root] == nil {
+	g := s.graph
+	root := objectID{clusterKind, namespace, name}
+	if g.objects[root] == nil {
 		return nil
 	}
-	findings := map[*node][]Finding{}
+	findings := map[*object][]Finding{}
 	for _, f := range s.Findings {
 		findings[f.child] = append(findings[f.child], f)
 	}
-	type arc struct {
-		child *node
+	type edge struct {
+		child *object
 		TreeEdge
 	}
-	below := map[*node][]arc{}
-	starts := []*node{g.nodes[root]}
-	for _, n := range g.sorted() {
-		for _, ref := range n.OwnerReferences {
-			named, _ := ownerID(n, ref)
-			below[g.find(named)] = append(below[g.find(named)], arc{n, TreeEdge{Controller: ptr.Deref(ref.Controller, false)}})
+	edgesFrom := map[*object][]edge{}
+	starts := []*object{g.objects[root]}
+	for _, obj := range g.sorted() {
+		for _, ref := range obj.OwnerReferences {
+			named, _ := ownerID(obj, ref)
+			edgesFrom[g.find(named)] = append(edgesFrom[g.find(named)], edge{obj, TreeEdge{Controller: ptr.Deref(ref.Controller, false)}})
 		}
-		for _, f := range findings[n] {
-			if f.Fault == missingOwner && f.owner != nil {
-				below[f.owner] = append(below[f.owner], arc{n, TreeEdge{Controller: f.flags.controller, Missing: true}})
+		for _, f := range findings[obj] {
+			if f.Fault == MissingOwner && f.owner != nil {
+				edgesFrom[f.owner] = append(edgesFrom[f.owner], edge{obj, TreeEdge{Controller: f.flags.controller, Missing: true}})
 			}
 		}
-		if clusterID(n) != root {
+		if clusterID(obj) != root {
 			continue
 		}
-		sets, _ := linked(member)(g, n)
+		sets, _ := namedInSpecAs(boundSet)(g, obj)
 		for _, set := range sets {
-			starts = append(starts, g.nodes[set])
+			starts = append(starts, g.objects[set])
 		}
-		starts = append(starts, n)
+		starts = append(starts, obj)
 	}
 
-	tree, at := &Tree{Edges: []TreeEdge{}}, map[*node]int{}
-	var visit func(n *node) int
-	visit = func(n *node) int {
-		if index, seen := at[n]; seen {
+	tree := &Tree{Edges: []TreeEdge{}}
+	indexOf := map[*object]int{}
+	var visit func(obj *object) int
+	visit = func(obj *object) int {
+		if index, seen := indexOf[obj]; seen {
 			return index
 		}
 		index := len(tree.Objects)
-		at[n], tree.Objects = index, append(tree.Objects, TreeObject{Group: n.kind.Group, Kind: n.kind.Kind, Name: n.Name, Findings: findings[n]})
-		for _, a := range slices.DeleteFunc(below[n], func(a arc) bool { return a.child.kind == bindingKind && a.child.Name != name }) {
-			a.Owner, a.Child = index, visit(a.child)
+		indexOf[obj] = index
+		tree.Objects = append(tree.Objects, TreeObject{Group: obj.kind.Group, Kind: obj.kind.Kind, Name: obj.Name, Findings: findings[obj]})
+		// A ClusterResourceSet owns the bindings of other Clusters too.
+		for _, a := range slices.DeleteFunc(edgesFrom[obj], func(a edge) bool { return a.child.kind == bindingKind && a.child.Name != name }) {
+			a.Owner = index
+			a.Child = visit(a.child)
 			tree.Edges = append(tree.Edges, a.TreeEdge)
 		}
 		return index
 	}
-	for _, n := range starts {
-		visit(n)
+	for _, obj := range starts {
+		visit(obj)
 	}
 	return tree
 }

@@ -19,25 +19,25 @@ const headStart = 2 * time.Second
 const longHeadStart = 15 * time.Second
 
 // awaitsController is true of a new object that has no finalizer yet.
-func awaitsController(n *node) bool {
-	return finalizers[n.kind] != "" && n.kind != setKind && len(n.Finalizers) == 0 && time.Since(n.CreationTimestamp.Time).Abs() < longHeadStart
+func awaitsController(obj *object) bool {
+	return finalizers[obj.kind] != "" && obj.kind != machineSetKind && len(obj.Finalizers) == 0 && time.Since(obj.CreationTimestamp.Time).Abs() < longHeadStart
 }
 
-func linkKey(to id) string { return to.kind.String() + "/" + to.name }
+func linkKey(to objectID) string { return to.kind.String() + "/" + to.name }
 
 // watch maps every event to the keys that it concerns.
 func (w *Worker) watch() {
 	for kind, cache := range w.core {
 		if kind != clusterKind {
-			cache.byLink = cache.Index("link", func(n *node) (keys []string) {
-				for _, l := range n.links {
-					keys = append(keys, linkKey(l.to))
+			cache.byLink = cache.Index("link", func(obj *object) (keys []string) {
+				for _, reference := range obj.references {
+					keys = append(keys, linkKey(reference.to))
 				}
 				return keys
 			})
 		}
 		if kind.Group == clusterKind.Group && kind != clusterKind {
-			cache.byCluster = cache.Index("cluster", func(n *node) []string { return []string{n.clusterName} })
+			cache.byCluster = cache.Index("cluster", func(obj *object) []string { return []string{obj.clusterName} })
 		}
 		cache.OnChange(w.coreChanged)
 	}
@@ -55,38 +55,38 @@ func (w *Worker) watch() {
 		IndexBy:      func(obj *metadata) []string { return []string{obj.Labels[clusterv1.ClusterNameLabel]} },
 		OnChange: func(_ schema.GroupKind, change kube.Change[*metadata]) {
 			if obj := change.New; obj != nil {
-				w.wake(id{clusterKind, obj.Namespace, obj.Labels[clusterv1.ClusterNameLabel]})
+				w.wake(objectID{clusterKind, obj.Namespace, obj.Labels[clusterv1.ClusterNameLabel]})
 			}
 		},
 	})
 }
 
-func (w *Worker) wake(roots ...id) {
+func (w *Worker) wake(roots ...objectID) {
 	for _, root := range roots {
 		w.queue.AddAfter(root, queue.Bulk, headStart)
 	}
 }
 
 // rootOf is the key whose pass tends n.
-func rootOf(n *node) id {
-	if n.kind.Group == clusterKind.Group {
-		return clusterID(n)
+func rootOf(obj *object) objectID {
+	if obj.kind.Group == clusterKind.Group {
+		return clusterID(obj)
 	}
-	return n.id()
+	return obj.id()
 }
 
-func (w *Worker) coreChanged(change kube.Change[*node]) {
-	old, n := change.Old, change.New
-	if n == nil || old != nil && old.UID == n.UID && old.Generation == n.Generation && maps.Equal(old.Labels, n.Labels) &&
-		maps.Equal(old.Annotations, n.Annotations) && equality.Semantic.DeepEqual(old.OwnerReferences, n.OwnerReferences) {
+func (w *Worker) coreChanged(change kube.Change[*object]) {
+	old, obj := change.Old, change.New
+	if obj == nil || old != nil && old.UID == obj.UID && old.Generation == obj.Generation && maps.Equal(old.Labels, obj.Labels) &&
+		maps.Equal(old.Annotations, obj.Annotations) && equality.Semantic.DeepEqual(old.OwnerReferences, obj.OwnerReferences) {
 		return
 	}
-	w.wake(rootOf(n))
-	if n.kind == clusterKind && !change.Initial {
-		w.wake(id{bindingKind, n.Namespace, n.Name})
+	w.wake(rootOf(obj))
+	if obj.kind == clusterKind && !change.Initial {
+		w.wake(objectID{bindingKind, obj.Namespace, obj.Name})
 	}
-	if n.kind == resourceSetKind && !change.Initial {
-		for _, binding := range w.core[bindingKind].byLink(n.Namespace, linkKey(n.id())) {
+	if obj.kind == resourceSetKind && !change.Initial {
+		for _, binding := range w.core[bindingKind].byLink(obj.Namespace, linkKey(obj.id())) {
 			w.wake(binding.id())
 		}
 	}
@@ -96,8 +96,8 @@ func (w *Worker) targetChanged(kind schema.GroupKind, change kube.Change[*metada
 	if change.Initial || change.New == nil {
 		return
 	}
-	for _, parentKind := range []schema.GroupKind{deploymentKind, setKind, poolKind, resourceSetKind} {
-		for _, parent := range w.core[parentKind].byLink(change.Key.Namespace, linkKey(id{kind: kind, name: change.Key.Name})) {
+	for _, parentKind := range []schema.GroupKind{deploymentKind, machineSetKind, poolKind, resourceSetKind} {
+		for _, parent := range w.core[parentKind].byLink(change.Key.Namespace, linkKey(objectID{kind: kind, name: change.Key.Name})) {
 			w.wake(rootOf(parent))
 		}
 	}

@@ -29,7 +29,7 @@ import (
 
 type metadata = metav1.PartialObjectMetadata
 
-var tendedFaults = []Fault{missingOwner, oldVersion, unservedVersion}
+var faultsThatTheWorkerRepairs = []Fault{MissingOwner, OldVersion, UnservedVersion}
 
 // Config is what a Worker needs.
 type Config struct {
@@ -52,7 +52,7 @@ type Worker struct {
 	config   Config
 	versions versions
 	// queue has the ids of Clusters, ClusterResourceSets and bindings.
-	queue   *queue.Queue[id]
+	queue   *queue.Queue[objectID]
 	repairs *prometheus.CounterVec
 
 	core    map[schema.GroupKind]*coreCache
@@ -63,8 +63,8 @@ type Worker struct {
 }
 
 type coreCache struct {
-	*kube.Cache[*node]
-	byCluster, byLink kube.Index[*node]
+	*kube.Cache[*object]
+	byCluster, byLink kube.Index[*object]
 }
 
 // New registers a Worker's caches and handlers. Call it before the API runs.
@@ -74,14 +74,14 @@ func New(config Config) *Worker {
 	w.repairs = promauto.With(config.Registry).NewCounterVec(prometheus.CounterOpts{
 		Name: "tether_ownership_repairs_total", Help: "References that the ownership worker has mended, by fault.",
 	}, []string{"fault"})
-	for _, fault := range tendedFaults {
+	for _, fault := range faultsThatTheWorkerRepairs {
 		w.repairs.WithLabelValues(string(fault)) // An alert would miss the first step of a series that did not start at 0.
 	}
 	for kind, plural := range map[schema.GroupKind]string{
-		clusterKind: kube.Clusters.Plural, deploymentKind: kube.MachineDeployments.Plural, setKind: kube.MachineSets.Plural,
+		clusterKind: kube.Clusters.Plural, deploymentKind: kube.MachineDeployments.Plural, machineSetKind: kube.MachineSets.Plural,
 		poolKind: kube.MachinePools.Plural, resourceSetKind: kube.ResourceSets.Plural, bindingKind: kube.Bindings.Plural,
 	} {
-		w.core[kind] = &coreCache{Cache: kube.NewCache(config.API, kube.ResourceOf(kind.WithVersion(config.Version), plural, &node{}), kube.CacheOptions[*node]{})}
+		w.core[kind] = &coreCache{Cache: kube.NewCache(config.API, kube.ResourceOf(kind.WithVersion(config.Version), plural, &object{}), kube.CacheOptions[*object]{})}
 	}
 	w.sources = map[schema.GroupKind]*kube.Cache[*metadata]{
 		configMapKind: kube.NewCache(config.API, kube.ConfigMaps.Metadata(), kube.CacheOptions[*metadata]{Trim: trim}),
@@ -93,30 +93,32 @@ func New(config Config) *Worker {
 	return w
 }
 
-func trim(obj *metadata) { obj.ObjectMeta = nodeOf(schema.GroupKind{}, &obj.ObjectMeta).ObjectMeta }
+func trim(obj *metadata) {
+	obj.ObjectMeta = objectFromMetadata(schema.GroupKind{}, &obj.ObjectMeta).ObjectMeta
+}
 
 // Run works until ctx ends. Call it once the API's caches are filled.
 func (w *Worker) Run(ctx context.Context) {
 	defer w.named.Stop()
 	defer w.labelled.Stop()
-	go w.queue.Resync(ctx, w.config.SyncPeriod, func() []id { return w.roots(clusterKind, resourceSetKind, bindingKind) })
+	go w.queue.Resync(ctx, w.config.SyncPeriod, func() []objectID { return w.roots(clusterKind, resourceSetKind, bindingKind) })
 	w.queue.Run(ctx)
 }
 
-func (w *Worker) roots(kinds ...schema.GroupKind) (ids []id) {
+func (w *Worker) roots(kinds ...schema.GroupKind) (ids []objectID) {
 	for _, kind := range kinds {
 		for _, key := range w.core[kind].Keys() {
-			ids = append(ids, id{kind, key.Namespace, key.Name})
+			ids = append(ids, objectID{kind, key.Namespace, key.Name})
 		}
 	}
 	return ids
 }
 
-func (w *Worker) get(i id) *node {
+func (w *Worker) get(i objectID) *object {
 	return w.core[i.kind].Get(kube.Key{Namespace: i.namespace, Name: i.name})
 }
 
-func (w *Worker) sync(ctx context.Context, key id) (queue.Outcome, error) {
+func (w *Worker) sync(ctx context.Context, key objectID) (queue.Outcome, error) {
 	root := w.get(key)
 	if root == nil {
 		return queue.Done(), nil
@@ -125,16 +127,16 @@ func (w *Worker) sync(ctx context.Context, key id) (queue.Outcome, error) {
 	if slices.ContainsFunc(children, awaitsController) {
 		return queue.After(headStart), nil
 	}
-	g := newGraph(w.versions, slices.Concat([]*node{root}, children, others)...)
+	g := newGraph(w.versions, slices.Concat([]*object{root}, children, others)...)
 	var firstErr error
 	for _, child := range children {
 		findings := slices.DeleteFunc(g.audit(child, nil), func(f Finding) bool {
-			return !f.Repairable || f.Paused || child.DeletionTimestamp != nil && f.Fault == missingOwner ||
-				!slices.Contains(tendedFaults, f.Fault)
+			return !f.Repairable || f.Paused || child.DeletionTimestamp != nil && f.Fault == MissingOwner ||
+				!slices.Contains(faultsThatTheWorkerRepairs, f.Fault)
 		})
-		firstErr = cmp.Or(firstErr, w.mend(ctx, findings))
-		if !g.isHeld(child) {
-			firstErr = cmp.Or(firstErr, w.moveLinks(ctx, child))
+		firstErr = cmp.Or(firstErr, w.repair(ctx, findings))
+		if !g.isPaused(child) {
+			firstErr = cmp.Or(firstErr, w.upgradeSpecReferences(ctx, child))
 		}
 	}
 	if guard.Raced(firstErr) {
@@ -143,11 +145,11 @@ func (w *Worker) sync(ctx context.Context, key id) (queue.Outcome, error) {
 	return queue.Done(), firstErr
 }
 
-func (w *Worker) mend(ctx context.Context, findings []Finding) error {
+func (w *Worker) repair(ctx context.Context, findings []Finding) error {
 	if len(findings) == 0 {
 		return nil
 	}
-	if err := mend(ctx, w.config.API, w.versions, findings); err != nil {
+	if err := repair(ctx, w.config.API, w.versions, findings); err != nil {
 		return fmt.Errorf("mending %s: %w", findings[0].child.id(), err)
 	}
 	for _, f := range findings {
@@ -158,46 +160,46 @@ func (w *Worker) mend(ctx context.Context, findings []Finding) error {
 }
 
 // gather returns the objects that a pass over root tends, and others that the rules need to see.
-func (w *Worker) gather(ctx context.Context, root *node) (children, others []*node) {
+func (w *Worker) gather(ctx context.Context, root *object) (children, others []*object) {
 	switch root.kind {
 	case bindingKind:
-		for _, l := range root.links {
-			others = append(others, w.get(l.to))
+		for _, reference := range root.references {
+			others = append(others, w.get(reference.to))
 		}
-		return []*node{root}, append(others, w.get(clusterID(root)))
+		return []*object{root}, append(others, w.get(clusterID(root)))
 	case resourceSetKind:
-		for _, l := range root.links {
-			if obj := w.sources[l.to.kind].Get(kube.Key{Namespace: l.to.namespace, Name: l.to.name}); obj != nil {
-				source := nodeOf(l.to.kind, &obj.ObjectMeta)
+		for _, reference := range root.references {
+			if obj := w.sources[reference.to.kind].Get(kube.Key{Namespace: reference.to.namespace, Name: reference.to.name}); obj != nil {
+				source := objectFromMetadata(reference.to.kind, &obj.ObjectMeta)
 				source.secretType, children = addonsv1.ClusterResourceSetSecretType, append(children, source)
 			}
-			for _, set := range w.core[resourceSetKind].byLink(root.Namespace, linkKey(l.to)) {
+			for _, set := range w.core[resourceSetKind].byLink(root.Namespace, linkKey(reference.to)) {
 				if set != root && handover.KeepsSources(set) {
 					others = append(others, set)
 				}
 			}
 		}
 		clusters := w.core[clusterKind].InNamespace(root.Namespace)
-		if at := slices.IndexFunc(clusters, func(cluster *node) bool { return cluster.DeletionTimestamp == nil && root.selects(cluster) }); at >= 0 {
+		if at := slices.IndexFunc(clusters, func(cluster *object) bool { return cluster.DeletionTimestamp == nil && root.selects(cluster) }); at >= 0 {
 			others = append(others, clusters[at])
 		}
 		return children, others
 	}
 
-	for _, kind := range []schema.GroupKind{deploymentKind, setKind, poolKind} {
+	for _, kind := range []schema.GroupKind{deploymentKind, machineSetKind, poolKind} {
 		children = append(children, w.core[kind].byCluster(root.Namespace, root.Name)...)
 	}
-	provided := map[id]*node{}
+	provided := map[objectID]*object{}
 	for _, parent := range children {
-		for _, l := range parent.links {
+		for _, reference := range parent.references {
 			// A kind that cannot be read is the MachineDeployment's or the pool's to report.
-			if objects, err := w.named.Kind(ctx, l.to.kind); err == nil {
-				if obj := objects.Get(kube.Key{Namespace: l.to.namespace, Name: l.to.name}); obj != nil {
-					provided[l.to] = nodeOf(l.to.kind, &obj.ObjectMeta)
+			if objects, err := w.named.Kind(ctx, reference.to.kind); err == nil {
+				if obj := objects.Get(kube.Key{Namespace: reference.to.namespace, Name: reference.to.name}); obj != nil {
+					provided[reference.to] = objectFromMetadata(reference.to.kind, &obj.ObjectMeta)
 				}
 			}
 			if parent.kind == poolKind {
-				others = append(others, w.core[poolKind].byLink(root.Namespace, linkKey(l.to))...)
+				others = append(others, w.core[poolKind].byLink(root.Namespace, linkKey(reference.to))...)
 			}
 		}
 	}
@@ -207,8 +209,8 @@ func (w *Worker) gather(ctx context.Context, root *node) (children, others []*no
 		}
 		if objects, err := w.labelled.Kind(ctx, kind); err == nil {
 			for _, obj := range objects.Lookup(root.Namespace, root.Name) {
-				n := nodeOf(kind, &obj.ObjectMeta)
-				provided[n.id()] = cmp.Or(provided[n.id()], n)
+				obj := objectFromMetadata(kind, &obj.ObjectMeta)
+				provided[obj.id()] = cmp.Or(provided[obj.id()], obj)
 			}
 		}
 	}

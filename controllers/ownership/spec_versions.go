@@ -37,21 +37,21 @@ func (v *versioned) DeepCopyObject() runtime.Object {
 	return &copied
 }
 
-// moveLinks moves the references in n's template to their providers' contract
+// upgradeSpecReferences moves the references in obj's template to their providers' contract
 // versions. Where v1beta2 is served, they store no version.
-func (w *Worker) moveLinks(ctx context.Context, n *node) error {
-	if !w.versions.onlyV1Beta1() || n.kind.Group != clusterKind.Group {
+func (w *Worker) upgradeSpecReferences(ctx context.Context, obj *object) error {
+	if !w.versions.onlyV1Beta1() || obj.kind.Group != clusterKind.Group {
 		return nil
 	}
-	before := &versioned{ObjectMeta: metav1.ObjectMeta{Namespace: n.Namespace, Name: n.Name, ResourceVersion: n.ResourceVersion}}
+	before := &versioned{ObjectMeta: metav1.ObjectMeta{Namespace: obj.Namespace, Name: obj.Name, ResourceVersion: obj.ResourceVersion}}
 	after := kube.Copy(before)
-	for _, l := range n.links {
-		contract := w.versions.current(l.to.kind)
-		if contract.Name == "" || l.version == contract.Kind.Version {
+	for _, reference := range obj.references {
+		contract := w.versions.current(reference.to.kind)
+		if contract.Name == "" || reference.version == contract.Kind.Version {
 			continue
 		}
 		ref := &after.Spec.Template.Spec.InfrastructureRef
-		if l.role == bootstrap {
+		if reference.referenceRole == bootstrap {
 			ref = &after.Spec.Template.Spec.Bootstrap.ConfigRef
 		}
 		ref.APIVersion = contract.Kind.GroupVersion().String()
@@ -59,11 +59,11 @@ func (w *Worker) moveLinks(ctx context.Context, n *node) error {
 	if after.Spec == before.Spec {
 		return nil
 	}
-	own := w.versions.current(n.kind)
+	own := w.versions.current(obj.kind)
 	if _, err := kube.NewClient(w.config.API, kube.ResourceOf(own.Kind, own.Plural, &versioned{})).Patch(ctx, before, after); err != nil {
 		return err
 	}
-	w.repairs.WithLabelValues(string(oldVersion)).Inc()
-	klog.FromContext(ctx).Info("Moved a template's references to their providers' current versions", "object", n.id().String())
+	w.repairs.WithLabelValues(string(OldVersion)).Inc()
+	klog.FromContext(ctx).Info("Moved a template's references to their providers' current versions", "object", obj.id().String())
 	return nil
 }
