@@ -69,7 +69,7 @@ func groupOf(kind string) string {
 // servingBoth has every custom kind at v1beta1 and v1beta2.
 func servingBoth(kind schema.GroupKind) *kube.Definition {
 	var d kube.Definition
-	if kind.Group == "" || json.Unmarshal(fmt.Appendf(nil, `{"spec":{"group":%q,"versions":[{"name":"v1beta1","served":true},{"name":"v1beta2","served":true}]}}`, kind.Group), &d) != nil {
+	if kind.Group == "" || json.Unmarshal(fmt.Appendf(nil, `{"spec":{"group":%q,"names":{"kind":%q},"versions":[{"name":"v1beta1","served":true},{"name":"v1beta2","served":true}]}}`, kind.Group, kind.Kind), &d) != nil {
 		return nil
 	}
 	return &d

@@ -2,6 +2,7 @@ package ownership
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -47,14 +48,23 @@ var Definition = &worker.Definition{
 	Setup: func(*pflag.FlagSet) worker.Constructor {
 		return func(env worker.Environment) worker.Runner {
 			return New(Config{
-				API:         env.API,
-				Definitions: env.CRDs(),
-				Version:     env.ClusterAPIVersion,
-				Concurrency: 5, // Repairs are never urgent, so this is low and has no flag.
-				SyncPeriod:  env.SyncPeriod,
-				Metrics:     env.QueueMetrics,
-				Registry:    env.Registry,
+				API:          env.API,
+				Definitions:  env.CRDs(),
+				Version:      env.ClusterAPIVersion,
+				Concurrency:  5, // Repairs are never urgent, so this is low and has no flag.
+				SyncPeriod:   env.SyncPeriod,
+				RunningKinds: runningKinds(env.Controllers),
+				Mode:         env.Mode,
+				Metrics:      env.QueueMetrics,
+				Registry:     env.Registry,
 			})
 		}
 	},
+}
+
+// runningKinds picks the kinds whose workers are among the named ones. Each is named after its kind.
+func runningKinds(workerNames []string) []schema.GroupKind {
+	return slices.DeleteFunc([]schema.GroupKind{deploymentKind, poolKind, resourceSetKind}, func(kind schema.GroupKind) bool {
+		return !slices.Contains(workerNames, strings.ToLower(kind.Kind))
+	})
 }

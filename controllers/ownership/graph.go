@@ -103,7 +103,10 @@ type versions func(schema.GroupKind) *kube.Definition
 // current is a provider's contract version, else the most mature that is served.
 // Its Version is empty for a kind that has no CRD.
 func (v versions) current(kind schema.GroupKind) kube.Contract {
-	d := v(kind)
+	return v.currentOf(v(kind))
+}
+
+func (v versions) currentOf(d *kube.Definition) kube.Contract {
 	if d == nil || len(d.Served()) == 0 {
 		return kube.Contract{}
 	}
@@ -111,7 +114,9 @@ func (v versions) current(kind schema.GroupKind) kube.Contract {
 	if v.onlyV1Beta1() {
 		contracts = contracts[1:] // That is the label which such a stock manager reads.
 	}
-	if contract, err := d.ContractAmong(contracts...); err == nil && kind.Group != clusterKind.Group && kind.Group != resourceSetKind.Group {
+	kind := d.GroupKind()
+	isProviderKind := kind.Group != clusterKind.Group && kind.Group != resourceSetKind.Group
+	if contract, err := d.ContractAmong(contracts...); err == nil && isProviderKind {
 		return contract
 	}
 	return kube.Contract{Kind: kind.WithVersion(d.Served()[len(d.Served())-1]), Plural: d.Spec.Names.Plural}

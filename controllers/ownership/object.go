@@ -45,6 +45,8 @@ type objectID struct {
 
 func (i objectID) String() string { return i.kind.Kind + "/" + i.name }
 
+func (i objectID) key() kube.Key { return kube.Key{Namespace: i.namespace, Name: i.name} }
+
 // A specReference is a reference in an object's spec, such as an infrastructureRef.
 type specReference struct {
 	to            objectID

@@ -39,8 +39,8 @@ func (v *versioned) DeepCopyObject() runtime.Object {
 
 // upgradeSpecReferences moves the references in obj's template to their providers' contract
 // versions. Where v1beta2 is served, they store no version.
-func (w *Worker) upgradeSpecReferences(ctx context.Context, obj *object) error {
-	if !w.versions.onlyV1Beta1() || obj.kind.Group != clusterKind.Group {
+func (w *Worker) upgradeSpecReferences(ctx context.Context, g *graph, obj *object) error {
+	if !w.versions.onlyV1Beta1() || obj.kind.Group != clusterKind.Group || g.isPaused(obj) {
 		return nil
 	}
 	before := &versioned{ObjectMeta: metav1.ObjectMeta{Namespace: obj.Namespace, Name: obj.Name, ResourceVersion: obj.ResourceVersion}}

@@ -191,7 +191,7 @@ func (s *Survey) Repair(ctx context.Context, findings []Finding, done func([]Fin
 		batch := findings[:count]
 		findings = findings[count:]
 		writes.Go(func() error {
-			err := repair(ctx, s.api, s.graph.versions, batch)
+			err := repair(ctx, s.api, s.graph.versions, batch, editOnServer(s.api, s.graph.versions))
 			mu.Lock()
 			defer mu.Unlock()
 			done(batch, err)

@@ -2,72 +2,61 @@ package ownership
 
 import (
 	"maps"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
+	"github.com/tether/tether/internal/caches"
 	"github.com/tether/tether/kube"
 	"github.com/tether/tether/queue"
 )
 
-// headStart lets a new object's own controller set its references, so that the two do not race for it.
-const headStart = 2 * time.Second
+// reconcileDelay lets stock set a changed object's references first, so that the two do not conflict.
+const reconcileDelay = 2 * time.Second
 
-// longHeadStart is for a controller that has a whole fleet of new objects before it.
-const longHeadStart = 15 * time.Second
+// referringKinds are the kinds whose spec names sources or providers' objects.
+var referringKinds = []schema.GroupKind{deploymentKind, machineSetKind, poolKind, resourceSetKind}
 
-// awaitsController is true of a new object that has no finalizer yet.
-func awaitsController(obj *object) bool {
-	return finalizers[obj.kind] != "" && obj.kind != machineSetKind && len(obj.Finalizers) == 0 && time.Since(obj.CreationTimestamp.Time).Abs() < longHeadStart
-}
+func referenceKey(to objectID) string { return to.kind.String() + "/" + to.name }
 
-func linkKey(to objectID) string { return to.kind.String() + "/" + to.name }
-
-// watch maps every event to the keys that it concerns.
-func (w *Worker) watch() {
-	for kind, cache := range w.core {
-		if kind != clusterKind {
-			cache.byLink = cache.Index("link", func(obj *object) (keys []string) {
-				for _, reference := range obj.references {
-					keys = append(keys, linkKey(reference.to))
-				}
-				return keys
-			})
-		}
-		if kind.Group == clusterKind.Group && kind != clusterKind {
-			cache.byCluster = cache.Index("cluster", func(obj *object) []string { return []string{obj.clusterName} })
-		}
-		cache.OnChange(w.coreChanged)
-	}
-	for kind, cache := range w.sources {
-		cache.OnChange(func(change kube.Change[*metadata]) { w.targetChanged(kind, change) })
-	}
-
-	kindChanged := func(schema.GroupKind) { w.wake(w.roots(clusterKind)...) }
-	w.named = kube.NewProviders(w.config.API, w.config.Definitions, kube.ProviderOptions[*metadata]{
-		Empty: &metadata{}, CacheOptions: kube.CacheOptions[*metadata]{Trim: trim}, OnChange: w.targetChanged, OnKindChange: kindChanged,
-	})
-	w.labelled = kube.NewProviders(w.config.API, w.config.Definitions, kube.ProviderOptions[*metadata]{
-		Empty: &metadata{}, OnKindChange: kindChanged,
-		CacheOptions: kube.CacheOptions[*metadata]{Trim: trim, LabelSelector: clusterv1.ClusterTopologyMachinePoolNameLabel},
-		IndexBy:      func(obj *metadata) []string { return []string{obj.Labels[clusterv1.ClusterNameLabel]} },
-		OnChange: func(_ schema.GroupKind, change kube.Change[*metadata]) {
-			if obj := change.New; obj != nil {
-				w.wake(objectID{clusterKind, obj.Namespace, obj.Labels[clusterv1.ClusterNameLabel]})
+// registerHandlers maps every event to the roots that it concerns.
+func (w *Worker) registerHandlers() {
+	for _, kind := range append([]schema.GroupKind{bindingKind}, referringKinds...) {
+		store := w.stores[kind]
+		store.byReference = store.index("reference", func(obj *object) (keys []string) {
+			for _, reference := range obj.references {
+				keys = append(keys, referenceKey(reference.to))
 			}
-		},
-	})
-}
-
-func (w *Worker) wake(roots ...objectID) {
-	for _, root := range roots {
-		w.queue.AddAfter(root, queue.Bulk, headStart)
+			return keys
+		})
+		if kind.Group == clusterKind.Group {
+			store.byCluster = store.index("cluster", func(obj *object) []string { return []string{obj.clusterName} })
+		}
+		store.onChange(w.objectChanged)
 	}
+	w.stores[clusterKind].onChange(w.objectChanged)
+
+	for _, kind := range []schema.GroupKind{configMapKind, secretKind} {
+		w.stores[kind].onChange(func(change kube.Change[*object]) {
+			if !change.Initial && affectsOwnership(change) {
+				w.enqueueReferrers(change.New.id())
+			}
+		})
+	}
+	w.providers = caches.Providers(w.config.API, w.config.Definitions, caches.ProviderHandlers{
+		OnChange:     w.providerObjectChanged,
+		OnKindChange: func(kind schema.GroupKind) { w.queue.Add(objectID{kind: kind}, queue.Bulk) },
+	})
+	w.config.Definitions.OnChange(w.definitionChanged)
 }
 
-// rootOf is the key whose pass tends n.
+func (w *Worker) enqueue(root objectID) { w.queue.AddAfter(root, queue.Bulk, reconcileDelay) }
+
+// rootOf is the key whose reconcile covers obj.
 func rootOf(obj *object) objectID {
 	if obj.kind.Group == clusterKind.Group {
 		return clusterID(obj)
@@ -75,30 +64,82 @@ func rootOf(obj *object) objectID {
 	return obj.id()
 }
 
-func (w *Worker) coreChanged(change kube.Change[*object]) {
-	old, obj := change.Old, change.New
-	if obj == nil || old != nil && old.UID == obj.UID && old.Generation == obj.Generation && maps.Equal(old.Labels, obj.Labels) &&
-		maps.Equal(old.Annotations, obj.Annotations) && equality.Semantic.DeepEqual(old.OwnerReferences, obj.OwnerReferences) {
+// affectsOwnership is false for a deletion, and for a change of only the status.
+func affectsOwnership[T kube.Object](change kube.Change[T]) bool {
+	var none T
+	if change.New == none || change.Old == none {
+		return change.New != none
+	}
+	var before, after metav1.Object = change.Old, change.New
+	return before.GetUID() != after.GetUID() ||
+		before.GetGeneration() != after.GetGeneration() ||
+		!maps.Equal(before.GetLabels(), after.GetLabels()) ||
+		!maps.Equal(before.GetAnnotations(), after.GetAnnotations()) ||
+		!equality.Semantic.DeepEqual(before.GetOwnerReferences(), after.GetOwnerReferences())
+}
+
+func (w *Worker) objectChanged(change kube.Change[*object]) {
+	if !affectsOwnership(change) {
 		return
 	}
-	w.wake(rootOf(obj))
-	if obj.kind == clusterKind && !change.Initial {
-		w.wake(objectID{bindingKind, obj.Namespace, obj.Name})
+	obj := change.New
+	w.enqueue(rootOf(obj))
+	if change.Initial {
+		return // Each binding has an initial event of its own.
 	}
-	if obj.kind == resourceSetKind && !change.Initial {
-		for _, binding := range w.core[bindingKind].byLink(obj.Namespace, linkKey(obj.id())) {
-			w.wake(binding.id())
+	switch obj.kind {
+	case clusterKind:
+		w.enqueue(objectID{bindingKind, obj.Namespace, obj.Name})
+	case resourceSetKind:
+		for _, binding := range w.stores[bindingKind].byReference(obj.Namespace, referenceKey(obj.id())) {
+			w.enqueue(binding.id())
 		}
 	}
 }
 
-func (w *Worker) targetChanged(kind schema.GroupKind, change kube.Change[*metadata]) {
-	if change.Initial || change.New == nil {
+func (w *Worker) providerObjectChanged(kind schema.GroupKind, change kube.Change[*caches.ProviderObject]) {
+	if affectsOwnership(change) {
+		w.enqueueReferrers(objectID{kind, change.Key.Namespace, change.Key.Name})
+		w.enqueueClusterOfPoolObject(kind, change.New)
+	}
+}
+
+func (w *Worker) enqueueReferrers(target objectID) {
+	for _, kind := range referringKinds {
+		for _, referrer := range w.stores[kind].byReference(target.namespace, referenceKey(target)) {
+			w.enqueue(rootOf(referrer))
+		}
+	}
+}
+
+// enqueueClusterOfPoolObject finds the Cluster by label, because the object's MachinePool may never appear.
+func (w *Worker) enqueueClusterOfPoolObject(kind schema.GroupKind, obj *caches.ProviderObject) {
+	if obj != nil && mayBePoolPart(kind) && obj.Labels[clusterv1.ClusterTopologyMachinePoolNameLabel] != "" {
+		w.enqueue(objectID{clusterKind, obj.Namespace, obj.Labels[clusterv1.ClusterNameLabel]})
+	}
+}
+
+// definitionChanged looks for a change of the version that references should have.
+// Providers does not report one for Cluster API's own kinds, or for a contract that
+// only an older Cluster API reads.
+func (w *Worker) definitionChanged(change kube.Change[*kube.Definition]) {
+	if change.Old == nil || change.New == nil {
 		return
 	}
-	for _, parentKind := range []schema.GroupKind{deploymentKind, machineSetKind, poolKind, resourceSetKind} {
-		for _, parent := range w.core[parentKind].byLink(change.Key.Namespace, linkKey(objectID{kind: kind, name: change.Key.Name})) {
-			w.wake(rootOf(parent))
+	if w.versions.currentOf(change.Old) != w.versions.currentOf(change.New) {
+		w.queue.Add(objectID{kind: change.New.GroupKind()}, queue.Bulk)
+	}
+}
+
+// enqueueUsersOfKind enqueues the roots that have a reference to an object of a kind.
+func (w *Worker) enqueueUsersOfKind(kind schema.GroupKind) {
+	isOfKind := func(reference specReference) bool { return reference.to.kind == kind }
+	for _, referringKind := range referringKinds {
+		store := w.stores[referringKind]
+		for _, key := range store.keys() {
+			if obj := store.get(key); obj != nil && slices.ContainsFunc(obj.references, isOfKind) {
+				w.enqueue(rootOf(obj))
+			}
 		}
 	}
 }

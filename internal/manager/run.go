@@ -159,6 +159,7 @@ func (o *Options) buildWorkers(ctx context.Context, api *kube.API, registry prom
 	s := worker.Environment{
 		ClusterAPIVersion: o.apiVersion,
 		Mode:              o.mode,
+		Controllers:       worker.Names(o.controllers),
 		SyncPeriod:        o.syncPeriod,
 		LeaderElection:    o.election.enabled,
 		API:               api,

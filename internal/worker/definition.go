@@ -73,6 +73,9 @@ type Environment struct {
 	SyncPeriod     time.Duration
 	LeaderElection bool
 
+	// Controllers has the names of all workers that run in this process.
+	Controllers []string
+
 	QueueMetrics *queue.Metrics
 	Registry     prometheus.Registerer
 

@@ -1,0 +1,232 @@
+package ownership
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/klog/v2"
+	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/tether/tether/internal/caches"
+	"github.com/tether/tether/internal/guard"
+	"github.com/tether/tether/internal/handover"
+	"github.com/tether/tether/internal/lifecycle"
+	"github.com/tether/tether/kube"
+	"github.com/tether/tether/queue"
+)
+
+// newObjectGrace is how long stock gets to reach a new object, since it may have a
+// whole fleet of them in its queue.
+const newObjectGrace = 15 * time.Second
+
+var faultsThatTheWorkerRepairs = []Fault{MissingOwner, OldVersion, UnservedVersion}
+
+func (w *Worker) reconcile(ctx context.Context, key objectID) (queue.Outcome, error) {
+	if key.name == "" {
+		w.reconcileKind(ctx, key.kind)
+		return queue.Done(), nil
+	}
+	root := w.get(key)
+	if root == nil {
+		return queue.Done(), nil
+	}
+	children, related := w.collect(ctx, root)
+	if slices.ContainsFunc(children, awaitsFirstReconcile) {
+		return queue.After(reconcileDelay), nil
+	}
+
+	g := newGraph(w.versions, slices.Concat([]*object{root}, children, related)...)
+	var failures, lostRaces []error
+	for _, child := range children {
+		findings := slices.DeleteFunc(g.audit(child, nil), func(f Finding) bool { return !shouldRepair(g, f, w.hasRunningWorker) })
+		for _, err := range []error{w.repair(ctx, findings), w.upgradeSpecReferences(ctx, g, child)} {
+			if guard.IsLostRace(err) {
+				lostRaces = append(lostRaces, err)
+			} else if err != nil {
+				failures = append(failures, err)
+			}
+		}
+	}
+	if len(failures) > 0 {
+		return queue.Done(), errors.Join(failures...)
+	}
+	return lifecycle.RequeueLostRace(queue.Done(), errors.Join(lostRaces...))
+}
+
+// reconcileKind enqueues the roots that a change to a kind's CRD or watch concerns.
+func (w *Worker) reconcileKind(ctx context.Context, kind schema.GroupKind) {
+	if w.stores[kind] != nil {
+		// One of Cluster API's own kinds has a new version, and anything may refer to it.
+		for _, root := range w.allRoots() {
+			w.enqueue(root)
+		}
+		return
+	}
+	w.enqueueUsersOfKind(kind)
+	if objects, watched := w.topologyPoolObjects(ctx, kind); watched {
+		for _, key := range objects.Keys() {
+			w.enqueueClusterOfPoolObject(kind, objects.Get(key))
+		}
+	}
+}
+
+// awaitsFirstReconcile is true of a new object that no controller has given its finalizer yet.
+func awaitsFirstReconcile(obj *object) bool {
+	expectsFinalizer := finalizers[obj.kind] != "" && obj.kind != machineSetKind
+	return expectsFinalizer && len(obj.Finalizers) == 0 && time.Since(obj.CreationTimestamp.Time).Abs() < newObjectGrace
+}
+
+// hasRunningWorker reports whether another of tether's workers runs obj.
+func (w *Worker) hasRunningWorker(obj *object) bool {
+	return slices.Contains(w.config.RunningKinds, obj.kind) && lifecycle.Decide(lifecycle.Facts{Mode: w.config.Mode, Object: obj}) == lifecycle.Run
+}
+
+// shouldRepair decides whether a finding is this worker's to repair.
+func shouldRepair(g *graph, f Finding, hasRunningWorker func(*object) bool) bool {
+	switch {
+	case !f.Repairable || f.Paused || !slices.Contains(faultsThatTheWorkerRepairs, f.Fault):
+		return false
+	case f.Fault != MissingOwner:
+		return true
+	case f.child.DeletionTimestamp != nil:
+		return false
+	}
+	// An object's own worker adds its owners, adopts its children, and owns what its
+	// spec names. If this worker did too, one of every two patches would conflict.
+	candidates := append([]*object{f.child, f.owner}, g.referrers(f.child, deploymentKind, poolKind)...)
+	return !slices.ContainsFunc(candidates, hasRunningWorker)
+}
+
+// repair makes one write for the findings of one object.
+func (w *Worker) repair(ctx context.Context, findings []Finding) error {
+	if len(findings) == 0 {
+		return nil
+	}
+	child := findings[0].child
+	if isSource, err := w.confirmSourceType(ctx, child); !isSource {
+		return err
+	}
+	if err := repair(ctx, w.config.API, w.versions, findings, w.edit); err != nil {
+		return fmt.Errorf("repairing the owner references of %s: %w", child.id(), err)
+	}
+	for _, f := range findings {
+		w.repairs.WithLabelValues(string(f.Fault)).Inc()
+		klog.FromContext(ctx).Info("Repaired an owner reference", "object", child.id().String(), "fault", f.Fault, "detail", f.Detail)
+	}
+	return nil
+}
+
+// confirmSourceType is false for a Secret without the resource-set type: naming one in
+// a set must not be a way to get it deleted. The server can select by type, so the
+// Secret's body is not read.
+func (w *Worker) confirmSourceType(ctx context.Context, obj *object) (bool, error) {
+	if obj.kind != secretKind {
+		return true, nil
+	}
+	selector := fields.Set{"metadata.name": obj.Name, "type": string(addonsv1.ClusterResourceSetSecretType)}
+	found, err := kube.NewClient(w.config.API, kube.Secrets.Metadata()).List(ctx, obj.Namespace, metav1.ListOptions{FieldSelector: selector.String()})
+	return err == nil && len(found) == 1 && found[0].UID == obj.UID, err
+}
+
+// edit is the worker's metadataEditor.
+func (w *Worker) edit(ctx context.Context, obj *object, change func(metav1.Object)) error {
+	if store := w.stores[obj.kind]; store != nil {
+		return store.edit(ctx, kube.KeyOf(obj), change)
+	}
+	// collect has started a watch that holds obj, and this selector never narrows one.
+	objects, err := w.providers.KindMatching(ctx, obj.kind, clusterv1.ClusterTopologyMachinePoolNameLabel)
+	if err != nil {
+		return err
+	}
+	return editInStore(ctx, objects.Store, kube.KeyOf(obj), change)
+}
+
+// collect returns the objects whose references a reconcile of root repairs, and the
+// related ones that the rules need to see. Some of the latter may be nil.
+func (w *Worker) collect(ctx context.Context, root *object) (children, related []*object) {
+	switch root.kind {
+	case bindingKind:
+		for _, reference := range root.references {
+			related = append(related, w.get(reference.to))
+		}
+		return []*object{root}, append(related, w.get(clusterID(root)))
+	case resourceSetKind:
+		return w.collectForResourceSet(root)
+	}
+	return w.collectForCluster(ctx, root)
+}
+
+func (w *Worker) collectForResourceSet(set *object) (sources, related []*object) {
+	for _, reference := range set.references {
+		if source := w.get(reference.to); source != nil {
+			sources = append(sources, source)
+		}
+		for _, other := range w.stores[resourceSetKind].byReference(set.Namespace, referenceKey(reference.to)) {
+			if handover.KeepsSources(other) {
+				related = append(related, other)
+			}
+		}
+	}
+	// The rules only ask whether any Cluster matches.
+	for _, cluster := range w.stores[clusterKind].inNamespace(set.Namespace) {
+		if cluster.DeletionTimestamp == nil && set.selects(cluster) {
+			return sources, append(related, cluster)
+		}
+	}
+	return sources, related
+}
+
+func (w *Worker) collectForCluster(ctx context.Context, cluster *object) (children, related []*object) {
+	for _, kind := range []schema.GroupKind{deploymentKind, machineSetKind, poolKind} {
+		children = append(children, w.stores[kind].byCluster(cluster.Namespace, cluster.Name)...)
+	}
+
+	providerObjects := map[objectID]*object{}
+	add := func(kind schema.GroupKind, obj *caches.ProviderObject) {
+		if obj != nil {
+			providerObjects[objectID{kind, obj.Namespace, obj.Name}] = objectFromMetadata(kind, &obj.ObjectMeta)
+		}
+	}
+	for _, parent := range children {
+		for _, reference := range parent.references {
+			// A kind that cannot be read is for the parent's own controller to report.
+			if objects, err := w.providers.Kind(ctx, reference.to.kind); err == nil {
+				add(reference.to.kind, objects.Get(reference.to.key()))
+			}
+			// A pool of another Cluster may name the same object, which is then ambiguous.
+			if parent.kind == poolKind {
+				related = append(related, w.stores[poolKind].byReference(cluster.Namespace, referenceKey(reference.to))...)
+			}
+		}
+	}
+	for _, kind := range w.config.Definitions.Contracted() {
+		objects, watched := w.topologyPoolObjects(ctx, kind)
+		if !watched {
+			continue
+		}
+		for _, obj := range objects.Lookup(cluster.Namespace, cluster.Name) {
+			if obj.Labels[clusterv1.ClusterTopologyMachinePoolNameLabel] != "" {
+				add(kind, obj)
+			}
+		}
+	}
+	return slices.AppendSeq(children, maps.Values(providerObjects)), related
+}
+
+// topologyPoolObjects returns a cache with at least those objects of a kind that a
+// topology has created for a MachinePool, if the kind can have any and can be read.
+func (w *Worker) topologyPoolObjects(ctx context.Context, kind schema.GroupKind) (objects kube.ProviderKind[*caches.ProviderObject], watched bool) {
+	if !mayBePoolPart(kind) || !slices.Contains(w.config.Definitions.Contracted(), kind) {
+		return objects, false
+	}
+	objects, err := w.providers.KindMatching(ctx, kind, clusterv1.ClusterTopologyMachinePoolNameLabel)
+	return objects, err == nil
+}
