@@ -30,8 +30,10 @@ const newObjectGrace = 15 * time.Second
 var faultsThatTheWorkerRepairs = []Fault{MissingOwner, OldVersion, UnservedVersion}
 
 func (w *Worker) reconcile(ctx context.Context, key objectID) (queue.Outcome, error) {
-	if key.name == "" {
-		w.reconcileKind(ctx, key.kind)
+	if key.namespace == "" {
+		for _, root := range w.rootsUsingKind(ctx, key.kind) {
+			w.enqueue(root)
+		}
 		return queue.Done(), nil
 	}
 	root := w.get(key)
@@ -61,21 +63,28 @@ func (w *Worker) reconcile(ctx context.Context, key objectID) (queue.Outcome, er
 	return lifecycle.RequeueLostRace(queue.Done(), errors.Join(lostRaces...))
 }
 
-// reconcileKind enqueues the roots that a change to a kind's CRD or watch concerns.
-func (w *Worker) reconcileKind(ctx context.Context, kind schema.GroupKind) {
+// rootsUsingKind returns the roots that a change to a kind's CRD or watch concerns.
+func (w *Worker) rootsUsingKind(ctx context.Context, kind schema.GroupKind) (roots []objectID) {
 	if w.stores[kind] != nil {
-		// One of Cluster API's own kinds has a new version, and anything may refer to it.
-		for _, root := range w.allRoots() {
-			w.enqueue(root)
-		}
-		return
+		return w.allRoots() // Anything may be owned by one of Cluster API's own kinds.
 	}
-	w.enqueueUsersOfKind(kind)
+	isOfKind := func(reference specReference) bool { return reference.to.kind == kind }
+	for _, referringKind := range referringKinds {
+		store := w.stores[referringKind]
+		for _, key := range store.keys() {
+			if obj := store.get(key); obj != nil && slices.ContainsFunc(obj.references, isOfKind) {
+				roots = append(roots, rootOf(obj))
+			}
+		}
+	}
 	if objects, watched := w.topologyPoolObjects(ctx, kind); watched {
 		for _, key := range objects.Keys() {
-			w.enqueueClusterOfPoolObject(kind, objects.Get(key))
+			if cluster, found := clusterOfPoolObject(kind, objects.Get(key)); found {
+				roots = append(roots, cluster)
+			}
 		}
 	}
+	return roots
 }
 
 // awaitsFirstReconcile is true of a new object that no controller has given its finalizer yet.

@@ -4,6 +4,13 @@ import (
 	"maps"
 	"slices"
 	"testing"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/tether/tether/internal/apitest"
+	"github.com/tether/tether/kube"
 )
 
 func TestAMissingOwnerIsLeftToTheObjectsOwnWorker(t *testing.T) {
@@ -60,6 +67,47 @@ func TestNothingIsRepairedOnOrBelowAnObjectWithTetherPaused(t *testing.T) {
 	for _, f := range findings {
 		if !f.Paused || shouldRepair(g, f, func(*object) bool { return false }) {
 			t.Errorf("%s/%s is not left alone", f.Kind, f.Name)
+		}
+	}
+}
+
+func TestAChangedCRDConcernsOnlyTheClustersThatUseItsKind(t *testing.T) {
+	server := apitest.NewServer(t)
+	for plural, kind := range map[string]schema.GroupVersionKind{
+		kube.Clusters.Plural: kube.Clusters.Kind, kube.MachineDeployments.Plural: kube.MachineDeployments.Kind,
+		kube.MachineSets.Plural: kube.MachineSets.Kind, kube.MachinePools.Plural: kube.MachinePools.Kind,
+		kube.ResourceSets.Plural: kube.ResourceSets.Kind, kube.Bindings.Plural: kube.Bindings.Kind,
+		kube.ConfigMaps.Plural: kube.ConfigMaps.Kind, kube.Secrets.Plural: kube.Secrets.Kind, kube.Definitions.Plural: kube.Definitions.Kind,
+	} {
+		server.Serve(kind, plural)
+	}
+	api, err := kube.NewAPI(server.Config())
+	apitest.Must(t, err)
+	for cluster, templateKind := range map[string]string{"aws": "AWSMachineTemplate", "azure": "AzureMachineTemplate"} {
+		metadata := metav1.ObjectMeta{Namespace: "ns", Name: cluster}
+		_, err = kube.NewClient(api, kube.Clusters).Create(t.Context(), &clusterv1.Cluster{ObjectMeta: metadata})
+		apitest.Must(t, err)
+		md := &clusterv1.MachineDeployment{ObjectMeta: metadata}
+		md.Spec.ClusterName = cluster
+		md.Spec.Template.Spec.InfrastructureRef = clusterv1.ContractVersionedObjectReference{APIGroup: "example.com", Kind: templateKind, Name: "a"}
+		_, err = kube.NewClient(api, kube.MachineDeployments).Create(t.Context(), md)
+		apitest.Must(t, err)
+	}
+	w := New(Config{API: api, Definitions: kube.NewDefinitionCache(api), Version: "v1beta2"})
+	go api.Run(t.Context())
+	apitest.Must(t, api.WaitForCaches(t.Context()))
+
+	for kind, want := range map[schema.GroupKind][]string{
+		{Group: "example.com", Kind: "AWSMachineTemplate"}: {"aws"},
+		{Group: "cert-manager.io", Kind: "Certificate"}:    nil,
+		clusterKind: {"aws", "azure"},
+	} {
+		var got []string
+		for _, root := range w.rootsUsingKind(t.Context(), kind) {
+			got = append(got, root.name)
+		}
+		if !slices.Equal(slices.Sorted(slices.Values(got)), want) {
+			t.Errorf("%s concerns %v, want %v", kind, got, want)
 		}
 	}
 }

@@ -2,7 +2,6 @@ package ownership
 
 import (
 	"maps"
-	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -98,9 +97,12 @@ func (w *Worker) objectChanged(change kube.Change[*object]) {
 }
 
 func (w *Worker) providerObjectChanged(kind schema.GroupKind, change kube.Change[*caches.ProviderObject]) {
-	if affectsOwnership(change) {
-		w.enqueueReferrers(objectID{kind, change.Key.Namespace, change.Key.Name})
-		w.enqueueClusterOfPoolObject(kind, change.New)
+	if !affectsOwnership(change) {
+		return
+	}
+	w.enqueueReferrers(objectID{kind, change.Key.Namespace, change.Key.Name})
+	if cluster, found := clusterOfPoolObject(kind, change.New); found {
+		w.enqueue(cluster)
 	}
 }
 
@@ -112,11 +114,14 @@ func (w *Worker) enqueueReferrers(target objectID) {
 	}
 }
 
-// enqueueClusterOfPoolObject finds the Cluster by label, because the object's MachinePool may never appear.
-func (w *Worker) enqueueClusterOfPoolObject(kind schema.GroupKind, obj *caches.ProviderObject) {
-	if obj != nil && mayBePoolPart(kind) && obj.Labels[clusterv1.ClusterTopologyMachinePoolNameLabel] != "" {
-		w.enqueue(objectID{clusterKind, obj.Namespace, obj.Labels[clusterv1.ClusterNameLabel]})
+// clusterOfPoolObject finds the Cluster of an object that a topology has created for a
+// MachinePool. It goes by labels, because that MachinePool may never appear.
+func clusterOfPoolObject(kind schema.GroupKind, obj *caches.ProviderObject) (cluster objectID, found bool) {
+	if obj == nil || !mayBePoolPart(kind) || obj.Labels[clusterv1.ClusterTopologyMachinePoolNameLabel] == "" {
+		return objectID{}, false
 	}
+	name := obj.Labels[clusterv1.ClusterNameLabel]
+	return objectID{clusterKind, obj.Namespace, name}, name != ""
 }
 
 // definitionChanged looks for a change of the version that references should have.
@@ -128,18 +133,5 @@ func (w *Worker) definitionChanged(change kube.Change[*kube.Definition]) {
 	}
 	if w.versions.currentOf(change.Old) != w.versions.currentOf(change.New) {
 		w.queue.Add(objectID{kind: change.New.GroupKind()}, queue.Bulk)
-	}
-}
-
-// enqueueUsersOfKind enqueues the roots that have a reference to an object of a kind.
-func (w *Worker) enqueueUsersOfKind(kind schema.GroupKind) {
-	isOfKind := func(reference specReference) bool { return reference.to.kind == kind }
-	for _, referringKind := range referringKinds {
-		store := w.stores[referringKind]
-		for _, key := range store.keys() {
-			if obj := store.get(key); obj != nil && slices.ContainsFunc(obj.references, isOfKind) {
-				w.enqueue(rootOf(obj))
-			}
-		}
 	}
 }

@@ -51,7 +51,7 @@ type Worker struct {
 	config   Config
 	versions versions
 	// queue has the IDs of roots: Clusters, ClusterResourceSets and bindings. An ID
-	// with no name stands for a kind whose CRD or watch has changed.
+	// with only a kind stands for a kind whose CRD or watch has changed.
 	queue   *queue.Queue[objectID]
 	repairs *prometheus.CounterVec
 
