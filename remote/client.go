@@ -17,9 +17,8 @@ const idleTimeout = 30 * time.Second
 // its Connection and its Node watch.
 type client struct {
 	// rest gives each request a time limit. api has none, and so can watch.
-	rest   rest.Interface
-	api    *kube.API
-	writer writer
+	rest rest.Interface
+	api  *kube.API
 
 	// ctx ends when the client is retired, and open when its sockets are closed.
 	ctx, open            context.Context
@@ -61,7 +60,6 @@ func newClient(config *rest.Config, options clientOptions) (*client, error) {
 	c := &client{
 		rest:         timeLimited{raw},
 		api:          kube.NewAPIOver(config, httpClient),
-		writer:       newWriter(raw, httpClient, config.UserAgent),
 		open:         open,
 		closeSockets: closeSockets,
 		idleSlots:    options.idleSlots,
