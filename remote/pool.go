@@ -15,6 +15,7 @@ import (
 	"k8s.io/klog/v2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
+	"github.com/tether/tether/internal/caches"
 	"github.com/tether/tether/kube"
 	"github.com/tether/tether/queue"
 )
@@ -75,10 +76,7 @@ type management struct {
 // NewPool returns a Pool that follows the given Clusters and their kubeconfigs.
 // Call it before the API runs.
 func NewPool(api *kube.API, clusters *kube.Cache[*clusterv1.Cluster], config Config) *Pool {
-	secrets := kube.NewCache(api, kube.Secrets.Metadata(), kube.CacheOptions[*metav1.PartialObjectMetadata]{
-		LabelSelector: clusterv1.ClusterNameLabel,
-		Trim:          func(secret *metav1.PartialObjectMetadata) { secret.Annotations = nil },
-	})
+	secrets := caches.Secrets(api)
 	p := newPool(config, management{
 		cluster:        clusters.Get,
 		secretMetadata: secrets.Get,

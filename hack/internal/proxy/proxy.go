@@ -28,6 +28,8 @@ type Request struct {
 	Method, Path     string
 	UserAgent, Token string
 	Watch, DryRun    bool
+	// MetadataOnly is set if the client accepts nothing but objects' metadata.
+	MetadataOnly bool
 }
 
 // IsWrite leaves out Events, Leases and reviews, which are no part of the work.
@@ -138,6 +140,9 @@ func (p *Proxy) serve(w http.ResponseWriter, r *http.Request) {
 	query := r.URL.Query()
 	request := Request{Method: r.Method, Path: r.URL.Path, Watch: query.Has("watch"), DryRun: query.Has("dryRun")}
 	request.UserAgent, request.Token = r.UserAgent(), strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")
+	request.MetadataOnly = !slices.ContainsFunc(strings.Split(r.Header.Get("Accept"), ","), func(mediaType string) bool {
+		return !strings.Contains(mediaType, "as=PartialObjectMetadata")
+	})
 	p.mu.Lock()
 	rule, watches := p.rule, p.watches
 	var fault Fault
