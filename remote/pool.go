@@ -16,6 +16,7 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/tether/tether/internal/caches"
+	"github.com/tether/tether/internal/testhook"
 	"github.com/tether/tether/kube"
 	"github.com/tether/tether/queue"
 )
@@ -144,6 +145,7 @@ func (p *Pool) Acquire(ctx context.Context, cluster *clusterv1.Cluster) (*Connec
 		p.metrics.contended.Inc()
 		return nil, ErrBusy
 	}
+	testhook.ConnectionLocked(ctx)
 	connection := e.connection
 	if connection != nil && !connection.Retired() && e.holdClient() {
 		e.mu.Unlock()
