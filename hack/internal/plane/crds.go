@@ -24,11 +24,19 @@ import (
 // provider. They need neither stock nor its webhooks, though
 // without those only v1beta2 is of use.
 func (p *Plane) InstallClusterAPI(ctx context.Context) error {
+	return p.InstallCore(ctx, provider.Definitions()...)
+}
+
+// InstallCore installs Cluster API's own CRDs, and any others that are given, as clusterctl would.
+func (p *Plane) InstallCore(ctx context.Context, others ...*apiextensionsv1.CustomResourceDefinition) error {
 	crds, err := p.stockCRDs(ctx)
 	if err != nil {
 		return err
 	}
-	crds = append(crds, provider.Definitions()...)
+	return p.installLabelledCRDs(ctx, append(crds, others...))
+}
+
+func (p *Plane) installLabelledCRDs(ctx context.Context, crds []*apiextensionsv1.CustomResourceDefinition) error {
 	for _, crd := range crds {
 		metav1.SetMetaDataLabel(&crd.ObjectMeta, "clusterctl.cluster.x-k8s.io", "") // As clusterctl init does.
 	}

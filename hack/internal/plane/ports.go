@@ -10,9 +10,10 @@ import (
 
 // A port that the kernel picked could go to a simulated cluster or an outgoing
 // connection before the child binds it, so ports come from below the ephemeral range.
+// They lie above the in-memory provider's, which are 19000 and one per Cluster from 20000.
 const (
-	firstPort = 12000
-	portCount = 20000
+	firstPort = 20100
+	portCount = 12000
 )
 
 var (

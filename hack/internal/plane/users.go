@@ -17,10 +17,11 @@ type User string
 
 // All but Nobody are in system:masters. Nobody has only what RBAC grants it.
 const (
-	Admin  User = "admin"
-	Stock  User = "stock"
-	Tether User = "tether"
-	Nobody User = "nobody"
+	Admin     User = "admin"
+	Stock     User = "stock"
+	Providers User = "providers"
+	Tether    User = "tether"
+	Nobody    User = "nobody"
 
 	garbageCollector User = "garbage-collector"
 )
@@ -59,7 +60,7 @@ func (p *Plane) writeCredentials() (err error) {
 
 	p.tokens = map[User]string{}
 	var table []byte
-	for _, user := range []User{Admin, Stock, Tether, Nobody, garbageCollector} {
+	for _, user := range []User{Admin, Stock, Providers, Tether, Nobody, garbageCollector} {
 		group := "system:masters"
 		if user == Nobody {
 			group = "nobodies"

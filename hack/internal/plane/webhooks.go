@@ -25,14 +25,11 @@ func (p *Plane) installWebhooks(ctx context.Context, url string) error {
 	if err != nil {
 		return err
 	}
-	redirect := func(config *admissionv1.WebhookClientConfig) {
-		*config = admissionv1.WebhookClientConfig{URL: new(url + *config.Service.Path), CABundle: p.serving.CA}
-	}
 	for i := range mutating.Webhooks {
-		redirect(&mutating.Webhooks[i].ClientConfig)
+		p.redirectWebhook(&mutating.Webhooks[i].ClientConfig, url)
 	}
 	for i := range validating.Webhooks {
-		redirect(&validating.Webhooks[i].ClientConfig)
+		p.redirectWebhook(&validating.Webhooks[i].ClientConfig, url)
 	}
 	mutating.Name, validating.Name = webhookConfiguration, webhookConfiguration
 
@@ -50,6 +47,11 @@ func (p *Plane) installWebhooks(ctx context.Context, url string) error {
 			ClientConfig:             &apiextensionsv1.WebhookClientConfig{URL: new(url + "/convert"), CABundle: p.serving.CA},
 		},
 	})
+}
+
+// redirectWebhook replaces a webhook's Service, which nothing here can route to, with url.
+func (p *Plane) redirectWebhook(config *admissionv1.WebhookClientConfig, url string) {
+	*config = admissionv1.WebhookClientConfig{URL: new(url + *config.Service.Path), CABundle: p.serving.CA}
 }
 
 // removeWebhooks returns once the API server has stopped calling stock.

@@ -30,13 +30,17 @@ type Process struct {
 
 // Start runs a program with its standard output and error in a new file at logPath.
 func Start(logPath, program string, args ...string) (*Process, error) {
+	return StartCommand(logPath, exec.Command(program, args...)) //nolint:noctx // It runs until it is stopped, not until a context ends.
+}
+
+// StartCommand is Start for a program that needs its own environment or directory.
+func StartCommand(logPath string, cmd *exec.Cmd) (*Process, error) {
 	log, err := os.Create(logPath)
 	if err != nil {
 		return nil, err
 	}
 	defer log.Close()
 
-	cmd := exec.Command(program, args...) //nolint:noctx // It runs until it is stopped, not until a context ends.
 	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = log, log, childAttributes()
 	p := &Process{cmd: cmd, logPath: logPath, exited: make(chan struct{})}
 

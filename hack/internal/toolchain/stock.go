@@ -129,9 +129,13 @@ func (t *Toolchain) StockSource(ctx context.Context) (string, error) {
 
 // fingerprint changes whenever one of these files of the stock module does.
 func (t *Toolchain) fingerprint(files ...string) (string, error) {
+	return fingerprintFiles(t.stockModule(), files...)
+}
+
+func fingerprintFiles(dir string, files ...string) (string, error) {
 	hash := sha256.New()
 	for _, file := range files {
-		content, err := os.ReadFile(filepath.Join(t.stockModule(), file))
+		content, err := os.ReadFile(filepath.Join(dir, file))
 		if err != nil {
 			return "", err
 		}
