@@ -4,10 +4,10 @@ GOLANGCI_LINT ?= $(firstword $(wildcard $(CURDIR)/.cache/golangci-lint/bin/golan
 # What "make dist" and "make image" call the binary.
 VERSION ?= devel
 
-.PHONY: help build test compat faults fuzz lint demo dev bench dist image clean
+.PHONY: help build test compat conformance faults fuzz lint demo dev bench dist image clean
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  make %-6s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  make %-11s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 build: ## Build bin/tether
 	go build -o bin/tether ./cmd/tether
@@ -22,6 +22,9 @@ test: ## Run the unit tests, then the end-to-end tests on real API servers
 compat: ## Check the Go API, commands, flags, JSON and metrics against each release (part of test)
 	cd hack && go test -count=1 -p=1 -timeout=20m -run='^TestReleased' ./internal/compat ./e2e
 
+conformance: bin/conformance ## Run tether with Cluster API's own providers and assertions (ARGS=--help for flags)
+	bin/conformance $(ARGS)
+
 faults: ## Run the whole fault sweep, and the leak test on 1,000 clusters (SEED=1)
 	cd hack && go run ./cmd/fetch
 	go build -o bin/tether ./cmd/tether
@@ -31,13 +34,15 @@ fuzz: ## Fuzz the manifest and kubeconfig readers (FUZZTIME=1m each)
 	go test -run='^$$' -fuzz=FuzzParse -fuzztime=$(or $(FUZZTIME),1m) ./internal/manifest
 	go test -run='^$$' -fuzz=FuzzKubeconfig -fuzztime=$(or $(FUZZTIME),1m) ./remote
 
-lint: ## Run golangci-lint and go vet on all three modules
+lint: ## Run golangci-lint and go vet on every module
 	$(GOLANGCI_LINT) run ./...
 	cd hack && $(GOLANGCI_LINT) run ./...
 	cd hack/stock && $(GOLANGCI_LINT) run ./...
+	cd hack/upstream && $(GOLANGCI_LINT) run ./...
 	go vet ./...
 	cd hack && go vet ./...
 	cd hack/stock && go vet ./...
+	cd hack/upstream && go vet ./...
 
 demo: bin/demo ## Watch tether deliver add-ons to a local fleet, beside stock Cluster API
 	bin/demo $(ARGS)
@@ -58,7 +63,7 @@ clean: ## Remove bin/, dist/ and the programs in .cache/
 	rm -rf bin dist .cache
 
 # Built rather than run with "go run", which would stand between them and a signal.
-.PHONY: bin/demo bin/bench bin/release
-bin/demo bin/bench bin/release:
+.PHONY: bin/demo bin/bench bin/conformance bin/release
+bin/demo bin/bench bin/conformance bin/release:
 	@echo "Building $@ (a few minutes the first time)"
 	@go -C hack build -o ../$@ ./cmd/$(@F)

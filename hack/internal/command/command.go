@@ -1,4 +1,4 @@
-// Package command is how the demo and the benchmark begin and end.
+// Package command is how the demo, the benchmark and the test suites begin and end.
 package command
 
 import (
