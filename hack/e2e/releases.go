@@ -35,10 +35,15 @@ func findRelease(t *testing.T, commit toolchain.Commit) releasedTether {
 	return releasedTether{commit: commit, source: source, binary: binary}
 }
 
-// newServer returns a management cluster for one test alone. It is like
-// withRemainder, but has the release's deploy/ in place of today's.
-func (r releasedTether) newServer(t *testing.T) *server {
-	s := &server{name: "released-" + r.commit.Short(), checkout: r.source, startPlane: plane.StartManagement, startManager: startRemainder}
+// newServerLike returns a management cluster for one test alone. It is like a
+// shared one, but has the release's deploy/ in place of today's.
+func (r releasedTether) newServerLike(t *testing.T, shared *server) *server {
+	s := &server{
+		name:         shared.name + "-" + r.commit.Short(),
+		checkout:     r.source,
+		startPlane:   shared.startPlane,
+		startManager: shared.startManager,
+	}
 	t.Cleanup(s.shutDown)
 	return s
 }

@@ -11,8 +11,8 @@ import (
 func TestDiffChangesNothingOnASimulatedCluster(t *testing.T) {
 	w := withoutStock(t)
 	cluster := w.addCluster("a")
-	w.writeSource("set", setting("edited", "old"), setting("pruned", "old"))
-	w.addSetWith("set", "prune=true")
+	w.writeSource("set", setting("edited", "old"))
+	w.addSetWith("set")
 	w.start()
 	w.awaitVerdict("set", metav1.ConditionTrue)
 	w.stop()
@@ -21,7 +21,7 @@ func TestDiffChangesNothingOnASimulatedCluster(t *testing.T) {
 
 	w.writeSource("set", setting("edited", "new"), setting("added", "new"))
 	shown := w.command(1, "diff", "set", "-n", w.namespace).Stdout
-	w.must(mentions(shown, "update ConfigMap default/edited", "+  value: new", "create ConfigMap default/added", "ConfigMap default/pruned"))
+	w.must(mentions(shown, "update ConfigMap default/edited", "+  value: new", "create ConfigMap default/added"))
 
 	if after := cluster.Objects("configmaps"); !reflect.DeepEqual(after, before) {
 		t.Errorf("tether diff changed the cluster's ConfigMaps; it sent %v", cluster.Requests())

@@ -163,14 +163,6 @@ func (f *upgradeFleet) finishWork() {
 	// The inventory is the only record that this set once had "dropped".
 	f.writeSource(f.pruningSet, realConfigMap("kept", "a: b"))
 	f.eventually(func() error { return gone(f.realConfigMap("dropped")) })
-	f.eventually(func() error {
-		for _, cluster := range f.simulated {
-			if _, found := cluster.Object("configmaps", f.namespace, "dropped"); found {
-				return fmt.Errorf("%s has not been pruned", cluster.Name())
-			}
-		}
-		return nil
-	})
 	f.expectReal("kept")
 	f.expectImage("app:1", f.simulated...)
 

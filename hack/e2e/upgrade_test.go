@@ -21,44 +21,44 @@ func TestUpgrade(t *testing.T) {
 	for _, commit := range toolchain.ReleasedCommits {
 		t.Run(commit.Short(), func(t *testing.T) {
 			release := findRelease(t, commit)
-			management := release.newServer(t)
-
-			// A tether without --namespace would work on every world, so these go
-			// first, one at a time, and the one that leaves objects behind goes last.
-			for _, test := range []struct {
-				name string
-				args []string
-			}{
-				{name: "the four controllers", args: []string{firstReleaseControllers}},
-				{name: "some controllers", args: []string{"--controllers=ownership,clusterresourceset"}},
-				{name: "two namespaces", args: []string{"--namespace=b,a"}},
-			} {
-				t.Run("the Lease is the same with "+test.name, func(t *testing.T) {
-					w := newWorld(t, management)
-					args := slices.Concat(lastingElection, test.args)
-					old := w.startRecorded(release.binary, args...)
-					w.awaitLeading()
-					w.expectStandby(w.startRecorded(binary, args...), old)
-					w.must(old.Stop())
-					w.awaitLeading()
-					w.stop()
+			// A tether without --namespace works on every world of its server. So
+			// each server runs one scenario at a time, and such a tether goes first.
+			t.Run("beside stock", func(t *testing.T) {
+				t.Parallel()
+				management := release.newServerLike(t, withStock)
+				t.Run("rolling update", func(t *testing.T) {
+					upgradeByRollingUpdate(newWorld(t, management), release)
 				})
-			}
-			t.Run("rolling update with the arguments of deploy", func(t *testing.T) {
-				upgradeByRollingUpdate(newWorld(t, management), release)
+				t.Run("restart", func(t *testing.T) {
+					upgradeByRestart(newWorld(t, management), release)
+				})
 			})
-
-			t.Run("rolling update of a shard that lists its controllers and manages all", func(t *testing.T) {
+			t.Run("managing all", func(t *testing.T) {
 				t.Parallel()
-				w := newWorld(t, management)
-				upgradeByRollingUpdate(w, release, "--namespace="+w.namespace, firstReleaseControllers, "--manage=all")
-			})
-			t.Run("stop and start", func(t *testing.T) {
-				t.Parallel()
-				upgradeByRestart(newWorld(t, management), release)
+				management := release.newServerLike(t, withRemainder)
+				t.Run("Lease of some controllers", func(t *testing.T) {
+					expectSameLease(newWorld(t, management), release, "--controllers=ownership,clusterresourceset")
+				})
+				t.Run("Lease of a shard that lists its controllers", func(t *testing.T) {
+					expectSameLease(newWorld(t, management), release, "--namespace=b,a", firstReleaseControllers)
+				})
+				t.Run("rolling update that lists its controllers", func(t *testing.T) {
+					upgradeByRollingUpdate(newWorld(t, management), release, firstReleaseControllers, "--manage=all")
+				})
 			})
 		})
 	}
+}
+
+func expectSameLease(w *world, release releasedTether, args ...string) {
+	args = slices.Concat(args, lastingElection)
+	old := w.startRecorded(release.binary, args...)
+	w.awaitLeading()
+	current := w.startRecorded(binary, args...)
+	w.expectStandby(current, old)
+	w.must(old.Stop())
+	w.awaitLeading()
+	w.stop()
 }
 
 func upgradeByRestart(w *world, release releasedTether) {
