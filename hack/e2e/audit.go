@@ -14,7 +14,8 @@ func (w *world) writesSince(s *server, skip int) []plane.Request {
 	requests, err := s.Requests()
 	w.must(err)
 	return slices.DeleteFunc(slices.Clone(requests), func(r plane.Request) bool {
-		return r.User != plane.Tether && r.User != plane.Deployed || !r.IsWrite() || r.Namespace != w.namespace
+		fromTether := r.User == plane.Tether || r.User == plane.Deployed
+		return !fromTether || !r.IsWrite() || r.Namespace != w.namespace
 	})[skip:]
 }
 

@@ -30,7 +30,8 @@ func (w *world) simulate(name string) *fleet.Cluster {
 // register creates a Cluster with the fleet's labels.
 func (w *world) register(spec lab.Cluster) {
 	w.Helper()
-	spec.Namespace, spec.Labels = w.namespace, fleetLabels
+	spec.Namespace = w.namespace
+	spec.Labels = fleetLabels
 	w.done(w.client.CreateCluster(w.ctx, spec))
 }
 
@@ -84,7 +85,8 @@ func (w *world) addImpostor(name string, serve http.HandlerFunc, edits ...editOf
 	authority, err := cert.EncodeCertificates(server.Certificate())
 	w.must(err)
 	w.register(lab.Cluster{Name: name, Kubeconfig: w.editKubeconfig(w.simulate(name), func(cluster *clientcmdapi.Cluster, user *clientcmdapi.AuthInfo) {
-		cluster.Server, cluster.CertificateAuthorityData = server.URL, authority
+		cluster.Server = server.URL
+		cluster.CertificateAuthorityData = authority
 		for _, edit := range edits {
 			edit(cluster, user)
 		}

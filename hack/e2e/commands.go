@@ -39,7 +39,8 @@ func (w *world) handOver(exitCode int, want map[string]string, args ...string) (
 	w.must(json.Unmarshal([]byte(w.command(exitCode, append(args, "-n", w.namespace, "-o", "json")...).Stdout), &output))
 	got := map[string]string{}
 	for _, item := range output.Items {
-		got[item.Name], reasons = item.Result, reasons+item.Reason+"\n"
+		got[item.Name] = item.Result
+		reasons += item.Reason + "\n"
 	}
 	if !maps.Equal(got, want) {
 		w.Errorf("tether %v gave %v, want %v\n%s", args, got, want, reasons)

@@ -74,13 +74,15 @@ func (w *world) sketch(objects ...metav1.Object) string {
 // withoutWords keeps what programs read of conditions. Paused is the hand-over's.
 func withoutWords(conditions []metav1.Condition) []metav1.Condition {
 	for i := range conditions {
-		conditions[i].Message, conditions[i].LastTransitionTime = "", metav1.Time{}
+		conditions[i].Message = ""
+		conditions[i].LastTransitionTime = metav1.Time{}
 	}
 	return slices.DeleteFunc(conditions, func(c metav1.Condition) bool { return c.Type == clusterv1.PausedCondition })
 }
 
 func deprecatedWithoutWords(conditions clusterv1.Conditions) {
 	for i := range conditions {
-		conditions[i].Message, conditions[i].LastTransitionTime = "", metav1.Time{}
+		conditions[i].Message = ""
+		conditions[i].LastTransitionTime = metav1.Time{}
 	}
 }

@@ -14,10 +14,13 @@ import (
 )
 
 func deploymentPortrait(w *world) string {
-	md, sets := w.getDeployment(workers), w.machineSets()
+	md := w.getDeployment(workers)
+	sets := w.machineSets()
 	md.Status.Conditions = withoutWords(md.Status.Conditions)
 	deprecatedWithoutWords(md.GetV1Beta1Conditions())
-	objects, names := []metav1.Object{md}, []string{}
+	objects := []metav1.Object{md}
+	// names has pairs of a generated name and the placeholder that replaces it.
+	var names []string
 	for i := range sets {
 		sets[i].Status = clusterv1.MachineSetStatus{}
 		objects = append(objects, &sets[i])
@@ -59,7 +62,8 @@ func sizes(want ...string) func(*world) { return func(w *world) { w.awaitSizes(w
 func (kind poolKind) portrait(w *world) string {
 	p := w.getPool(workers)
 	w.remindStock(p)
-	p.Status.Conditions, p.Status.ObservedGeneration = nil, p.Generation-p.Status.ObservedGeneration
+	p.Status.Conditions = nil
+	p.Status.ObservedGeneration = p.Generation - p.Status.ObservedGeneration
 	deprecatedWithoutWords(p.GetV1Beta1Conditions())
 	objects := []metav1.Object{p}
 	for _, node := range w.nodes() {

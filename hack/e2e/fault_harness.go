@@ -22,34 +22,40 @@ import (
 	"github.com/tether/tether/hack/internal/proxy"
 )
 
-// A trouble is one way to disturb a lifecycle. Each part may be nil.
-type trouble struct {
+// A faultPlan says which faults to inject into a faultRun, and when. Each function may be nil.
+type faultPlan struct {
 	name string
-	// request judges each of tether's requests. write counts from 1, and is 0 for a read.
-	request func(l *lifecycle, r proxy.Request, write int) proxy.Fault
-	// during is called when a stage has begun, and always over and over.
-	during, always func(*lifecycle)
-	// elects runs two replicas. alone keeps other tests off the planes.
-	elects, alone bool
+	// onRequest chooses the fault for one of tether's requests. write counts from 1, and is 0 for a read.
+	onRequest func(run *faultRun, r proxy.Request, write int) proxy.Fault
+	// onStage is called once in each stage, right after the stage's change.
+	onStage func(*faultRun)
+	// inLoop is called over and over for as long as tether runs.
+	inLoop func(*faultRun)
+	// twoReplicas runs a leader and a standby.
+	twoReplicas bool
+	// exclusive keeps other tests from running at the same time.
+	exclusive bool
 }
 
-// A lifecycle has a proxy between each tether and each API server, and
-// starts a tether again whenever it ends, as a kubelet would.
-type lifecycle struct {
+// A faultRun takes a fleet from creation to deletion while faults are injected. It has
+// a proxy between each tether and each API server, and restarts a tether that exits,
+// as a kubelet would.
+type faultRun struct {
 	*world
-	trouble   trouble
+	plan      faultPlan
 	simulated *fleet.Cluster
-	// These are shared with stock, which they do not disturb.
+	// Stock uses these proxies too, but only tether's requests get faults.
 	toWorkload, toSimulated *proxy.Proxy
 	// revoked is a token that the workload cluster no longer takes from tether.
 	revoked atomic.Pointer[string]
 
 	stage atomic.Pointer[string]
 	// writer is the tether that last wrote to the management cluster.
-	writer                      atomic.Pointer[lab.Manager]
-	writes, struck, lostEntries atomic.Int32
-	deleting                    atomic.Bool
-	stopReplicas                func()
+	writer atomic.Pointer[lab.Manager]
+	// These count tether's writes, the faults injected, and the entries that bindings lost too early.
+	writes, injected, lostEntries atomic.Int32
+	deleting                      atomic.Bool
+	stopReplicas                  func()
 
 	poolNodes   []corev1.ObjectReference
 	nodesBefore []string
@@ -59,32 +65,32 @@ type lifecycle struct {
 	toManagement []*proxy.Proxy
 }
 
-func newLifecycle(t *testing.T, trouble trouble) *lifecycle {
+func newFaultRun(t *testing.T, plan faultPlan) *faultRun {
 	name := fnv.New64a()
-	name.Write([]byte(trouble.name))
-	l := &lifecycle{world: newWorld(t, withRemainder).withWorkers(), trouble: trouble, random: rand.New(rand.NewPCG(*seed, name.Sum64()))}
-	l.stage.Store(new(string))
-	l.simulated = l.addCluster("simulated")
-	direct, err := clientcmd.RESTConfigFromKubeConfig(l.simulated.Kubeconfig())
-	l.must(err)
-	l.toSimulated = l.newLink(direct, l.judge)
-	l.must(l.client.SetKubeconfig(l.ctx, l.namespace, l.simulated.Name(), l.toSimulated.Kubeconfig(direct.BearerToken)))
-	l.toWorkload = l.newLink(l.workload().Config(plane.Tether), func(r proxy.Request) proxy.Fault {
-		if revoked := l.revoked.Load(); revoked != nil && *revoked == r.Token {
-			l.struck.Add(1)
+	name.Write([]byte(plan.name))
+	run := &faultRun{world: newWorld(t, withRemainder).withWorkers(), plan: plan, random: rand.New(rand.NewPCG(*seed, name.Sum64()))}
+	run.stage.Store(new(string))
+	run.simulated = run.addCluster("simulated")
+	direct, err := clientcmd.RESTConfigFromKubeConfig(run.simulated.Kubeconfig())
+	run.must(err)
+	run.toSimulated = run.newProxy(direct, run.faultFor)
+	run.must(run.client.SetKubeconfig(run.ctx, run.namespace, run.simulated.Name(), run.toSimulated.Kubeconfig(direct.BearerToken)))
+	run.toWorkload = run.newProxy(run.workload().Config(plane.Tether), func(r proxy.Request) proxy.Fault {
+		if revoked := run.revoked.Load(); revoked != nil && *revoked == r.Token {
+			run.injected.Add(1)
 			return proxy.Fault{Code: http.StatusUnauthorized}
 		}
-		return l.judge(r)
+		return run.faultFor(r)
 	})
-	l.must(l.client.SetKubeconfig(l.ctx, l.namespace, realName, l.toWorkload.Kubeconfig(l.workload().Config(plane.Tether).BearerToken)))
-	l.startReplicas()
-	return l
+	run.must(run.client.SetKubeconfig(run.ctx, run.namespace, realName, run.toWorkload.Kubeconfig(run.workload().Config(plane.Tether).BearerToken)))
+	run.startReplicas()
+	return run
 }
 
-func (l *lifecycle) newLink(to *rest.Config, rule proxy.Rule) *proxy.Proxy {
+func (run *faultRun) newProxy(to *rest.Config, rule proxy.Rule) *proxy.Proxy {
 	link, err := proxy.Start(to)
-	l.must(err)
-	l.Cleanup(link.Close)
+	run.must(err)
+	run.Cleanup(link.Close)
 	link.SetRule(func(r proxy.Request) proxy.Fault {
 		if !strings.HasPrefix(r.UserAgent, "tether/") {
 			return proxy.Fault{}
@@ -94,46 +100,51 @@ func (l *lifecycle) newLink(to *rest.Config, rule proxy.Rule) *proxy.Proxy {
 	return link
 }
 
-func (l *lifecycle) judge(r proxy.Request) proxy.Fault {
+func (run *faultRun) faultFor(r proxy.Request) proxy.Fault {
 	write := 0
 	if r.IsWrite() {
-		write = int(l.writes.Add(1))
+		write = int(run.writes.Add(1))
 	}
-	if l.trouble.request == nil {
+	if run.plan.onRequest == nil {
 		return proxy.Fault{}
 	}
-	fault := l.trouble.request(l, r, write)
+	fault := run.plan.onRequest(run, r, write)
 	if fault.Code != 0 || fault.LoseReply || fault.Before != nil || fault.After != nil {
-		l.struck.Add(1)
+		run.injected.Add(1)
 	}
 	return fault
 }
 
-func (l *lifecycle) startReplicas() {
-	w := l.world
+func (run *faultRun) startReplicas() {
+	w := run.world
 	ctx, stop := context.WithCancel(w.ctx)
 	var running sync.WaitGroup
-	l.stopReplicas = func() { stop(); running.Wait() }
-	l.Cleanup(l.stopReplicas)
+	run.stopReplicas = func() {
+		stop()
+		running.Wait()
+	}
+	run.Cleanup(run.stopReplicas)
 
-	args, replicas := []string{"--namespace", w.namespace, "-v=2"}, 1
+	args := []string{"--namespace", w.namespace, "-v=2"}
+	replicas := 1
 	if w.server == withRemainder {
 		args = append(args, "--manage=all")
 	}
-	if l.trouble.elects {
-		args, replicas = append(args, quickElection...), 2
+	if run.plan.twoReplicas {
+		args = append(args, quickElection...)
+		replicas = 2
 	}
 	for range replicas {
 		var current atomic.Pointer[lab.Manager]
-		link := l.newLink(w.Config(plane.Tether), func(r proxy.Request) proxy.Fault {
+		link := run.newProxy(w.Config(plane.Tether), func(r proxy.Request) proxy.Fault {
 			if r.IsWrite() {
-				l.writer.Store(current.Load())
+				run.writer.Store(current.Load())
 			}
-			return l.judge(r)
+			return run.faultFor(r)
 		})
-		l.mu.Lock()
-		l.toManagement = append(l.toManagement, link)
-		l.mu.Unlock()
+		run.mu.Lock()
+		run.toManagement = append(run.toManagement, link)
+		run.mu.Unlock()
 		tether := w.tether
 		tether.RunKubeconfig = w.writeFile(link.Kubeconfig(w.Config(plane.Deployed).BearerToken))
 		running.Go(func() {
@@ -144,41 +155,41 @@ func (l *lifecycle) startReplicas() {
 					return
 				}
 				current.Store(manager)
-				l.writer.CompareAndSwap(nil, manager)
+				run.writer.CompareAndSwap(nil, manager)
 				_, _ = manager.Wait(ctx) // However it ended, the next takes its place.
 				w.dismiss(manager)
-				l.writer.CompareAndSwap(manager, nil)
+				run.writer.CompareAndSwap(manager, nil)
 			}
 		})
 	}
-	if l.trouble.always != nil {
+	if run.plan.inLoop != nil {
 		running.Go(func() {
 			for ctx.Err() == nil {
-				l.trouble.always(l)
+				run.plan.inLoop(run)
 			}
 		})
 	}
 }
 
-// roll returns a seeded number from 0 to below n.
-func (l *lifecycle) roll(n int) int {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.random.IntN(n)
+// randomInt returns a seeded number from 0 to below n.
+func (run *faultRun) randomInt(n int) int {
+	run.mu.Lock()
+	defer run.mu.Unlock()
+	return run.random.IntN(n)
 }
 
-// last lets a disturbance go on for between a quarter of a span and all of it.
-func (l *lifecycle) last(span time.Duration) {
-	time.Sleep(span/4 + time.Duration(l.roll(int(span*3/4))))
+// sleepUpTo lets a fault last for a random time between a quarter of span and all of it.
+func (run *faultRun) sleepUpTo(span time.Duration) {
+	time.Sleep(span/4 + time.Duration(run.randomInt(int(span*3/4))))
 }
 
-func (l *lifecycle) eachLink(do func(*proxy.Proxy)) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for _, link := range l.toManagement {
+func (run *faultRun) eachProxy(do func(*proxy.Proxy)) {
+	run.mu.Lock()
+	defer run.mu.Unlock()
+	for _, link := range run.toManagement {
 		do(link)
 	}
-	do(l.toWorkload)
+	do(run.toWorkload)
 }
 
 var (

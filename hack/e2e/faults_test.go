@@ -13,37 +13,39 @@ func TestFaults(t *testing.T) {
 	var want []string
 	var writes int
 	t.Run("undisturbed", func(t *testing.T) {
-		l := newLifecycle(t, trouble{})
-		want, writes = l.live(), int(l.writes.Load())
+		run := newFaultRun(t, faultPlan{})
+		want = run.runStages()
+		writes = int(run.writes.Load())
 	})
 	if want == nil {
 		t.Fatal("there is no undisturbed run to compare with")
 	}
 
-	troubles := []trouble{killAfter(writes / 4), everything(), killLeader()}
+	plans := []faultPlan{killAfter(writes / 4), mixedFaults(), killLeader()}
 	if *sweep {
-		troubles = allTroubles(writes)
+		plans = allFaultPlans(writes)
 	}
-	var runs, struck atomic.Int32
+	var runs, injected atomic.Int32
 	t.Cleanup(func() {
-		t.Logf("With seed %d: %d writes undisturbed; %d disturbed lifecycles, of which a fault struck %d", *seed, writes, runs.Load(), struck.Load())
+		t.Logf("With seed %d: %d writes undisturbed; %d disturbed runs, of which %d had a fault injected", *seed, writes, runs.Load(), injected.Load())
 	})
-	for _, trouble := range troubles {
-		t.Run(trouble.name, func(t *testing.T) {
-			if !trouble.alone {
+	for _, plan := range plans {
+		t.Run(plan.name, func(t *testing.T) {
+			if !plan.exclusive {
 				t.Parallel()
 			}
-			l := newLifecycle(t, trouble)
-			for i, got := range l.live() {
+			run := newFaultRun(t, plan)
+			for i, got := range run.runStages() {
 				if got != want[i] {
 					t.Errorf("after %s\nundisturbed, after %s", got, want[i])
 				}
 			}
 			// Runs differ by a few writes of status, so the last numbers may not come up.
-			if runs.Add(1); l.struck.Load() > 0 {
-				struck.Add(1)
-			} else if !strings.Contains(trouble.name, " write ") {
-				t.Error("the fault never struck")
+			runs.Add(1)
+			if run.injected.Load() > 0 {
+				injected.Add(1)
+			} else if !strings.Contains(plan.name, " write ") {
+				t.Error("the fault was never injected")
 			}
 		})
 	}

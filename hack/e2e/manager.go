@@ -31,14 +31,19 @@ func (w *world) startExactly(args ...string) {
 	w.Cleanup(func() { w.dismiss(manager) })
 }
 
-// dismiss ends a manager, and fails the test on what its log gives away.
+// dismiss kills a manager, and fails the test if its log shows a data race, a panic or a missing permission.
 func (w *world) dismiss(manager *lab.Manager) {
 	manager.Kill()
-	if log, err := manager.Log(); err != nil || strings.Contains(log, "DATA RACE") || strings.Contains(log, "panic:") {
-		w.Errorf("tether raced or panicked (%v):\n%s", err, log)
-	} else if refusal := lackedPermission.FindString(log); refusal != "" && !w.restarted.Load() {
+	log, err := manager.Log()
+	refusal := lackedPermission.FindString(log)
+	switch {
+	case err != nil:
+		w.Errorf("reading tether's log: %v", err)
+	case strings.Contains(log, "DATA RACE") || strings.Contains(log, "panic:"):
+		w.Errorf("tether raced or panicked:\n%s", log)
+	case refusal != "" && !w.restarted.Load():
 		w.Errorf("deploy/ lacks a permission: %s", refusal)
-	} else if w.Failed() {
+	case w.Failed():
 		w.Logf("%s ends with:\n%s", manager.LogPath(), manager.Tail())
 	}
 }
@@ -88,7 +93,8 @@ func (w *world) expectExit(want int) {
 	ctx, cancel := context.WithTimeout(w.ctx, patience)
 	defer cancel()
 	code, err := w.manager.Wait(ctx)
-	if w.must(err); code != want {
+	w.must(err)
+	if code != want {
 		w.Errorf("tether exited with %d, want %d", code, want)
 	}
 }
@@ -104,7 +110,8 @@ func (w *world) grantNamespace() {
 		RoleRef:    rbacv1.RoleRef{Kind: "Role", Name: "tether"},
 		Subjects:   []rbacv1.Subject{{Kind: rbacv1.UserKind, Name: string(plane.Nobody)}},
 	}, metav1.CreateOptions{}))
-	w.tether.Kubeconfig, w.tether.RunKubeconfig = w.KubeconfigFile(plane.Nobody), ""
+	w.tether.Kubeconfig = w.KubeconfigFile(plane.Nobody)
+	w.tether.RunKubeconfig = ""
 	w.eventually(func() error {
 		result, err := w.tether.Run(w.ctx, "take", "--all", "--dry-run", "-n", w.namespace)
 		w.must(err)

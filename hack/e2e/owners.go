@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
@@ -35,7 +36,8 @@ func ownedBy(sets ...*addonsv1.ClusterResourceSet) func(metav1.Object, error) er
 
 const oldVersion = "cluster.x-k8s.io/v1alpha3"
 
-// checkOwners takes the results of a Get, and wants "Kind/name", with "!" for a blocking controller.
+// checkOwners takes the results of a Get, and wants "Kind/name", with "!" for a blocking
+// controller, "?" for any other use of those two fields, and "@VERSION" for another API version.
 func checkOwners(want ...string) func(metav1.Object, error) error {
 	return func(obj metav1.Object, err error) error {
 		if err != nil {
@@ -44,8 +46,11 @@ func checkOwners(want ...string) func(metav1.Object, error) error {
 		var got []string
 		for _, ref := range obj.GetOwnerReferences() {
 			text := ref.Kind + "/" + ref.Name
-			if ref.Controller != nil || ref.BlockOwnerDeletion != nil {
-				text += map[bool]string{true: "!", false: "?"}[ref.Controller != nil && *ref.Controller && ref.BlockOwnerDeletion != nil && *ref.BlockOwnerDeletion]
+			switch {
+			case ptr.Deref(ref.Controller, false) && ptr.Deref(ref.BlockOwnerDeletion, false):
+				text += "!"
+			case ref.Controller != nil || ref.BlockOwnerDeletion != nil:
+				text += "?"
 			}
 			if ref.APIVersion != clusterv1.GroupVersion.String() {
 				text += "@" + ref.APIVersion

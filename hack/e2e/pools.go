@@ -126,7 +126,9 @@ func (w *world) list(instances ...string) {
 		}
 	}
 	w.editProvided(provider.MachinePool, workers, func(infra *provider.Object) {
-		infra.Spec.ProviderIDList, infra.Status.Replicas, infra.Status.Ready = ids, new(int32(len(ids))), true
+		infra.Spec.ProviderIDList = ids
+		infra.Status.Replicas = new(int32(len(ids)))
+		infra.Status.Ready = true
 	})
 }
 
@@ -140,7 +142,8 @@ func (w *world) expectNoPoolObjects() {
 	w.Helper()
 	for _, kind := range []provider.Kind{provider.MachinePool, provider.Config} {
 		left, err := w.client.Provided(kind).List(w.ctx, w.namespace, metav1.ListOptions{})
-		if w.must(err); len(left) > 0 {
+		w.must(err)
+		if len(left) > 0 {
 			w.Errorf("%s %s is left", kind.Kind.Kind, left[0].Name)
 		}
 	}

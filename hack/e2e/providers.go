@@ -72,8 +72,11 @@ func (w *world) moveToV2(kind provider.Kind) provider.Kind {
 	w.Helper()
 	w.must(w.EditCRD(w.ctx, kind.Definition().Name, func(crd *apiextensionsv1.CustomResourceDefinition) {
 		next := crd.Spec.Versions[0]
-		next.Name, crd.Spec.Versions[0].Served, crd.Spec.Versions[0].Storage = "v2", false, false
-		crd.Spec.Versions, crd.Labels = append(crd.Spec.Versions, next), data{"cluster.x-k8s.io/v1beta2": "v2"}
+		next.Name = "v2"
+		crd.Spec.Versions[0].Served = false
+		crd.Spec.Versions[0].Storage = false
+		crd.Spec.Versions = append(crd.Spec.Versions, next)
+		crd.Labels = data{"cluster.x-k8s.io/v1beta2": "v2"}
 	}))
 	kind.Kind.Version = "v2"
 	w.eventually(func() error {

@@ -68,10 +68,12 @@ func (w *world) reportApp(image string, status appsv1.DeploymentStatus) {
 	w.eventually(func() error {
 		deployments := w.workload().client.AppsV1().Deployments(w.namespace)
 		deployment, err := deployments.Get(w.ctx, "app", metav1.GetOptions{})
-		if w.must(err); deployment.Spec.Template.Spec.Containers[0].Image != image {
+		w.must(err)
+		if deployment.Spec.Template.Spec.Containers[0].Image != image {
 			return fmt.Errorf("the real cluster lacks %s", image)
 		}
-		deployment.Status, deployment.Status.ObservedGeneration = status, deployment.Generation
+		deployment.Status = status
+		deployment.Status.ObservedGeneration = deployment.Generation
 		return exists(deployments.UpdateStatus(w.ctx, deployment, metav1.UpdateOptions{}))
 	})
 }

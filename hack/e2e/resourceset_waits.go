@@ -76,7 +76,8 @@ func (w *world) awaitMembers(cluster string, sets ...*addonsv1.ClusterResourceSe
 		for _, set := range sets {
 			want = append(want, set.Name)
 		}
-		if slices.Sort(got); !slices.Equal(got, slices.Sorted(slices.Values(want))) || binding.Spec.ClusterName != cluster {
+		slices.Sort(got)
+		if !slices.Equal(got, slices.Sorted(slices.Values(want))) || binding.Spec.ClusterName != cluster {
 			return fmt.Errorf("the binding of %q has entries %v, want %v", binding.Spec.ClusterName, got, want)
 		}
 		return ownedBy(sets...)(binding, nil)

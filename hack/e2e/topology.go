@@ -30,7 +30,8 @@ func (w *world) addClassDeployment(annotations data) (name string) {
 	}}})
 	w.eventually(func() error {
 		list, err := w.deployments().List(w.ctx)
-		if w.must(err); len(list.Items) != 1 {
+		w.must(err)
+		if len(list.Items) != 1 {
 			return fmt.Errorf("the topology has made %d MachineDeployments", len(list.Items))
 		}
 		name = list.Items[0].Name
@@ -54,7 +55,8 @@ func (w *world) addClassPool(annotations data) *pool {
 	var name string
 	w.eventually(func() error {
 		list, err := w.pools().List(w.ctx)
-		if w.must(err); len(list.Items) != 1 {
+		w.must(err)
+		if len(list.Items) != 1 {
 			return fmt.Errorf("the topology has made %d MachinePools", len(list.Items))
 		}
 		name = list.Items[0].Name

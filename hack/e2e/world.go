@@ -41,7 +41,8 @@ type world struct {
 	// These are set by withProvider.
 	census       *lab.Census
 	stopProvider func()
-	// restarted excuses refusals: a new API server refuses all until it has read its roles.
+	// restarted is set once the API server was restarted. A 403 in tether's log then fails
+	// no test, because a new server refuses every request until it has read its roles.
 	restarted atomic.Bool
 }
 

@@ -37,7 +37,8 @@ func (c *Cluster) route(w responder, r *http.Request, body []byte, dryRun bool) 
 		return errNoSuchPath
 	}
 
-	switch collection := t.Name == ""; {
+	collection := t.Name == ""
+	switch {
 	case collection && r.Method == http.MethodGet:
 		return c.listOrWatch(w, r, t)
 	case t.kind.namespaced && t.Namespace == "":
@@ -57,7 +58,8 @@ func (c *Cluster) route(w responder, r *http.Request, body []byte, dryRun bool) 
 
 // splitPath returns the group and version in a path, if any, and the segments after them.
 func splitPath(path string) (schema.GroupVersion, []string) {
-	switch segments := strings.Split(strings.Trim(path, "/"), "/"); {
+	segments := strings.Split(strings.Trim(path, "/"), "/")
+	switch {
 	case segments[0] == "api" && len(segments) >= 2:
 		return schema.GroupVersion{Version: segments[1]}, segments[2:]
 	case segments[0] == "apis" && len(segments) >= 3:
@@ -76,7 +78,8 @@ func resolve(kinds []kind, groupVersion schema.GroupVersion, segments []string) 
 	if i < 0 || len(segments) > 2 || (t.Namespace != "" && !kinds[i].namespaced) {
 		return target{}, false
 	}
-	t.kind, t.Resource = kinds[i], kinds[i].resource()
+	t.kind = kinds[i]
+	t.Resource = kinds[i].resource()
 	if len(segments) == 2 {
 		t.Name = segments[1]
 	}

@@ -39,7 +39,8 @@ func (c *Cluster) serve(rw http.ResponseWriter, r *http.Request) {
 	c.mu.Lock()
 	w := responder{writer: rw, cluster: c, entry: len(c.requests)}
 	c.requests = append(c.requests, request)
-	authenticated, latency := slices.Contains(c.tokens, request.Token), c.latency
+	authenticated := slices.Contains(c.tokens, request.Token)
+	latency := c.latency
 	var released <-chan struct{}
 	if request.IsWrite() {
 		c.writes++
