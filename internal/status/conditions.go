@@ -13,8 +13,9 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 )
 
-// order is stock's. Another would have the two reorder each other's lists.
-var order = []string{
+// conditionOrder is the order in which stock writes conditions. With any other, tether and
+// stock would keep reordering each other's lists.
+var conditionOrder = []string{
 	clusterv1.AvailableCondition, clusterv1.BootstrapConfigReadyCondition, clusterv1.InfrastructureReadyCondition,
 	clusterv1.RollingOutCondition, clusterv1.RemediatingCondition, clusterv1.ScalingDownCondition, clusterv1.ScalingUpCondition,
 	clusterv1.MachinesReadyCondition, clusterv1.MachinesUpToDateCondition, otherTypes,
@@ -22,30 +23,35 @@ var order = []string{
 }
 
 const (
+	// otherTypes marks the place in conditionOrder of the types that it does not list.
 	otherTypes = ""
-	// maxMessage is well within what the CRDs admit.
+	// maxMessage is in bytes, and well within the limit of the CRDs.
 	maxMessage = 4096
 )
 
-// Set enters conditions for a generation. One whose status stays keeps its transition time.
+// Set adds or replaces conditions, clips their messages, and sorts the list. A
+// condition whose status is unchanged keeps its transition time.
 func Set(conditions *[]metav1.Condition, generation int64, now metav1.Time, updates ...metav1.Condition) {
 	for _, update := range updates {
-		update.ObservedGeneration, update.LastTransitionTime, update.Message = generation, now, clip(update.Message)
+		update.ObservedGeneration = generation
+		update.LastTransitionTime = now
+		update.Message = clip(update.Message)
 		meta.SetStatusCondition(conditions, update)
 	}
 	rank := func(c metav1.Condition) int {
-		if at := slices.Index(order, c.Type); at >= 0 {
+		if at := slices.Index(conditionOrder, c.Type); at >= 0 {
 			return at
 		}
-		return slices.Index(order, otherTypes)
+		return slices.Index(conditionOrder, otherTypes)
 	}
 	slices.SortFunc(*conditions, func(a, b metav1.Condition) int { return cmp.Or(rank(a)-rank(b), cmp.Compare(a.Type, b.Type)) })
 }
 
-// SetDeprecated is Set for the conditions of v1beta1, where Ready leads.
+// SetDeprecated is Set for the conditions of v1beta1, where Ready comes first.
 func SetDeprecated(conditions clusterv1.Conditions, now metav1.Time, updates ...clusterv1.Condition) clusterv1.Conditions {
 	for _, update := range updates {
-		update.LastTransitionTime, update.Message = now, clip(update.Message)
+		update.LastTransitionTime = now
+		update.Message = clip(update.Message)
 		if last := FindDeprecated(conditions, update.Type); last == nil {
 			conditions = append(conditions, update)
 		} else {
@@ -71,29 +77,30 @@ func FindDeprecated(conditions clusterv1.Conditions, conditionType clusterv1.Con
 }
 
 // DeprecatedFlag is True, or else False with the given details.
-func DeprecatedFlag(conditionType clusterv1.ConditionType, holds bool, severity clusterv1.ConditionSeverity, reason, message string) clusterv1.Condition {
-	if holds {
+func DeprecatedFlag(conditionType clusterv1.ConditionType, isTrue bool, severity clusterv1.ConditionSeverity, reason, message string) clusterv1.Condition {
+	if isTrue {
 		return clusterv1.Condition{Type: conditionType, Status: corev1.ConditionTrue}
 	}
 	return clusterv1.Condition{Type: conditionType, Status: corev1.ConditionFalse, Severity: severity, Reason: reason, Message: message}
 }
 
 // Flag is a condition whose reason is its type, or "Not" and its type.
-func Flag(conditionType string, holds bool, message string) metav1.Condition {
-	if holds {
+func Flag(conditionType string, isTrue bool, message string) metav1.Condition {
+	if isTrue {
 		return metav1.Condition{Type: conditionType, Status: metav1.ConditionTrue, Reason: conditionType, Message: message}
 	}
 	return metav1.Condition{Type: conditionType, Status: metav1.ConditionFalse, Reason: "Not" + conditionType, Message: message}
 }
 
-// Unknown is a condition that cannot be judged.
+// Unknown is a condition whose status cannot be determined.
 func Unknown(conditionType, reason, message string) metav1.Condition {
 	return metav1.Condition{Type: conditionType, Status: metav1.ConditionUnknown, Reason: reason, Message: message}
 }
 
 // Scaling returns the ScalingUp and ScalingDown conditions.
 func Scaling(have, want int32) (up, down metav1.Condition) {
-	up, down = Flag(clusterv1.ScalingUpCondition, have < want, ""), Flag(clusterv1.ScalingDownCondition, have > want, "")
+	up = Flag(clusterv1.ScalingUpCondition, have < want, "")
+	down = Flag(clusterv1.ScalingDownCondition, have > want, "")
 	if have < want {
 		up.Message = fmt.Sprintf("Scaling up from %d to %d replicas", have, want)
 	} else if have > want {

@@ -15,10 +15,11 @@ import (
 )
 
 const (
-	// NewMachineGrace is how long a Machine may lack its UpToDate condition unremarked.
+	// NewMachineGrace is how long a Machine may lack its UpToDate condition before its
+	// owner reports that as Unknown.
 	NewMachineGrace = 10 * time.Second
-	// few is how many names, or distinct messages, a condition lists.
-	few = 3
+	// maxListed is how many names, or distinct messages, a condition lists.
+	maxListed = 3
 )
 
 // machineConditions are those that this package and the workers read.
@@ -27,7 +28,7 @@ var machineConditions = []string{
 	clusterv1.MachineHealthCheckSucceededCondition, clusterv1.MachineOwnerRemediatedCondition, clusterv1.MachineDeletingCondition,
 }
 
-// TrimMachine drops from a Machine's status what no owner's status is made of.
+// TrimMachine reduces a Machine's status to what its owner's status is computed from.
 func TrimMachine(machine *clusterv1.Machine) {
 	var kept []metav1.Condition
 	for _, c := range machine.Status.Conditions {
@@ -38,7 +39,7 @@ func TrimMachine(machine *clusterv1.Machine) {
 	machine.Status = clusterv1.MachineStatus{Conditions: kept}
 }
 
-// Having returns the Machines whose condition has a status.
+// Having returns the Machines whose condition of the given type has the given status.
 func Having(machines []*clusterv1.Machine, conditionType string, status metav1.ConditionStatus) []*clusterv1.Machine {
 	return slices.DeleteFunc(slices.Clone(machines), func(m *clusterv1.Machine) bool {
 		return !meta.IsStatusConditionPresentAndEqual(m.Status.Conditions, conditionType, status)
@@ -47,61 +48,62 @@ func Having(machines []*clusterv1.Machine, conditionType string, status metav1.C
 
 // OfMachines returns the MachinesReady, MachinesUpToDate and Remediating conditions.
 func OfMachines(machines []*clusterv1.Machine, now time.Time) []metav1.Condition {
-	judged := slices.DeleteFunc(slices.Clone(machines), func(m *clusterv1.Machine) bool {
+	reporting := slices.DeleteFunc(slices.Clone(machines), func(m *clusterv1.Machine) bool {
 		return now.Sub(m.CreationTimestamp.Time) < NewMachineGrace && meta.FindStatusCondition(m.Status.Conditions, clusterv1.MachineUpToDateCondition) == nil
 	})
 	unhealthy := Having(machines, clusterv1.MachineHealthCheckSucceededCondition, metav1.ConditionFalse)
-	doomed := Having(unhealthy, clusterv1.MachineOwnerRemediatedCondition, metav1.ConditionFalse)
-	remediating := Flag(clusterv1.RemediatingCondition, len(doomed) > 0, Digest(doomed, clusterv1.MachineOwnerRemediatedCondition))
-	if len(doomed) == 0 && len(unhealthy) > 0 {
-		remediating.Message = "Unhealthy, but left to another remediation: " + Names(unhealthy)
+	beingRemediated := Having(unhealthy, clusterv1.MachineOwnerRemediatedCondition, metav1.ConditionFalse)
+	remediating := Flag(clusterv1.RemediatingCondition, len(beingRemediated) > 0, Digest(beingRemediated, clusterv1.MachineOwnerRemediatedCondition))
+	if len(beingRemediated) == 0 && len(unhealthy) > 0 {
+		remediating.Message = Names(unhealthy) + " failed a health check, and will not be remediated by this object's controller"
 	}
 	return []metav1.Condition{
-		all(clusterv1.MachinesReadyCondition, machines, clusterv1.MachineReadyCondition),
-		all(clusterv1.MachinesUpToDateCondition, judged, clusterv1.MachineUpToDateCondition),
+		aggregate(clusterv1.MachinesReadyCondition, machines, clusterv1.MachineReadyCondition),
+		aggregate(clusterv1.MachinesUpToDateCondition, reporting, clusterv1.MachineUpToDateCondition),
 		remediating,
 	}
 }
 
-// all says whether a condition is True on every Machine. False outranks Unknown.
-func all(conditionType string, machines []*clusterv1.Machine, each string) metav1.Condition {
-	failing := Having(machines, each, metav1.ConditionFalse)
-	unproven := slices.DeleteFunc(slices.Clone(machines), func(m *clusterv1.Machine) bool { return meta.IsStatusConditionTrue(m.Status.Conditions, each) })
+// aggregate is True if machineCondition is True on every Machine, False if it is False
+// on any, and otherwise Unknown.
+func aggregate(conditionType string, machines []*clusterv1.Machine, machineCondition string) metav1.Condition {
+	failing := Having(machines, machineCondition, metav1.ConditionFalse)
+	notTrue := slices.DeleteFunc(slices.Clone(machines), func(m *clusterv1.Machine) bool { return meta.IsStatusConditionTrue(m.Status.Conditions, machineCondition) })
 	switch {
 	case len(machines) == 0:
 		return metav1.Condition{Type: conditionType, Status: metav1.ConditionTrue, Reason: clusterv1.NoReplicasReason}
 	case len(failing) > 0:
-		return metav1.Condition{Type: conditionType, Status: metav1.ConditionFalse, Reason: "Not" + each, Message: Digest(failing, each)}
-	case len(unproven) > 0:
-		return Unknown(conditionType, each+"Unknown", Digest(unproven, each))
+		return metav1.Condition{Type: conditionType, Status: metav1.ConditionFalse, Reason: "Not" + machineCondition, Message: Digest(failing, machineCondition)}
+	case len(notTrue) > 0:
+		return Unknown(conditionType, machineCondition+"Unknown", Digest(notTrue, machineCondition))
 	}
-	return metav1.Condition{Type: conditionType, Status: metav1.ConditionTrue, Reason: each}
+	return metav1.Condition{Type: conditionType, Status: metav1.ConditionTrue, Reason: machineCondition}
 }
 
-// Digest lists what Machines say in a condition. The commonest message leads.
+// Digest lists the Machines' messages for one condition, the most common first.
 func Digest(machines []*clusterv1.Machine, conditionType string) string {
-	saying := map[string][]*clusterv1.Machine{}
+	byMessage := map[string][]*clusterv1.Machine{}
 	for _, machine := range machines {
 		message := conditionType + " is not reported yet"
 		if c := meta.FindStatusCondition(machine.Status.Conditions, conditionType); c != nil {
 			message = cmp.Or(c.Message, conditionType+" is "+string(c.Status))
 		}
-		saying[message] = append(saying[message], machine)
+		byMessage[message] = append(byMessage[message], machine)
 	}
-	messages := slices.SortedFunc(maps.Keys(saying), func(a, b string) int { return cmp.Or(len(saying[b])-len(saying[a]), cmp.Compare(a, b)) })
+	messages := slices.SortedFunc(maps.Keys(byMessage), func(a, b string) int { return cmp.Or(len(byMessage[b])-len(byMessage[a]), cmp.Compare(a, b)) })
 
 	var lines []string
-	rest := len(machines)
-	for _, message := range messages[:min(len(messages), few)] {
-		rest -= len(saying[message])
+	unlisted := len(machines)
+	for _, message := range messages[:min(len(messages), maxListed)] {
+		unlisted -= len(byMessage[message])
 		separator := " "
 		if strings.HasPrefix(message, "* ") {
 			separator = "\n"
 		}
-		lines = append(lines, "* "+Names(saying[message])+":"+strings.ReplaceAll(separator+message, "\n", "\n  "))
+		lines = append(lines, "* "+Names(byMessage[message])+":"+strings.ReplaceAll(separator+message, "\n", "\n  "))
 	}
-	if rest > 0 {
-		lines = append(lines, fmt.Sprintf("* %d more, for other reasons", rest))
+	if unlisted > 0 {
+		lines = append(lines, fmt.Sprintf("* %d more, for other reasons", unlisted))
 	}
 	return strings.Join(lines, "\n")
 }
@@ -116,8 +118,8 @@ func Names(machines []*clusterv1.Machine) string {
 	switch {
 	case len(names) == 1:
 		return "Machine " + names[0]
-	case len(names) > few:
-		return fmt.Sprintf("Machines %s and %d more", strings.Join(names[:few], ", "), len(names)-few)
+	case len(names) > maxListed:
+		return fmt.Sprintf("Machines %s and %d more", strings.Join(names[:maxListed], ", "), len(names)-maxListed)
 	}
 	return "Machines " + strings.Join(names, ", ")
 }
@@ -135,16 +137,18 @@ func Versions(replicas map[string]int32) (versions []clusterv1.StatusVersion) {
 	return versions
 }
 
-// compareVersions puts what does not parse last.
+// compareVersions sorts versions that do not parse last.
 func compareVersions(a, b string) int {
-	parsed, err := version.ParseSemantic(a)
-	if _, otherErr := version.ParseSemantic(b); err != nil && otherErr != nil {
+	parsedA, errA := version.ParseSemantic(a)
+	_, errB := version.ParseSemantic(b)
+	switch {
+	case errA != nil && errB != nil:
 		return 0
-	} else if err != nil {
+	case errA != nil:
 		return 1
-	} else if otherErr != nil {
+	case errB != nil:
 		return -1
 	}
-	order, _ := parsed.Compare(b)
+	order, _ := parsedA.Compare(b)
 	return order
 }
