@@ -4,10 +4,23 @@ import (
 	"context"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/tether/tether/internal/handover"
 	"github.com/tether/tether/kube"
 )
+
+// needsTopologyFinalizer reports whether md was created by a ClusterClass topology.
+//
+// When such a MachineDeployment is deleted, stock's topology controller deletes
+// its MachineHealthCheck and its copies of the templates. That controller adds its
+// finalizer only to objects that are not paused, so it misses one that was created
+// already handed over. The label alone is not enough: on a copy in a Cluster with
+// no topology, the finalizer could get shared templates deleted, or never be removed.
+func needsTopologyFinalizer(md *deployment, cluster *clusterv1.Cluster) bool {
+	_, topologyOwned := md.Labels[clusterv1.ClusterTopologyOwnedLabel]
+	return topologyOwned && cluster != nil && cluster.Spec.Topology.IsDefined()
+}
 
 // reconcileDelete deletes the MachineSets, and has finished once they are gone.
 //

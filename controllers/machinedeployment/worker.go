@@ -80,11 +80,12 @@ func (w *Worker) Run(ctx context.Context) {
 
 func (w *Worker) lifecycleHooks() *lifecycle.Hooks[*deployment] {
 	return &lifecycle.Hooks[*deployment]{
-		Kind:           kube.MachineDeployments.Kind.Kind,
-		Store:          w.stores.deployments,
-		Mode:           w.config.Mode,
-		Finalizer:      clusterv1.MachineDeploymentFinalizer,
-		StockFinalizer: clusterv1.MachineDeploymentTopologyFinalizer,
+		Kind:                kube.MachineDeployments.Kind.Kind,
+		Store:               w.stores.deployments,
+		Mode:                w.config.Mode,
+		Finalizer:           clusterv1.MachineDeploymentFinalizer,
+		StockFinalizer:      clusterv1.MachineDeploymentTopologyFinalizer,
+		NeedsStockFinalizer: needsTopologyFinalizer,
 		Cluster: func(md *deployment) *clusterv1.Cluster {
 			return w.config.Clusters.Get(kube.Key{Namespace: md.Namespace, Name: md.Spec.ClusterName})
 		},

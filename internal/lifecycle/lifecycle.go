@@ -45,6 +45,9 @@ type Hooks[T Object] struct {
 	// StockFinalizer is a finalizer that only stock removes, and only from an object
 	// that is not handed over. An object that has it goes back to stock after Delete.
 	StockFinalizer string
+	// NeedsStockFinalizer reports whether stock would add StockFinalizer to an object,
+	// were it not handed over. It is then added with Finalizer. cluster may be nil.
+	NeedsStockFinalizer func(obj T, cluster *clusterv1.Cluster) bool
 
 	// Cluster returns the Cluster that an object belongs to, or nil if that does not
 	// exist. Leave it out for a kind that belongs to no single Cluster.

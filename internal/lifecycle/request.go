@@ -8,6 +8,7 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/tether/tether/internal/guard"
+	"github.com/tether/tether/internal/handover"
 )
 
 // A Request is one reconcile of one object. Hooks write to that object only through
@@ -31,6 +32,9 @@ func (r *Request[T]) Edit(ctx context.Context, change func(T)) error {
 	return r.object.Edit(ctx, func(obj T) {
 		if r.usesFinalizer() {
 			guard.AddFinalizer(obj, r.hooks.Finalizer)
+		}
+		if handover.IsHandedOver(obj) && r.hooks.NeedsStockFinalizer != nil && r.hooks.NeedsStockFinalizer(obj, r.Cluster) {
+			guard.AddFinalizer(obj, r.hooks.StockFinalizer)
 		}
 		change(obj)
 	})
