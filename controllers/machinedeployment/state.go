@@ -11,8 +11,8 @@ import (
 )
 
 // state is what the worker remembers about one MachineDeployment between
-// reconciles. It only saves requests and Events, so losing it in a restart is
-// safe. It needs no lock, because the queue reconciles a key in one goroutine at a time.
+// reconciles. Losing it in a restart costs only a request, a repeated Event or a later
+// report. It needs no lock, because the queue reconciles a key in one goroutine at a time.
 type state struct {
 	uid types.UID
 	// setsListed is whether the cache is known to have the MachineSets that stock
@@ -22,6 +22,7 @@ type state struct {
 	warnings map[string]string
 	// firstReconcile is when this process began to reconcile the object, or resumed after a pause.
 	firstReconcile time.Time
+	blocked        blockedTimer
 }
 
 // states holds a state for each MachineDeployment. The zero value is empty.

@@ -25,6 +25,8 @@ type statusInput struct {
 	templateProblems []problem
 	// blocker is what kept this reconcile from doing its work, or nil.
 	blocker *problem
+	// blockedSince is set with blocker.
+	blockedSince time.Time
 	// setsUncertain is set if the MachineDeployment may have more MachineSets than sets.
 	setsUncertain bool
 	// reconciled is set if the reconcile did all that the present spec needs for now.
@@ -76,7 +78,7 @@ func setStatus(md *deployment, in statusInput, now time.Time) {
 		conditions = append(conditions, availableCondition(md, desired.strategy), up, down, deletingCondition(md, in, now))
 	}
 
-	if in.blocker != nil {
+	if isStalled(md, in.blocker, in.blockedSince, now) {
 		conditions = append(conditions, metav1.Condition{
 			Type: stalledCondition, Status: metav1.ConditionTrue, Reason: in.blocker.reason, Message: in.blocker.message,
 		})

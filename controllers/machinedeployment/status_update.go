@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
+	"github.com/tether/tether/internal/guard"
 	"github.com/tether/tether/internal/status"
 	"github.com/tether/tether/kube"
 	"github.com/tether/tether/queue"
@@ -16,9 +17,14 @@ import (
 // updateStatus ends a reconcile. It writes the status even if the reconcile
 // failed with reconcileErr, and returns that error before its own.
 func (r *reconciler) updateStatus(ctx context.Context, reconcileErr error) error {
+	if reconcileErr != nil && r.status.blocker == nil && !guard.IsLostRace(reconcileErr) {
+		r.status.blocker = &problem{reason: reasonFailedUpdate, message: "A request failed and will be retried: " + reconcileErr.Error()}
+	}
+	r.state.blocked.observe(r.status.blocker, r.md().Generation, r.now)
+	r.status.blockedSince = r.state.blocked.since
 	r.status.reconciled = reconcileErr == nil && r.status.blocker == nil
 	err := r.request.EditStatus(ctx, func(md *deployment) { setStatus(md, r.status, r.now) })
-	r.requeueAt(nextDeadline(r.md(), r.status.machines, r.now))
+	r.requeueAt(nextDeadline(r.md(), r.status, r.now))
 	if reconcileErr != nil {
 		return reconcileErr
 	}
@@ -35,9 +41,12 @@ func (r *reconciler) requeueAt(when time.Time) {
 
 // nextDeadline returns the next moment at which the plan or the status changes
 // although no object does, or the zero time if there is none.
-func nextDeadline(md *deployment, machines []*clusterv1.Machine, now time.Time) time.Time {
+func nextDeadline(md *deployment, in statusInput, now time.Time) time.Time {
 	deadlines := []time.Time{md.Spec.Rollout.After.Time}
-	for _, machine := range machines {
+	if in.blocker != nil {
+		deadlines = append(deadlines, in.blockedSince.Add(stallGracePeriod))
+	}
+	for _, machine := range in.machines {
 		if meta.FindStatusCondition(machine.Status.Conditions, clusterv1.MachineUpToDateCondition) == nil {
 			deadlines = append(deadlines, machine.CreationTimestamp.Add(status.NewMachineGrace))
 		}

@@ -1,0 +1,49 @@
+package e2e
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/tether/tether/hack/internal/provider"
+)
+
+// awaitScalingUp waits for the ScalingUp condition to be True, and to mention parts.
+func (w *world) awaitScalingUp(parts ...string) {
+	w.Helper()
+	w.eventually(func() error {
+		return checkCondition(w.getDeployment(workers).Status.Conditions, clusterv1.ScalingUpCondition, metav1.ConditionTrue, parts...)
+	})
+}
+
+func TestAMissingTemplateIsStalledOnlyOnceTheWaitHasLasted(t *testing.T) {
+	const gracePeriod = 30 * time.Second
+	w := withoutStock(t).withWorkers()
+	w.start("--manage=all")
+	w.addDeployment(1, template("late"))
+	w.awaitScalingUp("MachineTemplate late")
+
+	// Nothing changes meanwhile, so only tether's own timer can set the condition.
+	w.awaitStalled(workers, "TemplateMissing", "MachineTemplate late")
+	md := w.getDeployment(workers)
+	stalled := meta.FindStatusCondition(md.Status.Conditions, "Stalled")
+	if waited := stalled.LastTransitionTime.Sub(md.CreationTimestamp.Time); waited < gracePeriod {
+		t.Errorf("Stalled was set after only %s", waited)
+	}
+	if md.Status.ObservedGeneration == md.Generation {
+		t.Error("the generation is reported as observed, though no MachineSet was created for it")
+	}
+
+	w.done(w.client.CreateTemplate(w.ctx, provider.Machine, w.namespace, "late", provider.Spec{}))
+	w.awaitSizes("1/0/0")
+	w.eventually(func() error {
+		if stalled := meta.FindStatusCondition(w.getDeployment(workers).Status.Conditions, "Stalled"); stalled != nil {
+			return fmt.Errorf("the condition is still there: %v", stalled)
+		}
+		return nil
+	})
+}
