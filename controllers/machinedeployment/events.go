@@ -30,7 +30,9 @@ const (
 	reasonAutoscalerIgnores  = "AutoscalerIgnores"
 	reasonInvalidSpec        = "InvalidSpec"
 	reasonNotSupported       = "NotSupported"
+	reasonTemplateForbidden  = "TemplateForbidden"
 	reasonTemplateMissing    = "TemplateMissing"
+	reasonTemplateUnreadable = "TemplateUnreadable"
 	reasonWaitingForStock    = "WaitingForStock"
 )
 

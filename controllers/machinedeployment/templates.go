@@ -2,9 +2,11 @@ package machinedeployment
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
@@ -45,9 +47,12 @@ func (r *reconciler) reconcileTemplates(ctx context.Context, hasSets bool) error
 func (r *reconciler) reconcileTemplate(ctx context.Context, ref reference, hasSets bool) error {
 	templates, err := r.stores.templates.Kind(ctx, ref.GroupKind())
 	if err != nil {
+		if ctx.Err() != nil {
+			return err
+		}
 		// No retry is needed: templateKindChanged is called when this can change.
-		r.status.addTemplateProblem(problem{reason: reasonTemplateMissing, message: err.Error()})
-		return nil //nolint:nilerr // It is reported in the status.
+		r.status.addTemplateProblem(templateKindProblem(ref, err))
+		return nil
 	}
 	template, err := templates.Latest(ctx, kube.Key{Namespace: r.md().Namespace, Name: ref.Name})
 	if err != nil {
@@ -69,4 +74,23 @@ func (r *reconciler) reconcileTemplate(ctx context.Context, ref reference, hasSe
 	}
 	_, err = templates.Patch(ctx, template, owned)
 	return err
+}
+
+// templateKindProblem explains why no template of ref's kind can be read.
+func templateKindProblem(ref reference, err error) problem {
+	switch {
+	case errors.Is(err, kube.ErrNotInstalled):
+		return problem{
+			reason: reasonTemplateMissing,
+			message: fmt.Sprintf("%s %s does not exist, because its CRD is not installed. Install the provider of %s, or correct the reference in spec.template.spec",
+				ref.Kind, ref.Name, ref.GroupKind()),
+		}
+	case apierrors.IsForbidden(err):
+		return problem{
+			reason: reasonTemplateForbidden,
+			message: fmt.Sprintf("tether is not allowed to read %s, so it cannot use the template %s. Grant tether's ServiceAccount get, list, watch and patch on that kind",
+				ref.GroupKind(), ref.Name),
+		}
+	}
+	return problem{reason: reasonTemplateUnreadable, message: fmt.Sprintf("tether cannot use the template %s: %v. Check the provider's installation", ref.Name, err)}
 }

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"net/http"
 	"testing"
 	"time"
 
@@ -10,6 +11,7 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/tether/tether/hack/internal/provider"
+	"github.com/tether/tether/hack/internal/proxy"
 )
 
 // awaitScalingUp waits for the ScalingUp condition to be True, and to mention parts.
@@ -46,4 +48,28 @@ func TestAMissingTemplateIsStalledOnlyOnceTheWaitHasLasted(t *testing.T) {
 		}
 		return nil
 	})
+}
+
+func TestATemplateKindThatTetherMayNotReadIsNamed(t *testing.T) {
+	w := withoutStock(t).withWorkers()
+	link := w.throughProxy()
+	kind := w.ownKind("Machine")
+	link.SetRule(func(r proxy.Request) (fault proxy.Fault) {
+		if r.Concerns(kind.Kind.Group) {
+			fault.Code = http.StatusForbidden
+		}
+		return fault
+	})
+	w.start("--manage=all")
+	w.must(w.InstallCRDs(w.ctx, kind.Template().Definition()))
+	w.done(w.client.CreateTemplate(w.ctx, kind, w.namespace, firstTemplate, provider.Spec{}))
+	ref := kind.Template().Reference(firstTemplate)
+	w.addDeployment(1, func(md *deployment) { md.Spec.Template.Spec.InfrastructureRef = ref })
+
+	w.awaitScalingUp("not allowed", ref.GroupKind().String())
+	w.awaitStalled(workers, "TemplateForbidden", ref.GroupKind().String())
+	w.expectChurn(0, 0, 0)
+
+	link.SetRule(nil)
+	w.awaitSizes("1/0/0")
 }
