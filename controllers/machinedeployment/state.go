@@ -21,8 +21,9 @@ type state struct {
 	// warnings has the last message of each ongoing warning, by reason.
 	warnings map[string]string
 	// firstReconcile is when this process began to reconcile the object, or resumed after a pause.
-	firstReconcile time.Time
-	blocked        blockedTimer
+	firstReconcile  time.Time
+	blocked         blockedTimer
+	lastStatusWrite time.Time
 }
 
 // states holds a state for each MachineDeployment. The zero value is empty.

@@ -23,20 +23,41 @@ func (r *reconciler) updateStatus(ctx context.Context, reconcileErr error) error
 	r.state.blocked.observe(r.status.blocker, r.md().Generation, r.now)
 	r.status.blockedSince = r.state.blocked.since
 	r.status.reconciled = reconcileErr == nil && r.status.blocker == nil
-	err := r.request.EditStatus(ctx, func(md *deployment) { setStatus(md, r.status, r.now) })
-	r.requeueAt(nextDeadline(r.md(), r.status, r.now))
+
+	err := r.writeStatus(ctx)
+	if deadline := nextDeadline(r.md(), r.status, r.now); !deadline.IsZero() {
+		r.requeueAt(deadline, queue.Urgent)
+	}
 	if reconcileErr != nil {
 		return reconcileErr
 	}
 	return err
 }
 
-// requeueAt does nothing for the zero time. It goes to the queue directly,
-// because a reconcile that returns an error has no outcome to carry a delay.
-func (r *reconciler) requeueAt(when time.Time) {
-	if !when.IsZero() {
-		r.queue.AddAfter(kube.KeyOf(r.md()), queue.Urgent, time.Until(when))
+// writeStatus leaves a change to a later reconcile if it comes too soon after the previous write.
+func (r *reconciler) writeStatus(ctx context.Context) error {
+	before := r.md()
+	after := kube.Copy(before)
+	setStatus(after, r.status, r.now)
+
+	interval := minStatusInterval(before, after)
+	if due := r.state.lastStatusWrite.Add(interval); interval > 0 && r.now.Before(due) {
+		r.requeueAt(due, queue.Bulk)
+		return nil
 	}
+	if err := r.request.EditStatus(ctx, func(md *deployment) { md.Status = after.Status }); err != nil {
+		return err
+	}
+	if r.md().ResourceVersion != before.ResourceVersion {
+		r.state.lastStatusWrite = time.Now()
+	}
+	return nil
+}
+
+// requeueAt goes to the queue directly, because a reconcile that returns an
+// error has no outcome to carry a delay.
+func (r *reconciler) requeueAt(when time.Time, priority queue.Priority) {
+	r.queue.AddAfter(kube.KeyOf(r.md()), priority, time.Until(when))
 }
 
 // nextDeadline returns the next moment at which the plan or the status changes

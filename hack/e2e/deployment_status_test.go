@@ -1,15 +1,19 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"testing"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
+	"github.com/tether/tether/hack/internal/plane"
 	"github.com/tether/tether/hack/internal/provider"
 	"github.com/tether/tether/hack/internal/proxy"
 )
@@ -72,4 +76,43 @@ func TestATemplateKindThatTetherMayNotReadIsNamed(t *testing.T) {
 
 	link.SetRule(nil)
 	w.awaitSizes("1/0/0")
+}
+
+func TestStatusChangesThatComeCloseTogetherShareAWrite(t *testing.T) {
+	const changes = 30
+	w := withoutStock(t).withWorkers()
+	w.start("--manage=all", "--controllers=machinedeployment")
+	w.addDeployment(changes + 1)
+	w.awaitScalingUp()
+	set := w.machineSets()[0].Name
+
+	// Each change gets a reconcile of its own, which could write the status.
+	syncs := fmt.Sprintf("tether_sync_duration_seconds_count{queue=%q", deploymentQueue)
+	written := len(w.writesSince(w.server, 0))
+	started := time.Now()
+	for ready := range int32(changes) {
+		before := w.metric(syncs)
+		w.done(w.client.MachineSets(w.namespace).UpdateStatus(w.ctx, set, func(set *clusterv1.MachineSet) {
+			set.Status.ReadyReplicas = new(ready + 1)
+		}))
+		w.eventually(func() error {
+			if w.metric(syncs) == before {
+				return errors.New("tether has not reconciled again")
+			}
+			return nil
+		})
+	}
+	w.eventually(func() error {
+		if ready := ptr.Deref(w.getDeployment(workers).Status.ReadyReplicas, 0); ready != changes {
+			return fmt.Errorf("the status has %d ready replicas, want %d", ready, changes)
+		}
+		return nil
+	})
+
+	// One write a second is the limit on a machine of any speed. The other two are
+	// the first, and one from before that the audit log may not have had yet.
+	patches := slices.DeleteFunc(w.writesSince(w.server, written), func(r plane.Request) bool { return r.Subresource != "status" })
+	if limit := int(time.Since(started).Seconds()) + 2; len(patches) > limit {
+		t.Errorf("%d changes took %d status patches, want at most %d", changes, len(patches), limit)
+	}
 }

@@ -1,0 +1,65 @@
+package machinedeployment
+
+import (
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/api/meta"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+)
+
+// Each Machine changes a dozen times while it comes up, and every write of a
+// MachineDeployment's status wakes stock's Cluster and MachineSet controllers.
+// So a change waits until the previous write is this old, and all changes up to
+// then share the next write. A change after a quiet spell is written at once.
+const (
+	statusInterval = time.Second
+	// messageInterval applies if only the messages of conditions changed.
+	messageInterval = 5 * time.Second
+)
+
+// minStatusInterval is how old the previous write must be before the status
+// may change from that of before to that of after.
+func minStatusInterval(before, after *deployment) time.Duration {
+	switch {
+	case equality.Semantic.DeepEqual(before.Status, after.Status), isAwaited(before, after):
+		return 0
+	case equality.Semantic.DeepEqual(withoutMessages(&before.Status), withoutMessages(&after.Status)):
+		return messageInterval
+	}
+	return statusInterval
+}
+
+// isAwaited reports whether this is a change that scripts and GitOps tools wait
+// for: the answer to a new spec, the Stalled condition, or the end of a rollout.
+func isAwaited(before, after *deployment) bool {
+	if before.Status.ObservedGeneration != after.Status.ObservedGeneration {
+		return true
+	}
+	// The conditions move to a new generation even if the reconcile was blocked.
+	available := meta.FindStatusCondition(before.Status.Conditions, clusterv1.AvailableCondition)
+	if available == nil || available.ObservedGeneration != after.Generation {
+		return true
+	}
+	wasStalled := meta.IsStatusConditionTrue(before.Status.Conditions, stalledCondition)
+	if wasStalled != meta.IsStatusConditionTrue(after.Status.Conditions, stalledCondition) {
+		return true
+	}
+	replicas := after.Spec.Replicas
+	return replicas != nil &&
+		allReplicasAvailableAndUpToDate(&after.Status, *replicas) &&
+		!allReplicasAvailableAndUpToDate(&before.Status, *replicas)
+}
+
+func withoutMessages(status *clusterv1.MachineDeploymentStatus) *clusterv1.MachineDeploymentStatus {
+	status = status.DeepCopy()
+	for i := range status.Conditions {
+		status.Conditions[i].Message = ""
+	}
+	if status.Deprecated != nil && status.Deprecated.V1Beta1 != nil {
+		for i := range status.Deprecated.V1Beta1.Conditions {
+			status.Deprecated.V1Beta1.Conditions[i].Message = ""
+		}
+	}
+	return status
+}
