@@ -14,8 +14,12 @@ import (
 	"github.com/tether/tether/internal/status"
 )
 
-// slowDeletionThreshold is how long a Machine can be terminating before a condition names it.
-const slowDeletionThreshold = 15 * time.Minute
+const (
+	// slowDeletionThreshold is how long a Machine can be terminating before a condition names it.
+	slowDeletionThreshold = 15 * time.Minute
+	// maxSelectorLength is the CRD's limit for status.selector.
+	maxSelectorLength = 4096
+)
 
 // statusInput is everything that the status is computed from, besides the MachineDeployment.
 type statusInput struct {
@@ -46,6 +50,10 @@ func setStatus(md *deployment, in statusInput, now time.Time) {
 	}
 	if selector, err := metav1.LabelSelectorAsSelector(desired.selector); err == nil {
 		s.Selector = selector.String()
+	}
+	// The API server would refuse the whole status, and a shortened selector would be a wrong one.
+	if len(s.Selector) > maxSelectorLength {
+		s.Selector = ""
 	}
 	// Sums over some of the MachineSets would be too low, so the last ones are kept.
 	if !in.setsUncertain {
