@@ -17,8 +17,10 @@ import (
 const (
 	// slowDeletionThreshold is how long a Machine can be terminating before a condition names it.
 	slowDeletionThreshold = 15 * time.Minute
-	// maxSelectorLength is the CRD's limit for status.selector.
+
+	// These are the CRD's limits. The API server refuses a whole status that exceeds one.
 	maxSelectorLength = 4096
+	maxVersions       = 100
 )
 
 // statusInput is everything that the status is computed from, besides the MachineDeployment.
@@ -51,7 +53,7 @@ func setStatus(md *deployment, in statusInput, now time.Time) {
 	if selector, err := metav1.LabelSelectorAsSelector(desired.selector); err == nil {
 		s.Selector = selector.String()
 	}
-	// The API server would refuse the whole status, and a shortened selector would be a wrong one.
+	// A shortened selector would select other Machines, so one that is too long is left out.
 	if len(s.Selector) > maxSelectorLength {
 		s.Selector = ""
 	}
@@ -62,7 +64,7 @@ func setStatus(md *deployment, in statusInput, now time.Time) {
 		s.ReadyReplicas = total.ReadyReplicas
 		s.AvailableReplicas = total.AvailableReplicas
 		s.UpToDateReplicas = total.UpToDateReplicas
-		s.Versions = total.Versions
+		s.Versions = total.Versions[:min(len(total.Versions), maxVersions)]
 		setDeprecatedStatus(md, desired.strategy, in.sets, now)
 	}
 

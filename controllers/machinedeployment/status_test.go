@@ -85,6 +85,7 @@ func TestTheStatusFitsTheCRDWhateverOthersWrite(t *testing.T) {
 		conditionMessageLimit  = 32768
 		deprecatedMessageLimit = 10240
 		selectorLimit          = 4096
+		versionsLimit          = 100
 	)
 	long := strings.Repeat("x", 2*conditionMessageLimit)
 	md := newDeployment("md", 0)
@@ -95,6 +96,9 @@ func TestTheStatusFitsTheCRDWhateverOthersWrite(t *testing.T) {
 	md.Spec.Template.Labels = md.Spec.Selector.MatchLabels
 	set := firstSet(t, md)
 	set.Status.Replicas = new(int32(1))
+	for i := range versionsLimit + 1 {
+		set.Status.Versions = append(set.Status.Versions, clusterv1.StatusVersion{Version: fmt.Sprint("v1.34.", i)})
+	}
 	set.SetV1Beta1Conditions(clusterv1.Conditions{{Type: clusterv1.ReadyV1Beta1Condition, Message: long}})
 	machine := &clusterv1.Machine{}
 	machine.DeletionTimestamp = new(metav1.NewTime(epoch.Add(-time.Hour)))
@@ -120,6 +124,9 @@ func TestTheStatusFitsTheCRDWhateverOthersWrite(t *testing.T) {
 		if len(c.Message) > deprecatedMessageLimit {
 			t.Errorf("the message of the deprecated %s has %d bytes", c.Type, len(c.Message))
 		}
+	}
+	if len(md.Status.Versions) > versionsLimit {
+		t.Errorf("there are %d versions", len(md.Status.Versions))
 	}
 	if len(md.Status.Selector) > selectorLimit {
 		t.Errorf("the selector has %d bytes", len(md.Status.Selector))
