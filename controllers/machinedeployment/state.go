@@ -11,8 +11,8 @@ import (
 )
 
 // state is what the worker remembers about one MachineDeployment between
-// reconciles. Losing it in a restart costs only a request, a repeated Event or a later
-// report. It needs no lock, because the queue reconciles a key in one goroutine at a time.
+// reconciles. It only saves requests and times reports, so it is safe to lose.
+// It needs no lock, because the queue gives a key to one goroutine at a time.
 type state struct {
 	uid types.UID
 	// setsListed is whether the cache is known to have the MachineSets that stock
@@ -21,8 +21,10 @@ type state struct {
 	// warnings has the last message of each ongoing warning, by reason.
 	warnings map[string]string
 	// firstReconcile is when this process began to reconcile the object, or resumed after a pause.
-	firstReconcile  time.Time
-	blocked         blockedTimer
+	firstReconcile time.Time
+	// blocked times the grace period of the Stalled condition.
+	blocked blockedTimer
+	// lastStatusWrite spaces the writes of the status (see minStatusInterval).
 	lastStatusWrite time.Time
 }
 

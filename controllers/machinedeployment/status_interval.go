@@ -5,6 +5,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 )
 
@@ -31,7 +32,7 @@ func minStatusInterval(before, after *deployment) time.Duration {
 }
 
 // isAwaited reports whether this is a change that scripts and GitOps tools wait
-// for: the answer to a new spec, the Stalled condition, or the end of a rollout.
+// for: the answer to a new spec, the Stalled condition, or whether the rollout is complete.
 func isAwaited(before, after *deployment) bool {
 	if before.Status.ObservedGeneration != after.Status.ObservedGeneration {
 		return true
@@ -45,10 +46,9 @@ func isAwaited(before, after *deployment) bool {
 	if wasStalled != meta.IsStatusConditionTrue(after.Status.Conditions, stalledCondition) {
 		return true
 	}
-	replicas := after.Spec.Replicas
-	return replicas != nil &&
-		allReplicasAvailableAndUpToDate(&after.Status, *replicas) &&
-		!allReplicasAvailableAndUpToDate(&before.Status, *replicas)
+	replicas := ptr.Deref(after.Spec.Replicas, 0)
+	wasComplete := allReplicasAvailableAndUpToDate(&before.Status, replicas)
+	return wasComplete != allReplicasAvailableAndUpToDate(&after.Status, replicas)
 }
 
 func withoutMessages(status *clusterv1.MachineDeploymentStatus) *clusterv1.MachineDeploymentStatus {

@@ -13,9 +13,10 @@ import (
 func TestMinStatusInterval(t *testing.T) {
 	tests := []struct {
 		name string
-		// change starts from 3 replicas, of which 1 is available.
-		change func(*deployment, *statusInput)
-		want   time.Duration
+		// There are 3 replicas, of which 1 is available, or all if wasComplete.
+		wasComplete bool
+		change      func(*deployment, *statusInput)
+		want        time.Duration
 	}{
 		{name: "no change", change: func(*deployment, *statusInput) {}, want: 0},
 		{
@@ -39,6 +40,12 @@ func TestMinStatusInterval(t *testing.T) {
 			name:   "the last replica becomes available",
 			change: func(_ *deployment, in *statusInput) { in.sets[0].Status.AvailableReplicas = new(int32(3)) },
 			want:   0,
+		},
+		{
+			name:        "a replica is no longer up to date",
+			wasComplete: true,
+			change:      func(_ *deployment, in *statusInput) { in.sets[0].Status.UpToDateReplicas = new(int32(2)) },
+			want:        0,
 		},
 		{name: "a new spec", change: func(md *deployment, _ *statusInput) { md.Generation++ }, want: 0},
 		{
@@ -64,6 +71,9 @@ func TestMinStatusInterval(t *testing.T) {
 			set := firstSet(t, before)
 			set.Status.UpToDateReplicas = new(int32(3))
 			set.Status.AvailableReplicas = new(int32(1))
+			if test.wasComplete {
+				set.Status.AvailableReplicas = new(int32(3))
+			}
 			machine := &clusterv1.Machine{}
 			machine.Status.Conditions = []metav1.Condition{{Type: clusterv1.MachineReadyCondition, Status: metav1.ConditionFalse, Message: "provisioning"}}
 			in := statusInput{sets: []*machineSet{set}, machines: []*clusterv1.Machine{machine}, reconciled: true}
