@@ -87,7 +87,7 @@ func providerCondition(conditionType string, resolved resolvedRef) metav1.Condit
 	failureReason, failureMessage := resolved.object.Failure()
 	ready := resolved.object.ReadyCondition()
 	switch {
-	case resolved.object.ContractError != nil:
+	case resolved.breaksContract():
 		return falseCondition(conditionType, reasonProviderFailure, fmt.Sprintf("%s cannot be used, because %v", resolved, resolved.object.ContractError))
 	case failureReason != "" || failureMessage != "":
 		return falseCondition(conditionType, reasonProviderFailure, fmt.Sprintf("%s reports a failure: %s", resolved, cmp.Or(failureMessage, failureReason)))

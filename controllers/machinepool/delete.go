@@ -7,9 +7,9 @@ import (
 	"strings"
 	"time"
 
-	"k8s.io/klog/v2"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/klog/v2"
 	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
@@ -23,6 +23,7 @@ const defaultNodeDeletionTimeoutSeconds = 10
 
 // reconcileDelete deletes the pool's bootstrap config and InfraMachinePool, and
 // then its obsolete Nodes. It reports whether the finalizer can be removed.
+// propagation.go explains how it knows whether the deletion is meant to cascade.
 func (r *reconciler) reconcileDelete(ctx context.Context) (finished bool, _ queue.Outcome, _ error) {
 	seen, observed := r.worker.deletions.policyOf(r.pool())
 	if !observed {
@@ -80,8 +81,9 @@ type deletionProgress struct {
 func (r *reconciler) deleteProviderObjects(ctx context.Context, policy metav1.DeletionPropagation) (deletionProgress, error) {
 	var progress deletionProgress
 	for _, ref := range providerRefs(r.pool()) {
-		// The pool has no orphan finalizer, so if it was orphaned, the garbage collector has
-		// already removed the owner reference. The cache might not show that yet.
+		// The pool has no orphan finalizer. So if it was deleted with --cascade=orphan, the
+		// garbage collector has removed the object's owner reference by now, although the
+		// cache might not show that yet.
 		resolved, err := r.resolve(ctx, ref, fromServer)
 		if err != nil {
 			return progress, err
@@ -121,7 +123,7 @@ type keepReason string
 
 const (
 	notKept            keepReason = ""
-	keptForController keepReason = "it is controlled by another object"
+	keptForController  keepReason = "it is controlled by another object"
 	keptForMove        keepReason = "clusterctl move is moving it to another management cluster"
 	keptForAnotherPool keepReason = "another MachinePool refers to it too"
 	keptMaybeOrphaned  keepReason = "it has no owner reference to the pool, and tether did not see whether the pool was deleted with --cascade=orphan. Delete it yourself if it is no longer needed"

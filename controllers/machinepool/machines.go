@@ -48,7 +48,8 @@ type poolMachines struct {
 // reconcileMachines gives each InfraMachine a Machine. It deletes none: the
 // provider does that when an instance goes. view may be nil.
 func (r *reconciler) reconcileMachines(ctx context.Context, infra resolvedRef, view *remote.ClusterNodes) (poolMachines, error) {
-	if infra.unreadable() || infra.object != nil && infra.object.ContractError != nil {
+	if infra.unreadable() || infra.breaksContract() {
+		// Only the InfraMachinePool says whether the pool has Machines.
 		cause := providerCondition(clusterv1.InfrastructureReadyCondition, infra)
 		return poolMachines{reason: cause.Reason, message: cause.Message}, nil
 	}

@@ -45,7 +45,12 @@ type resolvedRef struct {
 
 // understood reports whether the reference is empty, or leads to an object that follows the provider contract.
 func (r resolvedRef) understood() bool {
-	return r.reason == "" && (r.object == nil || r.object.ContractError == nil)
+	return r.reason == "" && !r.breaksContract()
+}
+
+// breaksContract reports whether a field has the wrong type, so that only the object's metadata is known.
+func (r resolvedRef) breaksContract() bool {
+	return r.object != nil && r.object.ContractError != nil
 }
 
 // active reports whether the object exists and is not being deleted.

@@ -26,7 +26,8 @@ func TestLikeStockPools(t *testing.T) {
 			}
 			tw.step("create", func(w *world) {
 				w.addPool(kind, 1, func(p *pool) {
-					if p.Spec.Template.Labels = (data{"tier": "gold"}); w == tw.tether {
+					p.Spec.Template.Labels = data{"tier": "gold"}
+					if w == tw.tether {
 						tethersPool(p)
 					}
 				})
@@ -41,7 +42,8 @@ func TestLikeStockPools(t *testing.T) {
 			tw.step("change the bootstrap config and a label", func(w *world) {
 				w.done(w.client.CreateProvided(w.ctx, kind.config, w.namespace, "next", provider.Spec{}))
 				w.editPool(func(p *pool) {
-					p.Spec.Template.Spec.Bootstrap.ConfigRef.Name, p.Spec.Template.Labels = "next", data{"other": "label"}
+					p.Spec.Template.Spec.Bootstrap.ConfigRef.Name = "next"
+					p.Spec.Template.Labels = data{"other": "label"}
 				})
 			}, func(w *world) {
 				w.awaitPool(workers, func(p *pool) error { return mentions(*p.Spec.Template.Spec.Bootstrap.DataSecretName, "next-data") })

@@ -84,7 +84,8 @@ func TestGuarantee4APoolsReferencesFollowAPIVersions(t *testing.T) {
 	w.eventually(func() error { return checkOwners("MachinePool/workers!")(w.provided(kind, workers)) })
 
 	w.editProvided(kind, workers, func(infra *provider.Object) {
-		infra.OwnerReferences[0].APIVersion, infra.Status.Initialization.Provisioned = oldVersion, true
+		infra.OwnerReferences[0].APIVersion = oldVersion
+		infra.Status.Initialization.Provisioned = true
 	})
 	w.editPool(func(p *pool) { p.OwnerReferences[0].APIVersion = oldVersion })
 	w.awaitPoolCondition(clusterv1.InfrastructureReadyCondition, metav1.ConditionTrue)

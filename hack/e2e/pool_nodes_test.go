@@ -27,7 +27,8 @@ func TestReadinessFollowsTheNodes(t *testing.T) {
 	w.awaitPoolCondition(clusterv1.MachinesReadyCondition, metav1.ConditionFalse, "1 of 2 Nodes")
 
 	w.editPool(func(p *pool) {
-		p.Annotations, p.Spec.Template.Spec.MinReadySeconds = data{clusterv1.ReplicasManagedByAnnotation: ""}, new(int32(3600))
+		p.Annotations = data{clusterv1.ReplicasManagedByAnnotation: ""}
+		p.Spec.Template.Spec.MinReadySeconds = new(int32(3600))
 	})
 	w.awaitPool(workers, func(p *pool) error { return mentions(p.Status.Phase+".", "Scaling.") })
 	w.setNodeReady(w.namespace+"-a", corev1.ConditionTrue)
@@ -93,7 +94,8 @@ func TestAnEmptyListWithReplicasDeletesNoNode(t *testing.T) {
 	w := withoutStock(t)
 	w.withListedPool()
 	w.editProvided(provider.MachinePool, workers, func(infra *provider.Object) {
-		infra.Spec.ProviderIDList, infra.Status.FailureMessage = nil, "cannot list"
+		infra.Spec.ProviderIDList = nil
+		infra.Status.FailureMessage = "cannot list"
 	})
 	if p := w.awaitPoolCondition(clusterv1.InfrastructureReadyCondition, metav1.ConditionFalse, "cannot list"); len(p.Spec.ProviderIDList) != 2 {
 		t.Errorf("the pool lists %v", p.Spec.ProviderIDList)
@@ -105,14 +107,18 @@ func TestAProvidersFailureShowsStopsNothingAndClears(t *testing.T) {
 	w := withoutStock(t)
 	w.withListedPool()
 	w.editProvided(provider.MachinePool, workers, func(infra *provider.Object) {
-		infra.Status.FailureReason, infra.Status.FailureMessage = "Quota", "out of cores"
+		infra.Status.FailureReason = "Quota"
+		infra.Status.FailureMessage = "out of cores"
 	})
 	w.list("a", "c")
 	w.eventually(func() error { return gone(w.node(w.namespace + "-b")) })
 	if failed := w.awaitPoolCondition(clusterv1.InfrastructureReadyCondition, metav1.ConditionFalse, "out of cores").Status.Deprecated.V1Beta1; *failed.FailureReason != "Quota" {
 		t.Errorf("the status is %+v", failed)
 	}
-	w.editProvided(provider.MachinePool, workers, func(infra *provider.Object) { infra.Status.FailureReason, infra.Status.FailureMessage = "", "" })
+	w.editProvided(provider.MachinePool, workers, func(infra *provider.Object) {
+		infra.Status.FailureReason = ""
+		infra.Status.FailureMessage = ""
+	})
 	if cleared := w.awaitPoolCondition(clusterv1.InfrastructureReadyCondition, metav1.ConditionTrue).Status.Deprecated.V1Beta1; cleared.FailureReason != nil || cleared.FailureMessage != nil {
 		t.Errorf("the status is %+v", cleared)
 	}

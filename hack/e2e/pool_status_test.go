@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"strings"
@@ -12,6 +13,7 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/tether/tether/hack/internal/provider"
+	"github.com/tether/tether/hack/internal/proxy"
 )
 
 func TestAnOversizedProviderStatusDoesNotFreezeAPoolsStatus(t *testing.T) {
@@ -44,6 +46,18 @@ func TestAPoolWithMachinesSaysWhyItsNodesCannotBeWatched(t *testing.T) {
 	w.awaitPoolCondition(clusterv1.AvailableCondition, metav1.ConditionUnknown, "Cluster real", "504")
 	w.must(mentions(w.log(), "The availability of the pool is unknown"))
 
+	// A list that gets no answer at all is a failure too.
+	hanging, answer := context.WithCancel(w.ctx)
+	defer answer()
+	link.SetRule(func(request proxy.Request) proxy.Fault {
+		if request.Concerns("nodes") {
+			return proxy.Fault{Before: func() { <-hanging.Done() }}
+		}
+		return proxy.Fault{}
+	})
+	w.awaitPoolCondition(clusterv1.AvailableCondition, metav1.ConditionUnknown, "no answer in time")
+
+	answer()
 	link.SetRule(nil)
 	w.awaitPoolCondition(clusterv1.AvailableCondition, metav1.ConditionFalse, "0 of 1")
 }
