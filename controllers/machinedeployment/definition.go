@@ -57,7 +57,6 @@ var Definition = &worker.Definition{
 		AppliesTo: func(md *clusterv1.MachineDeployment, cluster *clusterv1.Cluster) bool {
 			return md.Namespace == cluster.Namespace && md.Spec.ClusterName == cluster.Name
 		},
-		Conditions:        (*clusterv1.MachineDeployment).GetConditions,
 		MachineTemplate:   func(md *clusterv1.MachineDeployment) *clusterv1.MachineTemplateSpec { return &md.Spec.Template },
 		UnsupportedReason: WhyUnsupported,
 		ClearStatus:       ClearStatus,

@@ -55,7 +55,6 @@ var Definition = &worker.Definition{
 		AppliesTo: func(mp *clusterv1.MachinePool, cluster *clusterv1.Cluster) bool {
 			return mp.Namespace == cluster.Namespace && mp.Spec.ClusterName == cluster.Name
 		},
-		Conditions:      (*clusterv1.MachinePool).GetConditions,
 		MachineTemplate: func(mp *clusterv1.MachinePool) *clusterv1.MachineTemplateSpec { return &mp.Spec.Template },
 		ClearStatus:     ClearStatus,
 	},

@@ -49,7 +49,6 @@ var Definition = &worker.Definition{
 	HandOver: worker.HandOverHooks[*addonsv1.ClusterResourceSet]{
 		Resource:         kube.ResourceSets,
 		AppliesTo:        Selects,
-		Conditions:       (*addonsv1.ClusterResourceSet).GetConditions,
 		ReleaseObstacles: ReleaseObstacles,
 		ClearStatus:      ClearStatus,
 		AfterRelease:     ReleaseBindings,

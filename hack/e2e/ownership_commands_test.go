@@ -30,7 +30,7 @@ func TestRepairRestoresExactlyWhatStockMade(t *testing.T) {
 	if writes := w.writesSince(w.server, 0); len(writes) > 0 {
 		t.Errorf("tether wrote %v", writes)
 	}
-	w.must(mentions(w.command(1, "repair", "-n", w.namespace, "--yes").Stderr, "--include-paused mends them"))
+	w.must(mentions(w.command(1, "repair", "-n", w.namespace, "--yes").Stderr, "--include-paused repairs them"))
 	w.must(checkOwners()(w.pools().Get(w.ctx, workers)))
 
 	w.repairAll()

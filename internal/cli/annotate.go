@@ -4,33 +4,174 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"maps"
 	"slices"
 	"strings"
+	"sync"
+	"time"
 
 	"github.com/spf13/cobra"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/tether/tether/internal/handover"
 	"github.com/tether/tether/internal/manager"
 	"github.com/tether/tether/internal/worker"
 	"github.com/tether/tether/kube"
 )
 
-// A result is what came of one object. The values are part of the JSON output.
-type result string
+// This file has what take, release, pause and resume share. Each of them selects
+// objects, edits their annotations as a pure function decides, and prints one
+// result for each.
 
 const (
-	taken     result = "taken"
-	released  result = "released"
-	unchanged result = "unchanged"
-	refused   result = "refused"
-	pending   result = "pending"
+	defaultConfirmationTimeout = 30 * time.Second
+	confirmationPollInterval   = 100 * time.Millisecond
+	// waitingHintDelay is far longer than an idle tether takes to confirm a request.
+	waitingHintDelay = 2 * time.Second
 )
 
-// An outcome is one item of the JSON output.
+// A batch is one run of such a command.
+type batch struct {
+	api    *kube.API
+	stderr io.Writer
+	dryRun bool
+	// kinds has the worker of each selected kind.
+	kinds   []*worker.Definition
+	objects []worker.Object
+	// outcomes has an entry for each object that the command has reached.
+	outcomes []*outcome
+}
+
 type outcome struct {
+	object   worker.Object
+	decision decision
+}
+
+// runOnSelection gives cmd the shared flags, and has it call act on the selected objects.
+func runOnSelection(cmd *cobra.Command, p program, act func(context.Context, *batch) error) {
+	connection := addConnectionFlags(cmd, p)
+	var selected selection
+	selected.addTo(cmd.Flags())
+	var dryRun bool
+	addDryRunFlag(cmd, &dryRun)
+	output := addOutputFlag(cmd, "text", "json")
+
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if err := selected.parse(p.workers, args); err != nil {
+			return err
+		}
+		api, objects, err := connectAndList(cmd.Context(), connection, &selected)
+		if err != nil {
+			return err
+		}
+		if len(objects) == 0 {
+			cmd.PrintErrln("No objects are selected. Use -n or -A to look in other namespaces.")
+		}
+
+		b := &batch{api: api, stderr: cmd.ErrOrStderr(), dryRun: dryRun, kinds: selected.kinds, objects: objects}
+		actErr := act(cmd.Context(), b)
+		// Print even after an error, since some objects may have been changed.
+		printErr := b.print(cmd.OutOrStdout(), *output)
+		switch {
+		case actErr != nil:
+			return actErr
+		case printErr != nil:
+			return printErr
+		case b.hasResult(refused) || b.hasResult(pending):
+			return errFindings
+		}
+		return nil
+	}
+}
+
+func connectAndList(ctx context.Context, connection *connectionFlags, selected *selection) (*kube.API, []worker.Object, error) {
+	config, contextNamespace, err := connection.load()
+	if err != nil {
+		return nil, nil, err
+	}
+	api, err := kube.NewAPI(config)
+	if err != nil {
+		return nil, nil, err
+	}
+	if err := manager.CheckKinds(ctx, api, worker.Kinds(selected.kinds)); err != nil {
+		return nil, nil, err
+	}
+	objects, err := selected.list(ctx, api, contextNamespace)
+	return api, objects, err
+}
+
+// apply carries out the decision for one object, and records it. If the write
+// conflicts, decide is called again with the server's newer state, so that a pause
+// that someone set in the meantime is never overwritten.
+func (b *batch) apply(ctx context.Context, object worker.Object, decide func(worker.Metadata) decision) error {
+	var decided decision
+	exists, err := object.Edit(ctx, func(obj worker.Metadata) {
+		decided = decide(obj)
+		if decided.edit != nil && !b.dryRun {
+			decided.edit(obj)
+		}
+	})
+	if err != nil {
+		return err
+	}
+	if !exists {
+		decided = objectDeleted
+	}
+	b.outcomes = append(b.outcomes, &outcome{object: object, decision: decided})
+	return nil
+}
+
+// A confirmation says how to wait for the running tether.
+type confirmation struct {
+	timeout time.Duration
+	// hint is printed if the wait takes long.
+	hint string
+	// check judges a pending object that was just read again.
+	check func(worker.Metadata) decision
+	// ifDeleted is the decision for an object that no longer exists.
+	ifDeleted decision
+}
+
+// await polls until no outcome is pending, or until the timeout. The timeout is
+// not an error: those outcomes stay pending.
+func (b *batch) await(ctx context.Context, c confirmation) error {
+	started := time.Now()
+	printHint := sync.OnceFunc(func() { fmt.Fprintln(b.stderr, c.hint) })
+	return wait.PollUntilContextCancel(ctx, confirmationPollInterval, true, func(ctx context.Context) (done bool, err error) {
+		for _, out := range b.outcomes {
+			if out.decision.result != pending {
+				continue
+			}
+			exists, err := out.object.Reload(ctx)
+			if err != nil {
+				return false, err
+			}
+			if exists {
+				out.decision = c.check(out.object.Metadata())
+			} else {
+				out.decision = c.ifDeleted
+			}
+		}
+		waited := time.Since(started)
+		if !b.hasResult(pending) || waited > c.timeout {
+			return true, nil
+		}
+		if waited > waitingHintDelay {
+			printHint()
+		}
+		return false, nil
+	})
+}
+
+func (b *batch) hasResult(want result) bool {
+	return slices.ContainsFunc(b.outcomes, func(out *outcome) bool { return out.decision.result == want })
+}
+
+// batchReport is the JSON output.
+type batchReport struct {
+	DryRun bool              `json:"dryRun"`
+	Items  []batchReportItem `json:"items"`
+}
+
+type batchReportItem struct {
 	Kind      string `json:"kind"`
 	Namespace string `json:"namespace"`
 	Name      string `json:"name"`
@@ -38,77 +179,25 @@ type outcome struct {
 	Reason    string `json:"reason,omitempty"`
 }
 
-func outcomeFor(c worker.Object, result result, reason string) outcome {
-	return outcome{Kind: c.Kind(), Namespace: c.Metadata().GetNamespace(), Name: c.Metadata().GetName(), Result: result, Reason: reason}
-}
-
-// handoverOptions are what take and release share.
-type handoverOptions struct {
-	connection connectionFlags
-	selection  selection
-	dryRun     bool
-	output     *string
-}
-
-// A transfer returns the outcomes that it has, even with an error.
-type transfer func(ctx context.Context, api *kube.API, selected []worker.Object) ([]outcome, error)
-
-func (o *handoverOptions) bind(cmd *cobra.Command, act transfer) *cobra.Command {
-	o.connection.addTo(cmd)
-	o.selection.addTo(cmd)
-	addDryRunFlag(cmd, &o.dryRun)
-	o.output = addOutputFlag(cmd, "text", "json")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error { return o.run(cmd, args, act) }
-	return cmd
-}
-
-func (o *handoverOptions) run(cmd *cobra.Command, args []string, act transfer) error {
-	ctx := cmd.Context()
-	if err := o.selection.parse(args); err != nil {
-		return err
+func (b *batch) print(out io.Writer, format string) error {
+	report := batchReport{DryRun: b.dryRun, Items: []batchReportItem{}}
+	for _, o := range b.outcomes {
+		report.Items = append(report.Items, batchReportItem{
+			Kind:      o.object.Kind(),
+			Namespace: o.object.Metadata().GetNamespace(),
+			Name:      o.object.Metadata().GetName(),
+			Result:    o.decision.result,
+			Reason:    o.decision.message,
+		})
 	}
-	config, namespace, err := o.connection.load()
-	if err != nil {
-		return err
-	}
-	api, err := kube.NewAPI(config)
-	if err != nil {
-		return err
-	}
-	if err := manager.CheckKinds(ctx, api, worker.Kinds(o.selection.kinds)); err != nil {
-		return err
-	}
-	selected, err := o.selection.resolve(ctx, api, namespace)
-	if err != nil {
-		return err
-	}
-	if len(selected) == 0 {
-		cmd.PrintErrln("No objects are selected. Use -n or -A to look in other namespaces.")
+	if format == "json" {
+		return printJSON(out, report)
 	}
 
-	outcomes, actErr := act(ctx, api, selected)
-	switch err := o.print(cmd.OutOrStdout(), outcomes); {
-	case actErr != nil:
-		return actErr
-	case err != nil:
-		return err
-	case slices.ContainsFunc(outcomes, func(o outcome) bool { return o.Result == refused || o.Result == pending }):
-		return errFindings
-	}
-	return nil
-}
-
-func (o *handoverOptions) print(to io.Writer, outcomes []outcome) error {
-	if *o.output == "json" {
-		return printJSON(to, struct {
-			DryRun bool      `json:"dryRun"`
-			Items  []outcome `json:"items"`
-		}{o.dryRun, append([]outcome{}, outcomes...)})
-	}
 	var text strings.Builder
-	for _, item := range outcomes {
+	for _, item := range report.Items {
 		fmt.Fprintf(&text, "%s %s/%s %s", strings.ToLower(item.Kind), item.Namespace, item.Name, item.Result)
-		if o.dryRun {
+		if report.DryRun {
 			text.WriteString(" (dry run)")
 		}
 		if item.Reason != "" {
@@ -116,34 +205,6 @@ func (o *handoverOptions) print(to io.Writer, outcomes []outcome) error {
 		}
 		text.WriteString("\n")
 	}
-	_, err := io.WriteString(to, text.String())
+	_, err := io.WriteString(out, text.String())
 	return err
-}
-
-// apply has decide judge an object and edit it. decide sees the server's newer
-// state if the write conflicts, so an object that was paused meanwhile is safe.
-func (o *handoverOptions) apply(ctx context.Context, c worker.Object, decide func(obj metav1.Object) (result, string)) (outcome, error) {
-	var out outcome
-	exists, err := c.Edit(ctx, func(obj metav1.Object) {
-		if o.dryRun {
-			obj = &metav1.ObjectMeta{Annotations: maps.Clone(obj.GetAnnotations())}
-		}
-		result, reason := decide(obj)
-		out = outcomeFor(c, result, reason)
-	})
-	if !exists {
-		out = outcomeFor(c, unchanged, "it has been deleted")
-	}
-	return out, err
-}
-
-// whyUntouchable is empty unless someone else's pause or a move holds obj.
-func whyUntouchable(obj metav1.Object) string {
-	switch {
-	case handover.IsMoving(obj):
-		return "clusterctl move is about to delete it"
-	case handover.IsHeld(obj):
-		return fmt.Sprintf("someone has paused it (%s is %q)", clusterv1.PausedAnnotation, obj.GetAnnotations()[clusterv1.PausedAnnotation])
-	}
-	return ""
 }

@@ -16,72 +16,86 @@ import (
 	"github.com/tether/tether/kube"
 )
 
-// connectionFlags choose the management cluster as kubectl's do.
+// connectionFlags choose the management cluster, as kubectl's do.
 type connectionFlags struct {
 	kubeconfig, context string
+	userAgent           string
 }
 
-func (f *connectionFlags) addTo(cmd *cobra.Command) {
+func addConnectionFlags(cmd *cobra.Command, p program) *connectionFlags {
+	f := &connectionFlags{userAgent: p.userAgent()}
 	cmd.Flags().StringVar(&f.kubeconfig, "kubeconfig", "",
 		"kubeconfig of the management cluster (default $KUBECONFIG, then ~/.kube/config, then the Pod's service account)")
 	cmd.Flags().StringVar(&f.context, "context", "", "kubeconfig context to use")
+	return f
 }
 
-// load also returns the context's default namespace.
+// load reads the kubeconfig. It also returns the context's default namespace.
 func (f *connectionFlags) load() (config *rest.Config, namespace string, err error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
-	rules.ExplicitPath, rules.WarnIfAllMissing = f.kubeconfig, false
+	rules.ExplicitPath = f.kubeconfig
+	rules.WarnIfAllMissing = false
 	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: f.context})
-	if config, err = loader.ClientConfig(); err == nil {
+
+	config, err = loader.ClientConfig()
+	if err == nil {
 		namespace, _, err = loader.Namespace()
 	}
-	switch {
-	case clientcmd.IsEmptyConfig(err):
+	if clientcmd.IsEmptyConfig(err) {
 		return nil, "", errors.New("no kubeconfig names a cluster, and this is not a Pod; pass --kubeconfig or set KUBECONFIG")
-	case err != nil:
+	}
+	if err != nil {
 		return nil, "", fmt.Errorf("cannot load the kubeconfig: %w; check --kubeconfig, --context and $KUBECONFIG", err)
 	}
-	config.UserAgent = userAgent()
-	// The server warns about the name of each of Cluster API's finalizers.
+	config.UserAgent = f.userAgent
+	// The server warns about the name of each Cluster API finalizer, which tether cannot change.
 	config.WarningHandler = rest.NoWarnings{}
 	return config, namespace, nil
 }
 
-// scopeFlags choose a cluster and a namespace as kubectl's do.
+// scopeFlags choose the management cluster and a namespace, as kubectl's do.
 type scopeFlags struct {
-	connection    connectionFlags
+	connection    *connectionFlags
 	namespace     string
 	allNamespaces bool
 }
 
-func (f *scopeFlags) addTo(cmd *cobra.Command) {
-	f.connection.addTo(cmd)
+func addScopeFlags(cmd *cobra.Command, p program) *scopeFlags {
+	f := &scopeFlags{connection: addConnectionFlags(cmd, p)}
 	cmd.Flags().StringVarP(&f.namespace, "namespace", "n", "", "namespace of the objects (default the context's)")
+	return f
 }
 
-func (f *scopeFlags) addAllNamespacesTo(cmd *cobra.Command) {
-	f.addTo(cmd)
+func addScopeFlagsWithAllNamespaces(cmd *cobra.Command, p program) *scopeFlags {
+	f := addScopeFlags(cmd, p)
 	cmd.Flags().BoolVarP(&f.allNamespaces, "all-namespaces", "A", false, "look in every namespace")
+	return f
 }
 
-// connect checks that the server answers, and returns the namespace, which is empty for all.
+// connect checks that the server answers and serves the given kinds. The
+// namespace that it returns is empty under --all-namespaces.
 func (f *scopeFlags) connect(ctx context.Context, kinds ...schema.GroupVersionKind) (api *kube.API, namespace string, err error) {
 	if f.allNamespaces && f.namespace != "" {
-		return nil, "", errors.New("--all-namespaces does not go with --namespace; leave one out")
+		return nil, "", errors.New("--all-namespaces cannot be combined with --namespace; leave one out")
 	}
-	config, namespace, err := f.connection.load()
+	config, contextNamespace, err := f.connection.load()
 	if err != nil {
 		return nil, "", err
 	}
-	if namespace = cmp.Or(f.namespace, namespace); f.allNamespaces {
-		namespace = metav1.NamespaceAll
-	} else if err := manager.CheckNamespace(namespace); err != nil {
+	if !f.allNamespaces {
+		namespace = cmp.Or(f.namespace, contextNamespace)
+		if err := manager.ValidateNamespace(namespace); err != nil {
+			return nil, "", err
+		}
+	}
+	api, err = kube.NewAPI(config, namespace)
+	if err != nil {
 		return nil, "", err
 	}
-	if api, err = kube.NewAPI(config, namespace); err != nil {
+	if err := manager.CheckKinds(ctx, api, kinds); err != nil {
 		return nil, "", err
 	}
-	return api, namespace, manager.CheckKinds(ctx, api, kinds)
+	return api, namespace, nil
 }
 
 func describeScope(namespace string) string {

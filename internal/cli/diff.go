@@ -12,113 +12,146 @@ import (
 
 	"github.com/tether/tether/controllers/resourceset"
 	"github.com/tether/tether/kube"
+	"github.com/tether/tether/remote"
 )
 
-// maxEditBytes is room for sixteen sources of the largest size.
-const maxEditBytes = 16 << 20
+// maxFileBytes has room for sixteen ConfigMaps or Secrets of the largest size.
+const maxFileBytes = 16 << 20
 
-func newDiffCommand() *cobra.Command {
-	var scope scopeFlags
-	var preview resourceset.Preview
-	var file string
+type diffOptions struct {
+	scope         *scopeFlags
+	output        *string
+	cluster       string
+	filename      string
+	allowInsecure bool
+}
+
+// diffReport is the JSON output. A group is the clusters that have the same result.
+type diffReport struct {
+	Groups []resourceset.Forecast `json:"groups"`
+}
+
+func newDiffCommand(p program) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "diff SET",
 		Short: "Show what a ClusterResourceSet would change on its clusters",
 		Long: `Show what a ClusterResourceSet would change on its clusters.
 
-This asks each workload cluster by server-side dry run, and writes nothing.
+This sends a server-side dry run to each workload cluster, and writes nothing.
 Clusters with the same result are grouped, and Secret values are masked. It
-exits with 1 if anything would change, and 2 if a cluster could not be asked.`,
+exits with 1 if anything would change, and with 2 if a cluster could not be asked.`,
 		Example: `  tether diff cni
   tether diff cni --cluster prod-7 -f edited-configmap.yaml`,
 	}
-	scope.addTo(cmd)
-	output := addOutputFlag(cmd, "text", "json")
-	cmd.Flags().StringVar(&preview.Cluster, "cluster", "", "ask only this Cluster")
-	cmd.Flags().StringVarP(&file, "filename", "f", "", "file with edited versions of the set or its sources, or - for standard input")
-	cmd.Flags().BoolVar(&preview.Remote.AllowInsecure, "allow-insecure-kubeconfigs", false, "accept workload kubeconfigs that do not verify the server's certificate")
-	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
-		if preview.Set.Name, err = setNameIn(args); err != nil {
-			return err
-		} else if preview.Set.Name == "" {
-			return errors.New("name a set; 'tether status' lists them")
-		}
-		if cmd.Flags().Changed("filename") {
-			if preview.Edit, err = readEdit(file, cmd.InOrStdin()); err != nil {
-				return err
-			}
-		}
-		api, namespace, err := scope.connect(cmd.Context(), kube.Clusters.Kind, kube.ResourceSets.Kind, kube.Bindings.Kind)
-		if err != nil {
-			return err
-		}
-		preview.Set.Namespace, preview.Remote.UserAgent = namespace, userAgent()
-		forecasts, remarks, err := preview.Run(cmd.Context(), api)
-		if err != nil {
-			return err
-		}
-		if len(forecasts) == 0 {
-			remarks = append(remarks, "The set selects no Cluster")
-		}
-		for _, remark := range remarks {
-			cmd.PrintErrln(printable(remark) + ".")
-		}
-		if *output == "text" {
-			printForecasts(cmd.OutOrStdout(), forecasts)
-		} else if err := printJSON(cmd.OutOrStdout(), struct {
-			Groups []resourceset.Forecast `json:"groups"`
-		}{append([]resourceset.Forecast{}, forecasts...)}); err != nil {
-			return err
-		}
-		return verdictOn(forecasts)
-	}
+	o := &diffOptions{scope: addScopeFlags(cmd, p), output: addOutputFlag(cmd, "text", "json")}
+	cmd.Flags().StringVar(&o.cluster, "cluster", "", "compare only with this Cluster")
+	cmd.Flags().StringVarP(&o.filename, "filename", "f", "", "file with edited versions of the ClusterResourceSet or its ConfigMaps and Secrets, or - for standard input")
+	cmd.Flags().BoolVar(&o.allowInsecure, "allow-insecure-kubeconfigs", false, "accept workload kubeconfigs that do not verify the server's certificate")
+	cmd.RunE = o.run
 	return cmd
 }
 
-func readEdit(path string, from io.Reader) ([]byte, error) {
+func (o *diffOptions) run(cmd *cobra.Command, args []string) error {
+	name, err := parseResourceSetName(args)
+	if err != nil {
+		return err
+	}
+	if name == "" {
+		return errors.New("name a ClusterResourceSet; 'tether status' lists them")
+	}
+	var edited []byte
+	if cmd.Flags().Changed("filename") {
+		edited, err = readFileOrStdin(o.filename, cmd.InOrStdin())
+		if err != nil {
+			return err
+		}
+	}
+	api, namespace, err := o.scope.connect(cmd.Context(), resourceset.Definition.Kinds...)
+	if err != nil {
+		return err
+	}
+
+	preview := resourceset.Preview{
+		Set:     kube.Key{Namespace: namespace, Name: name},
+		Cluster: o.cluster,
+		Edit:    edited,
+		Remote:  remote.Config{AllowInsecure: o.allowInsecure, UserAgent: o.scope.connection.userAgent},
+	}
+	groups, notes, err := preview.Run(cmd.Context(), api)
+	if err != nil {
+		return err
+	}
+	if len(groups) == 0 {
+		notes = append(notes, "The ClusterResourceSet selects no Cluster")
+	}
+	for _, note := range notes {
+		cmd.PrintErrln(printable(note) + ".")
+	}
+	if *o.output == "json" {
+		if err := printJSON(cmd.OutOrStdout(), diffReport{Groups: nonNil(groups)}); err != nil {
+			return err
+		}
+	} else {
+		printDiff(cmd.OutOrStdout(), groups)
+	}
+	return diffExitError(groups)
+}
+
+func readFileOrStdin(path string, stdin io.Reader) ([]byte, error) {
+	in := stdin
 	if path != "-" {
 		file, err := os.Open(path)
 		if err != nil {
 			return nil, err
 		}
 		defer file.Close()
-		from = file
+		in = file
 	}
-	edit, err := io.ReadAll(io.LimitReader(from, maxEditBytes+1))
-	if len(edit) > maxEditBytes {
-		return nil, fmt.Errorf("%s is larger than the limit of %d MiB", path, maxEditBytes>>20)
+	content, err := io.ReadAll(io.LimitReader(in, maxFileBytes+1))
+	if len(content) > maxFileBytes {
+		return nil, fmt.Errorf("%s is larger than the limit of %d MiB", path, maxFileBytes>>20)
 	}
-	return edit, err
+	return content, err
 }
 
-func verdictOn(forecasts []resourceset.Forecast) error {
+// diffExitError returns the error that gives the command its exit code.
+func diffExitError(groups []resourceset.Forecast) error {
+	failed := func(group resourceset.Forecast) bool { return group.Error != "" }
+	changed := func(group resourceset.Forecast) bool { return len(group.Changes) > 0 }
 	switch {
-	case slices.ContainsFunc(forecasts, func(f resourceset.Forecast) bool { return f.Error != "" }):
-		return errors.New("some clusters could not be asked; --cluster picks one that can")
-	case slices.ContainsFunc(forecasts, func(f resourceset.Forecast) bool { return len(f.Changes) > 0 }):
+	case slices.ContainsFunc(groups, failed):
+		return errors.New("some clusters could not be asked; use --cluster to pick one that can")
+	case slices.ContainsFunc(groups, changed):
 		return errFindings
 	}
 	return nil
 }
 
-func printForecasts(to io.Writer, forecasts []resourceset.Forecast) {
-	const mostNames = 10
-	for _, f := range forecasts {
-		names := strings.Join(f.Clusters[:min(len(f.Clusters), mostNames)], ", ")
-		if more := len(f.Clusters) - mostNames; more > 0 {
-			names += fmt.Sprintf(" and %d more", more)
+func printDiff(out io.Writer, groups []resourceset.Forecast) {
+	for _, group := range groups {
+		fmt.Fprintf(out, "=== %s\n", abbreviateNames(group.Clusters))
+		if group.Error != "" {
+			printRow(out, group.Error)
+		} else if len(group.Changes) == 0 {
+			printRow(out, "no changes")
 		}
-		fmt.Fprintf(to, "=== %s\n", names)
-		if f.Error != "" {
-			printRow(to, f.Error)
-		} else if len(f.Changes) == 0 {
-			printRow(to, "no changes")
-		}
-		for _, change := range f.Changes {
-			printRow(to, strings.TrimSuffix(change.Action+" "+change.Object+": "+change.Cause, ": "))
+		for _, change := range group.Changes {
+			heading := change.Action + " " + change.Object
+			if change.Cause != "" {
+				heading += ": " + change.Cause
+			}
+			printRow(out, heading)
 			for line := range strings.Lines(change.Diff) {
-				printRow(to, strings.TrimSuffix(line, "\n"))
+				printRow(out, strings.TrimSuffix(line, "\n"))
 			}
 		}
 	}
+}
+
+func abbreviateNames(names []string) string {
+	const limit = 10
+	if len(names) <= limit {
+		return strings.Join(names, ", ")
+	}
+	return fmt.Sprintf("%s and %d more", strings.Join(names[:limit], ", "), len(names)-limit)
 }

@@ -11,8 +11,8 @@ import (
 	"k8s.io/klog/v2"
 )
 
-// maxVerbosity is the last level at which client-go does not log the bodies
-// of requests and replies, and so of Secrets.
+// maxVerbosity is the highest level at which client-go does not log the bodies
+// of requests and responses, which include Secrets.
 const maxVerbosity = 7
 
 type loggingFlags struct {
@@ -20,30 +20,35 @@ type loggingFlags struct {
 	format    string
 }
 
-func (l *loggingFlags) addTo(f *pflag.FlagSet) {
-	f.IntVarP(&l.verbosity, "v", "v", 0, fmt.Sprintf("log verbosity, from 0 to %d", maxVerbosity))
-	f.StringVar(&l.format, "logging-format", "text", "format of the log: text or json")
+func (l *loggingFlags) addTo(flags *pflag.FlagSet) {
+	flags.IntVarP(&l.verbosity, "v", "v", 0, fmt.Sprintf("log verbosity, from 0 to %d", maxVerbosity))
+	flags.StringVar(&l.format, "logging-format", "text", "format of the log: text or json")
 }
 
+// apply validates the flags and configures klog.
 func (l *loggingFlags) apply() error {
-	switch {
-	case l.verbosity < 0 || l.verbosity > maxVerbosity:
+	if l.verbosity < 0 || l.verbosity > maxVerbosity {
 		return fmt.Errorf("-v is %d; use 0 to %d, since higher levels would log Secrets", l.verbosity, maxVerbosity)
-	case l.format == "json":
-		klog.SetSlogLogger(slog.New(slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: slog.Level(-l.verbosity)})))
-	case l.format != "text":
+	}
+	switch l.format {
+	case "text":
+	case "json":
+		handler := slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: slog.Level(-l.verbosity)})
+		klog.SetSlogLogger(slog.New(handler))
+	default:
 		return fmt.Errorf("--logging-format is %q; use text or json", l.format)
 	}
-	var flags flag.FlagSet
-	klog.InitFlags(&flags)
-	return flags.Set("v", strconv.Itoa(l.verbosity))
+	// klog's verbosity can only be set through its flags.
+	var klogFlags flag.FlagSet
+	klog.InitFlags(&klogFlags)
+	return klogFlags.Set("v", strconv.Itoa(l.verbosity))
 }
 
-// fatal writes the one line that a command ends with.
-func (l *loggingFlags) fatal(message string) {
+// printError writes the line that a failed command ends with.
+func (l *loggingFlags) printError(message string) {
 	if l.format == "json" {
 		slog.New(slog.NewJSONHandler(os.Stderr, nil)).Error(message)
-	} else {
-		fmt.Fprintln(os.Stderr, "tether:", message)
+		return
 	}
+	fmt.Fprintln(os.Stderr, "tether:", message)
 }

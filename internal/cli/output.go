@@ -7,16 +7,19 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"text/tabwriter"
 	"unicode"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 )
 
-// addOutputFlag makes the first format the default.
+// addOutputFlag adds -o. The first format is the default.
 func addOutputFlag(cmd *cobra.Command, formats ...string) *string {
-	chosen, choices := formats[0], strings.Join(formats, " or ")
-	cmd.Flags().FuncP("output", "o", fmt.Sprintf("output `format`: %s (default %s)", choices, chosen), func(format string) error {
+	chosen := formats[0]
+	choices := strings.Join(formats, " or ")
+	usage := fmt.Sprintf("output `format`: %s (default %s)", choices, chosen)
+	cmd.Flags().FuncP("output", "o", usage, func(format string) error {
 		if !slices.Contains(formats, format) {
 			return fmt.Errorf("use %s", choices)
 		}
@@ -26,13 +29,22 @@ func addOutputFlag(cmd *cobra.Command, formats ...string) *string {
 	return &chosen
 }
 
-func printJSON[T any](to io.Writer, value T) error {
-	encoder := json.NewEncoder(to)
+func printJSON[T any](out io.Writer, value T) error {
+	encoder := json.NewEncoder(out)
 	encoder.SetIndent("", "  ")
 	return encoder.Encode(value)
 }
 
-// printable keeps text from a cluster from steering the terminal, or breaking a line.
+// nonNil makes an empty list appear in JSON as [], not as null.
+func nonNil[T any](items []T) []T {
+	if items == nil {
+		return []T{}
+	}
+	return items
+}
+
+// printable replaces control characters, so that text from a cluster cannot send
+// escape sequences to the terminal or break a line.
 func printable(text string) string {
 	return strings.Map(func(r rune) rune {
 		if unicode.IsPrint(r) {
@@ -42,19 +54,23 @@ func printable(text string) string {
 	}, text)
 }
 
-func printRow(table io.Writer, cells ...string) {
+func newTable(out io.Writer) *tabwriter.Writer { return tabwriter.NewWriter(out, 0, 0, 3, ' ', 0) }
+
+// printRow prints one line of printable cells, separated by tabs.
+func printRow(out io.Writer, cells ...string) {
 	for i := range cells {
 		cells[i] = printable(cells[i])
 	}
-	fmt.Fprintln(table, strings.Join(cells, "\t"))
+	fmt.Fprintln(out, strings.Join(cells, "\t"))
 }
 
-func isTerminal(to io.Writer) bool {
-	file, ok := to.(*os.File)
-	return ok && term.IsTerminal(int(file.Fd()))
+func isTerminal(out io.Writer) bool {
+	file, isFile := out.(*os.File)
+	return isFile && term.IsTerminal(int(file.Fd()))
 }
 
-func bar(done, total int) string {
+// formatBar returns a progress bar such as "[###   ] 1/2".
+func formatBar(done, total int) string {
 	const width = 30
 	filled := width
 	if total > 0 {
@@ -63,18 +79,21 @@ func bar(done, total int) string {
 	return fmt.Sprintf("[%s%s] %d/%d", strings.Repeat("#", filled), strings.Repeat(" ", width-filled), done, total)
 }
 
-// A progress redraws a bar on a terminal, and elsewhere prints one at each tenth.
-type progress struct {
-	to          io.Writer
+// A progressBar redraws itself on a terminal. Elsewhere it prints a line at each
+// tenth of the total, which must be positive.
+type progressBar struct {
+	out         io.Writer
 	done, total int
 }
 
-func (p *progress) advance(by int) {
-	before := p.done
-	switch p.done += by; {
-	case isTerminal(p.to) && p.done < p.total:
-		fmt.Fprint(p.to, bar(p.done, p.total), "\r")
-	case p.done*10/p.total > before*10/p.total:
-		fmt.Fprintln(p.to, bar(p.done, p.total))
+func (p *progressBar) advance(count int) {
+	tenthsBefore := p.done * 10 / p.total
+	p.done += count
+	tenths := p.done * 10 / p.total
+	switch {
+	case isTerminal(p.out) && p.done < p.total:
+		fmt.Fprint(p.out, formatBar(p.done, p.total), "\r")
+	case tenths > tenthsBefore:
+		fmt.Fprintln(p.out, formatBar(p.done, p.total))
 	}
 }

@@ -3,158 +3,152 @@ package cli
 import (
 	"context"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apimachinery/pkg/util/sets"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/tether/tether/internal/handover"
 	"github.com/tether/tether/internal/worker"
-	"github.com/tether/tether/kube"
-)
-
-const (
-	releasePoll = 100 * time.Millisecond
-	// releaseHintAfter is far longer than an idle tether takes to let go.
-	releaseHintAfter = 2 * time.Second
 )
 
 type releaseOptions struct {
-	handoverOptions
 	force, offline bool
 	timeout        time.Duration
-	hints          func() io.Writer
 }
 
-func newReleaseCommand() *cobra.Command {
+func newReleaseCommand(p program) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "release [KIND [NAME...]]",
 		Short: "Hand objects back to stock Cluster API",
 		Long: `Hand objects back to stock Cluster API.
 
-This asks the running tether to end its work on each object and remove the
-hand-over annotation, so that the two managers never overlap. If no tether is
-running, use --offline.`,
+This asks the running tether to finish its work on each object and then remove
+the hand-over annotation, so that the two managers never overlap. If no tether
+is running, use --offline.`,
 		Example: `  tether release clusterresourceset calico -n fleet
   tether release --all -A --offline`,
 	}
-	o := &releaseOptions{hints: cmd.ErrOrStderr}
-	cmd.Flags().BoolVar(&o.force, "force", false, "release even what stock would mishandle")
+	o := &releaseOptions{}
+	cmd.Flags().BoolVar(&o.force, "force", false, "release an object even if stock would mishandle it")
 	cmd.Flags().BoolVar(&o.offline, "offline", false, "remove the annotation directly; only safe while no tether is running")
-	cmd.Flags().DurationVar(&o.timeout, "timeout", 30*time.Second, "how long to wait for tether to let go")
-	return o.bind(cmd, o.release)
+	cmd.Flags().DurationVar(&o.timeout, "timeout", defaultConfirmationTimeout, "how long to wait for the running tether to hand the objects back")
+	runOnSelection(cmd, p, o.release)
+	return cmd
 }
 
-func (o *releaseOptions) release(ctx context.Context, api *kube.API, selected []worker.Object) (outcomes []outcome, err error) {
-	for _, c := range selected {
-		obstacles, err := o.obstacles(ctx, c)
-		if err != nil {
-			return outcomes, err
-		}
-		out, err := o.apply(ctx, c, func(obj metav1.Object) (result, string) { return o.decide(obj, obstacles) })
-		if err != nil {
-			return outcomes, err
-		}
-		outcomes = append(outcomes, out)
-	}
-	if o.dryRun {
-		return outcomes, nil
-	}
-	if err := o.await(ctx, selected, outcomes); err != nil {
-		return outcomes, err
-	}
-
-	// Unchanged objects count, so that a second run finishes an interrupted one.
-	var namespaces []string
-	for i, out := range outcomes {
-		if out.Result == released {
-			if err := selected[i].ClearStatus(ctx); err != nil {
-				return outcomes, err
+func (o *releaseOptions) release(ctx context.Context, b *batch) error {
+	for _, object := range b.objects {
+		facts := releaseFacts{force: o.force, immediate: o.offline || b.dryRun}
+		if !o.force && handover.IsHandedOver(object.Metadata()) {
+			obstacles, err := object.ReleaseObstacles(ctx)
+			if err != nil {
+				return err
 			}
+			facts.obstacles = slices.Concat(obstacles, annotationObstacles(object.Metadata(), object.MachineTemplate()))
 		}
-		if (out.Result == released || out.Result == unchanged) && !slices.Contains(namespaces, out.Namespace) {
-			namespaces = append(namespaces, out.Namespace)
-		}
-	}
-	for _, kind := range o.selection.kinds {
-		for _, namespace := range namespaces {
-			if err := kind.HandOver.CleanUpAfterRelease(ctx, api, namespace); err != nil {
-				return outcomes, err
-			}
+		err := b.apply(ctx, object, func(obj worker.Metadata) decision { return decideRelease(obj, facts) })
+		if err != nil {
+			return err
 		}
 	}
-	return outcomes, nil
-}
-
-func (o *releaseOptions) obstacles(ctx context.Context, c worker.Object) ([]string, error) {
-	if o.force || !handover.IsHandedOver(c.Metadata()) {
-		return nil, nil
-	}
-	obstacles, err := c.ReleaseObstacles(ctx)
-	obstacles = append(obstacles, templateObstacles(c.MachineTemplate())...)
-	if declarer := handover.Declarer(c.Metadata()); declarer != "" {
-		obstacles = append(obstacles, fmt.Sprintf("%q declares the hand-over annotation and would put it back, so remove it from the manifest instead", declarer))
-	}
-	return obstacles, err
-}
-
-// templateObstacles finds a hand-over annotation that stock would pass on.
-func templateObstacles(template *clusterv1.MachineTemplateSpec) []string {
-	if template == nil || template.Annotations[clusterv1.PausedAnnotation] != handover.Value {
+	if b.dryRun {
 		return nil
 	}
-	return []string{"spec.template has the hand-over annotation too, and stock would pause the Machines with it"}
-}
 
-func (o *releaseOptions) decide(obj metav1.Object, obstacles []string) (result, string) {
-	switch why := whyUntouchable(obj); {
-	case why != "":
-		return refused, why
-	case !handover.IsHandedOver(obj):
-		return unchanged, "it is not handed over"
-	case len(obstacles) > 0:
-		return refused, strings.Join(obstacles, "; ") + " (--force releases it anyway)"
-	case o.offline || o.dryRun:
-		handover.Release(obj)
-		return released, ""
+	err := b.await(ctx, confirmation{
+		timeout:   o.timeout,
+		hint:      fmt.Sprintf("Waiting up to %s for tether to hand the objects back. If no tether is running, use --offline.", o.timeout),
+		check:     checkRelease,
+		ifDeleted: decision{result: released},
+	})
+	if err != nil {
+		return err
 	}
-	handover.RequestRelease(obj, o.force)
-	return pending, "tether has not let go yet, and will when it can; if no tether is running, repeat with --offline"
+	return cleanUpAfterRelease(ctx, b)
 }
 
-// await turns each pending outcome into its result, as tether lets go.
-func (o *releaseOptions) await(ctx context.Context, selected []worker.Object, outcomes []outcome) error {
-	started := time.Now()
-	hint := sync.OnceFunc(func() {
-		fmt.Fprintf(o.hints(), "Waiting up to %s for tether to let go. If no tether is running, use --offline.\n", o.timeout)
-	})
-	return wait.PollUntilContextCancel(ctx, releasePoll, true, func(ctx context.Context) (done bool, err error) {
-		done = true
-		for i, c := range selected {
-			if outcomes[i].Result != pending {
-				continue
-			}
-			exists, err := c.Reload(ctx)
-			switch standing := handover.OnlyHandedOver.StandingOf(c.Metadata()); {
-			case err != nil:
-				return false, err
-			case !exists || standing == handover.Stocks:
-				outcomes[i] = outcomeFor(c, released, "")
-			case standing == handover.Releasing:
-				done = false
-			default:
-				outcomes[i] = outcomeFor(c, refused, "someone has paused it or taken it again meanwhile")
+// annotationObstacles finds the places from which the hand-over annotation would
+// come back or spread after a release. template may be nil.
+func annotationObstacles(obj metav1.Object, template *clusterv1.MachineTemplateSpec) []string {
+	var obstacles []string
+	if template != nil && template.Annotations[clusterv1.PausedAnnotation] == handover.Value {
+		obstacles = append(obstacles, "spec.template has the hand-over annotation too, and stock would pause the Machines with it")
+	}
+	if manager := handover.DeclaredBy(obj, clusterv1.PausedAnnotation); manager != "" {
+		obstacles = append(obstacles, fmt.Sprintf("%q declares the hand-over annotation and would put it back, so remove it from the manifest instead", manager))
+	}
+	return obstacles
+}
+
+type releaseFacts struct {
+	force bool
+	// immediate is set if the command removes the hand-over itself, and does not ask tether to.
+	immediate bool
+	// obstacles lists what would go wrong under stock.
+	obstacles []string
+}
+
+var releasePending = decision{
+	result:  pending,
+	reason:  reasonNotConfirmed,
+	message: "tether has not handed it back yet, and will when its work in flight has ended; if no tether is running, repeat with --offline",
+}
+
+func decideRelease(obj worker.Metadata, facts releaseFacts) decision {
+	const anyway = " (--force releases it anyway)"
+	switch {
+	case handover.IsPausedOrMoving(obj):
+		return refusePausedOrMoving(obj)
+	case !handover.IsHandedOver(obj):
+		return decision{result: unchanged, reason: reasonAlreadyDone, message: "it is not handed over"}
+	case len(facts.obstacles) > 0 && !facts.force:
+		return refuse(reasonStockObstacles, strings.Join(facts.obstacles, "; ")+anyway)
+	case facts.immediate:
+		return decision{result: released, edit: handover.Release}
+	}
+	request := releasePending
+	request.edit = func(obj metav1.Object) { handover.RequestRelease(obj, facts.force) }
+	return request
+}
+
+// checkRelease judges an object whose release was requested.
+func checkRelease(obj worker.Metadata) decision {
+	switch handover.StateOf(handover.OnlyHandedOver, obj) {
+	case handover.ManagedByStock:
+		return decision{result: released}
+	case handover.Releasing:
+		return releasePending
+	default:
+		return refuse(reasonChangedMeanwhile, "someone has paused it or taken it again meanwhile; check with them before you repeat the release")
+	}
+}
+
+// cleanUpAfterRelease removes what stock would leave stale. A running tether does
+// the same, but after --offline there is none.
+func cleanUpAfterRelease(ctx context.Context, b *batch) error {
+	namespaces := sets.New[string]()
+	for _, out := range b.outcomes {
+		if out.decision.result == released {
+			if err := out.object.ClearStatus(ctx); err != nil {
+				return err
 			}
 		}
-		if !done && time.Since(started) > releaseHintAfter {
-			hint()
+		// Unchanged objects count too, so that a second run finishes an interrupted one.
+		if out.decision.result == released || out.decision.result == unchanged {
+			namespaces.Insert(out.object.Metadata().GetNamespace())
 		}
-		return done || time.Since(started) > o.timeout, nil
-	})
+	}
+	for _, kind := range b.kinds {
+		for _, namespace := range sets.List(namespaces) {
+			if err := kind.HandOver.CleanUpAfterRelease(ctx, b.api, namespace); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }

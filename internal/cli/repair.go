@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -14,70 +13,99 @@ import (
 )
 
 type repairOptions struct {
-	scope                      scopeFlags
+	scope                      *scopeFlags
 	yes, dryRun, includePaused bool
 }
 
-func newRepairCommand() *cobra.Command {
-	o := &repairOptions{}
+func newRepairCommand(p program) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "repair",
-		Short: "Mend the owner references that 'tether check' reports",
-		Long: `Mend the owner references that 'tether check' reports.
+		Short: "Repair the owner references that 'tether check' reports",
+		Long: `Repair the owner references that 'tether check' reports.
 
 This shows its plan and asks first. It changes only owner references and
-finalizers, leaves what is ambiguous, and never deletes anything. It exits
-with 1 if any finding is left.`,
+finalizers, skips ambiguous cases, and never deletes anything. It exits with 1
+if any finding is left.`,
 		Example: `  tether repair -n fleet --dry-run
   tether repair -A --include-paused --yes`,
 		Args: noArguments,
-		RunE: func(cmd *cobra.Command, _ []string) error { return o.run(cmd) },
 	}
-	o.scope.addAllNamespacesTo(cmd)
+	o := &repairOptions{scope: addScopeFlagsWithAllNamespaces(cmd, p)}
 	addDryRunFlag(cmd, &o.dryRun)
-	cmd.Flags().BoolVarP(&o.yes, "yes", "y", false, "do not ask")
-	cmd.Flags().BoolVar(&o.includePaused, "include-paused", false, "also mend paused Clusters and objects, as is safest after a restore")
+	cmd.Flags().BoolVarP(&o.yes, "yes", "y", false, "do not ask for confirmation")
+	cmd.Flags().BoolVar(&o.includePaused, "include-paused", false, "also repair paused Clusters and objects; after a restore, it is safest to repair before unpausing")
+	cmd.RunE = o.run
 	return cmd
 }
 
-func (o *repairOptions) run(cmd *cobra.Command) error {
-	survey, namespace, err := o.scope.survey(cmd.Context(), nil)
+func (o *repairOptions) run(cmd *cobra.Command, _ []string) error {
+	survey, namespace, err := auditOwnership(cmd.Context(), o.scope, nil)
 	if err != nil {
 		return err
-	} else if len(survey.Findings) == 0 {
-		cmd.PrintErrln(summarize(survey, namespace))
+	}
+	if len(survey.Findings) == 0 {
+		cmd.PrintErrln(summarizeFindings(survey, namespace))
 		return nil
 	}
-	plan := slices.DeleteFunc(slices.Clone(survey.Findings), func(f ownership.Finding) bool { return !f.Repairable })
-	repairable := len(plan)
-	plan = slices.DeleteFunc(plan, func(f ownership.Finding) bool { return f.Paused && !o.includePaused })
-	if err := printFindings(cmd.OutOrStdout(), plan); err != nil {
+
+	plan := planRepair(survey.Findings, o.includePaused)
+	if err := printFindings(cmd.OutOrStdout(), plan.findings); err != nil {
 		return err
 	}
-	if paused := repairable - len(plan); paused > 0 {
-		cmd.PrintErrf("%d findings are left because they are paused; --include-paused mends them.\n", paused)
+	if plan.skippedPaused > 0 {
+		cmd.PrintErrf("%d findings are skipped because their objects are paused; --include-paused repairs them.\n", plan.skippedPaused)
 	}
-	if others := len(survey.Findings) - repairable; others > 0 {
-		cmd.PrintErrf("%d findings cannot be mended; 'tether check' shows them.\n", others)
+	if plan.unrepairable > 0 {
+		cmd.PrintErrf("%d findings cannot be repaired automatically; 'tether check' shows them.\n", plan.unrepairable)
 	}
-	if len(plan) == 0 || o.dryRun {
+
+	proceed := len(plan.findings) > 0 && !o.dryRun
+	if proceed && !o.yes {
+		proceed, err = askYesOrNo(cmd, fmt.Sprintf("Repair these %d findings?", len(plan.findings)))
+		if err != nil {
+			return err
+		}
+	}
+	if !proceed {
 		cmd.PrintErrln("Nothing was written.")
 		return errFindings
 	}
-	if err := o.ask(cmd, len(plan)); err != nil {
+
+	repaired, err := repairFindings(cmd, survey, plan.findings)
+	if err != nil {
 		return err
 	}
-	if mended, err := carryOut(cmd, survey, plan); err != nil || mended == len(survey.Findings) {
-		return err
+	if repaired < len(survey.Findings) {
+		return errFindings
 	}
-	return errFindings
+	return nil
 }
 
-func (o *repairOptions) ask(cmd *cobra.Command, count int) error {
-	if o.yes {
-		return nil
+// A repairPlan has the findings to repair, and counts the others.
+type repairPlan struct {
+	findings                    []ownership.Finding
+	skippedPaused, unrepairable int
+}
+
+func planRepair(findings []ownership.Finding, includePaused bool) repairPlan {
+	var plan repairPlan
+	for _, finding := range findings {
+		switch {
+		case !finding.Repairable:
+			plan.unrepairable++
+		case finding.Paused && !includePaused:
+			plan.skippedPaused++
+		default:
+			plan.findings = append(plan.findings, finding)
+		}
 	}
-	cmd.PrintErrf("Mend these %d findings? [y/N] ", count)
+	return plan
+}
+
+// askYesOrNo takes an interrupt as "no".
+func askYesOrNo(cmd *cobra.Command, question string) (bool, error) {
+	cmd.PrintErr(question + " [y/N] ")
+	// A read from standard input cannot be cancelled, so it gets its own goroutine.
 	answers := make(chan string, 1)
 	go func() {
 		answer, _ := bufio.NewReader(cmd.InOrStdin()).ReadString('\n')
@@ -85,41 +113,43 @@ func (o *repairOptions) ask(cmd *cobra.Command, count int) error {
 	}()
 	select {
 	case <-cmd.Context().Done():
+		return false, nil
 	case answer := <-answers:
 		if answer == "" {
 			cmd.PrintErrln()
-			return errors.New("there is no answer on standard input; pass --yes or --dry-run")
-		} else if slices.Contains([]string{"y", "yes"}, strings.ToLower(strings.TrimSpace(answer))) {
-			return nil
+			return false, errors.New("there is no answer on standard input; pass --yes or --dry-run")
 		}
+		answer = strings.ToLower(strings.TrimSpace(answer))
+		return answer == "y" || answer == "yes", nil
 	}
-	cmd.PrintErrln("Nothing was written.")
-	return errFindings
 }
 
-// carryOut goes on past a failure, and returns the first.
-func carryOut(cmd *cobra.Command, survey *ownership.Survey, plan []ownership.Finding) (mended int, firstErr error) {
-	var overtaken, failed int
-	shown := &progress{to: cmd.ErrOrStderr(), total: len(plan)}
-	survey.Repair(cmd.Context(), plan, func(findings []ownership.Finding, err error) {
+// repairFindings continues after a failure, and returns the first one.
+func repairFindings(cmd *cobra.Command, survey *ownership.Survey, findings []ownership.Finding) (repaired int, err error) {
+	var changedMeanwhile, failed int
+	var firstErr error
+	progress := &progressBar{out: cmd.ErrOrStderr(), total: len(findings)}
+	survey.Repair(cmd.Context(), findings, func(attempted []ownership.Finding, err error) {
 		switch {
 		case err == nil:
-			mended += len(findings)
-		case guard.Raced(err):
-			overtaken += len(findings)
+			repaired += len(attempted)
+		case guard.IsLostRace(err):
+			changedMeanwhile += len(attempted)
 		default:
-			if failed += len(findings); firstErr == nil {
+			failed += len(attempted)
+			if firstErr == nil {
 				firstErr = err
 			}
 		}
-		shown.advance(len(findings))
+		progress.advance(len(attempted))
 	})
-	cmd.PrintErrf("Mended %d of %d.\n", mended, len(plan))
-	if overtaken > 0 {
-		cmd.PrintErrf("%d were skipped because the object or its owner changed meanwhile; run this again.\n", overtaken)
+
+	cmd.PrintErrf("Repaired %d of %d.\n", repaired, len(findings))
+	if changedMeanwhile > 0 {
+		cmd.PrintErrf("%d were skipped because the object or its owner changed meanwhile; run this again.\n", changedMeanwhile)
 	}
 	if firstErr != nil {
-		return mended, fmt.Errorf("%d failed, the first with: %w", failed, firstErr)
+		return repaired, fmt.Errorf("%d repairs failed, the first with: %w", failed, firstErr)
 	}
-	return mended, nil
+	return repaired, nil
 }

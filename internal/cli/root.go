@@ -22,31 +22,45 @@ const (
 	exitError    = 2
 )
 
-// errFindings ends a command whose output has already said what is wrong.
+// errFindings makes a command exit with 1 and print nothing more. Its output has
+// already said what is wrong.
 var errFindings = errors.New("there are findings")
 
-// Main runs the command line.
-func Main(linkedRelease string, workers []*worker.Definition) {
-	release = linkedRelease
-	controllers = workers
+// A program is what differs between one build of tether and another.
+type program struct {
+	version string
+	workers []*worker.Definition
+}
+
+// Main runs the command in os.Args, and exits if it fails. release is the version
+// that the linker has set, and may be empty.
+func Main(release string, workers []*worker.Definition) {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop) // A second signal ends the process at once.
+	context.AfterFunc(ctx, stop) // A second signal then ends the process at once.
 
 	var logging loggingFlags
-	err := newRootCommand(&logging).ExecuteContext(ctx)
+	root := newRootCommand(program{version: versionOf(release), workers: workers}, &logging)
+	err := root.ExecuteContext(ctx)
 	klog.Flush()
 	if errors.Is(err, errFindings) {
 		os.Exit(exitFindings)
-	} else if err != nil {
-		if apierrors.IsForbidden(err) {
-			err = fmt.Errorf("%w; grant that permission, or pass another --kubeconfig", err)
-		}
-		logging.fatal(strings.Join(strings.Fields(err.Error()), " "))
+	}
+	if err != nil {
+		logging.printError(errorLine(err))
 		os.Exit(exitError)
 	}
 }
 
-func newRootCommand(logging *loggingFlags) *cobra.Command {
+// errorLine puts an error on one line, and adds a next step to the server's refusals.
+func errorLine(err error) string {
+	line := strings.Join(strings.Fields(err.Error()), " ")
+	if apierrors.IsForbidden(err) {
+		line += "; grant that permission, or pass another --kubeconfig"
+	}
+	return line
+}
+
+func newRootCommand(p program, logging *loggingFlags) *cobra.Command {
 	root := &cobra.Command{
 		Use:               "tether",
 		Short:             "Run Cluster API's add-on and worker controllers for large fleets",
@@ -58,8 +72,17 @@ func newRootCommand(logging *loggingFlags) *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
 	})
-	root.AddCommand(newRunCommand(), newTakeCommand(), newReleaseCommand(), newStatusCommand(), newDiffCommand(),
-		newCheckCommand(), newRepairCommand(), newTreeCommand(), newVersionCommand())
+	root.AddCommand(
+		newRunCommand(p),
+		newTakeCommand(p),
+		newReleaseCommand(p),
+		newStatusCommand(p),
+		newDiffCommand(p),
+		newCheckCommand(p),
+		newRepairCommand(p),
+		newTreeCommand(p),
+		newVersionCommand(p),
+	)
 	return root
 }
 
@@ -70,12 +93,17 @@ func noArguments(cmd *cobra.Command, args []string) error {
 	return nil
 }
 
-// addDryRunFlag also takes the values that kubectl's has.
+// addDryRunFlag adds a boolean flag that also accepts kubectl's "client" and "none".
 func addDryRunFlag(cmd *cobra.Command, dryRun *bool) {
-	cmd.Flags().BoolFunc("dry-run", "say what would happen, and write nothing", func(value string) error {
-		if *dryRun = value == "true" || value == "client"; *dryRun || value == "false" || value == "none" {
-			return nil
+	cmd.Flags().BoolFunc("dry-run", "print what would happen, and write nothing", func(value string) error {
+		switch value {
+		case "true", "client":
+			*dryRun = true
+		case "false", "none":
+			*dryRun = false
+		default:
+			return errors.New("use --dry-run or --dry-run=client")
 		}
-		return errors.New("give it no value, or client")
+		return nil
 	})
 }

@@ -6,9 +6,7 @@ import (
 	"github.com/tether/tether/internal/manager"
 )
 
-func newRunCommand() *cobra.Command {
-	var connection connectionFlags
-	var o *manager.Options
+func newRunCommand(p program) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "run",
 		Short: "Run the controllers until SIGTERM",
@@ -17,18 +15,18 @@ func newRunCommand() *cobra.Command {
 By default tether runs beside the stock Cluster API manager, and manages only
 the objects that were handed over with 'tether take'.`,
 		Args: noArguments,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			if err := o.Complete(); err != nil {
-				return err
-			}
-			config, namespace, err := connection.load()
-			if err != nil {
-				return err
-			}
-			return o.Run(cmd.Context(), config, namespace)
-		},
 	}
-	connection.addTo(cmd)
-	o = manager.NewOptions(version(), controllers, cmd.Flags())
+	connection := addConnectionFlags(cmd, p)
+	options := manager.NewOptions(p.workers, cmd.Flags())
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if err := options.Complete(); err != nil {
+			return err
+		}
+		config, namespace, err := connection.load()
+		if err != nil {
+			return err
+		}
+		return manager.Run(cmd.Context(), options, manager.Config{Client: config, Namespace: namespace, Version: p.version})
+	}
 	return cmd
 }

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
@@ -18,98 +18,120 @@ import (
 	"github.com/tether/tether/kube"
 )
 
-// A selection is the objects that a command line names.
+var (
+	errNothingSelected    = errors.New("nothing is selected; give KIND NAME, --cluster, --selector or --all")
+	errAmbiguousSelection = errors.New("the selection is ambiguous; select by name, or by --cluster and --selector, or with --all")
+	errNamespaceConflict  = errors.New("--all-namespaces cannot be combined with names or with --namespace; leave one out")
+)
+
+// A selection is the objects that the arguments and flags of take, release, pause
+// or resume name.
 type selection struct {
-	namespace          string
-	allNamespaces, all bool
-	cluster, selector  string
+	namespace     string
+	allNamespaces bool
+	all           bool
+	cluster       string
+	labelSelector string
 
-	// These are set by parse. names has an entry for each kind that is given by name.
+	// parse sets these two. kinds has the worker of each selected kind. names has
+	// an entry, under the worker's name, for each kind that is selected by name.
 	kinds []*worker.Definition
-	names map[*worker.Definition][]string
+	names map[string][]string
 }
 
-func (s *selection) addTo(cmd *cobra.Command) {
-	f := cmd.Flags()
-	f.StringVarP(&s.namespace, "namespace", "n", "", "namespace of the objects (default the context's)")
-	f.BoolVarP(&s.allNamespaces, "all-namespaces", "A", false, "look in every namespace")
-	f.BoolVar(&s.all, "all", false, "select every object")
-	f.StringVar(&s.cluster, "cluster", "", "select the objects that serve this Cluster; a set changes hands for all of its Clusters")
-	f.StringVarP(&s.selector, "selector", "l", "", "select by label")
+func (s *selection) addTo(flags *pflag.FlagSet) {
+	flags.StringVarP(&s.namespace, "namespace", "n", "", "namespace of the objects (default the context's)")
+	flags.BoolVarP(&s.allNamespaces, "all-namespaces", "A", false, "look in every namespace")
+	flags.BoolVar(&s.all, "all", false, "select every object")
+	flags.StringVar(&s.cluster, "cluster", "", "select the objects of this Cluster; a ClusterResourceSet is affected on all of its Clusters")
+	flags.StringVarP(&s.labelSelector, "selector", "l", "", "select by label")
 }
 
-// parse reads "[KIND [NAME...]]" or "KIND/NAME...".
-func (s *selection) parse(args []string) error {
-	s.names = map[*worker.Definition][]string{}
-	for i, arg := range args {
-		kind, name, qualified := strings.Cut(arg, "/")
-		if !qualified && i > 0 {
-			kind, _, _ = strings.Cut(args[0], "/")
-			name = arg
-		}
-		c, err := worker.Find(portableControllers(), kind)
-		if err != nil {
-			return fmt.Errorf("%w, and then the names", err)
-		}
-		if !slices.Contains(s.kinds, c) {
-			s.kinds = append(s.kinds, c)
-		}
-		if (qualified || i > 0) && !slices.Contains(s.names[c], name) {
-			s.names[c] = append(s.names[c], name)
-		}
-	}
+// parse reads "[KIND [NAME...]]" or "KIND/NAME...", and validates the flags.
+func (s *selection) parse(workers []*worker.Definition, args []string) error {
+	selectable := slices.DeleteFunc(slices.Clone(workers), func(w *worker.Definition) bool { return w.HandOver == nil })
 	if len(args) == 0 {
-		s.kinds = portableControllers()
+		s.kinds = selectable
 	}
+	s.names = map[string][]string{}
+	for i, arg := range args {
+		kindName, name, hasName := strings.Cut(arg, "/")
+		if !hasName && i > 0 {
+			// A bare word after the first argument is a name of the first argument's kind.
+			kindName, _, _ = strings.Cut(args[0], "/")
+			name = arg
+			hasName = true
+		}
+		kind, err := worker.Find(selectable, kindName)
+		if err != nil {
+			return fmt.Errorf("%w, followed by the names", err)
+		}
+		if !slices.Contains(s.kinds, kind) {
+			s.kinds = append(s.kinds, kind)
+		}
+		if hasName && !slices.Contains(s.names[kind.Name], name) {
+			s.names[kind.Name] = append(s.names[kind.Name], name)
+		}
+	}
+	return s.validate()
+}
 
-	byName, byFilter := len(s.names) > 0, s.cluster != "" || s.selector != ""
-	switch _, err := labels.Parse(s.selector); {
-	case err != nil:
+func (s *selection) validate() error {
+	if _, err := labels.Parse(s.labelSelector); err != nil {
 		return fmt.Errorf("--selector: %w; write it as for kubectl, such as env=prod", err)
+	}
+	byName := len(s.names) > 0
+	byFilter := s.cluster != "" || s.labelSelector != ""
+	switch {
 	case !byName && !byFilter && !s.all:
-		return errors.New("nothing is selected; give KIND NAME, --cluster, --selector or --all")
-	case byName && (byFilter || s.all), byFilter && s.all:
-		return errors.New("the selection is ambiguous; give only one of names, --cluster or --selector, and --all")
+		return errNothingSelected
+	case byName && byFilter, byName && s.all, byFilter && s.all:
+		return errAmbiguousSelection
 	case s.allNamespaces && (byName || s.namespace != ""):
-		return errors.New("--all-namespaces goes with neither names nor --namespace; leave one out")
+		return errNamespaceConflict
 	case s.namespace != "":
-		return manager.CheckNamespace(s.namespace)
+		return manager.ValidateNamespace(s.namespace)
 	}
 	return nil
 }
 
-// resolve reads the selected objects from the server, sorted by namespace and name.
-func (s *selection) resolve(ctx context.Context, api *kube.API, contextNamespace string) ([]worker.Object, error) {
-	query := worker.Query{Namespace: cmp.Or(s.namespace, contextNamespace), LabelSelector: s.selector}
-	where := "in namespace " + query.Namespace + "; choose another with -n"
+// list reads the selected objects from the server, one kind after another.
+func (s *selection) list(ctx context.Context, api *kube.API, contextNamespace string) ([]worker.Object, error) {
+	query := worker.Query{Namespace: cmp.Or(s.namespace, contextNamespace), LabelSelector: s.labelSelector}
+	whereAndRemedy := "in namespace " + query.Namespace + "; choose another with -n"
 	if s.allNamespaces {
-		query.Namespace, where = metav1.NamespaceAll, "in any namespace; check the name"
+		query.Namespace = metav1.NamespaceAll
+		whereAndRemedy = "in any namespace; check the name"
 	}
 	if s.cluster != "" {
-		var err error
 		byName := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", s.cluster).String()}
-		if query.Clusters, err = kube.NewClient(api, kube.Clusters).List(ctx, query.Namespace, byName); err != nil {
-			return nil, err
-		} else if len(query.Clusters) == 0 {
-			return nil, fmt.Errorf("there is no Cluster %q %s", s.cluster, where)
-		}
-	}
-
-	var selected []worker.Object
-	for _, c := range s.kinds {
-		found, err := c.HandOver.List(ctx, api, query)
+		clusters, err := kube.NewClient(api, kube.Clusters).List(ctx, query.Namespace, byName)
 		if err != nil {
 			return nil, err
 		}
-		if s.names[c] == nil {
-			selected = append(selected, found...)
+		if len(clusters) == 0 {
+			return nil, fmt.Errorf("there is no Cluster %q %s", s.cluster, whereAndRemedy)
 		}
-		for _, name := range s.names[c] {
-			at := slices.IndexFunc(found, func(c worker.Object) bool { return c.Metadata().GetName() == name })
-			if at < 0 {
-				return nil, fmt.Errorf("there is no %s %q %s", c.Name, name, where)
+		query.Clusters = clusters
+	}
+
+	var selected []worker.Object
+	for _, kind := range s.kinds {
+		objects, err := kind.HandOver.List(ctx, api, query)
+		if err != nil {
+			return nil, err
+		}
+		names, byName := s.names[kind.Name]
+		if !byName {
+			selected = append(selected, objects...)
+			continue
+		}
+		for _, name := range names {
+			index := slices.IndexFunc(objects, func(object worker.Object) bool { return object.Metadata().GetName() == name })
+			if index < 0 {
+				return nil, fmt.Errorf("there is no %s %q %s", kind.Name, name, whereAndRemedy)
 			}
-			selected = append(selected, found[at])
+			selected = append(selected, objects[index])
 		}
 	}
 	return selected, nil

@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -21,166 +20,137 @@ import (
 )
 
 type statusOptions struct {
-	scope  scopeFlags
+	scope  *scopeFlags
 	output *string
 	watch  bool
 }
 
-func newStatusCommand() *cobra.Command {
-	var o statusOptions
+// statusReport is the JSON output.
+type statusReport struct {
+	Sets []resourceset.Progress `json:"sets"`
+}
+
+func newStatusCommand(p program) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status [SET]",
-		Short: "Show how far ClusterResourceSets have got, and what is wrong where",
-		Long: `Show how far ClusterResourceSets have got, and what is wrong where.
+		Short: "Show on which clusters ClusterResourceSets are applied, waiting or failing",
+		Long: `Show on which clusters ClusterResourceSets are applied, waiting or failing.
 
-With a set's name, this lists each of its clusters. It reads only the management
-cluster, and exits with 1 if a cluster has failed or a set has a problem.`,
+With the name of a ClusterResourceSet, this lists each of its clusters. It reads
+only the management cluster, and exits with 1 if a cluster has failed or a
+ClusterResourceSet has a problem.`,
 		Example: `  tether status -A
   tether status cni --watch`,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			name, err := setNameIn(args)
-			if err != nil {
-				return err
-			} else if name != "" && o.scope.allNamespaces {
-				return errors.New("a set's name does not go with --all-namespaces; pass -n")
-			}
-			return o.run(cmd, name)
-		},
 	}
-	o.scope.addAllNamespacesTo(cmd)
-	o.output = addOutputFlag(cmd, "table", "json")
-	cmd.Flags().BoolVarP(&o.watch, "watch", "w", false, "show a progress bar until every cluster has everything, or a rollout halts")
+	o := &statusOptions{scope: addScopeFlagsWithAllNamespaces(cmd, p), output: addOutputFlag(cmd, "table", "json")}
+	cmd.Flags().BoolVarP(&o.watch, "watch", "w", false, "show a progress bar until everything is applied on every cluster, or a rollout halts")
+	cmd.RunE = o.run
 	return cmd
 }
 
-// setNameIn takes NAME or KIND/NAME. The name is empty if there are no arguments.
-func setNameIn(args []string) (string, error) {
+// parseResourceSetName accepts NAME or KIND/NAME. It returns "" if there are no arguments.
+func parseResourceSetName(args []string) (string, error) {
 	if len(args) == 0 {
 		return "", nil
-	} else if len(args) > 1 {
-		return "", fmt.Errorf("unexpected argument %q; name one set", args[1])
+	}
+	if len(args) > 1 {
+		return "", fmt.Errorf("unexpected argument %q; name one ClusterResourceSet", args[1])
 	}
 	kind, name, hasKind := strings.Cut(args[0], "/")
 	if !hasKind {
 		return args[0], nil
 	}
-	if c, _ := worker.Find(controllers, kind); c != resourceset.Definition || name == "" {
+	_, err := worker.Find([]*worker.Definition{resourceset.Definition}, kind)
+	if err != nil || name == "" {
 		return "", fmt.Errorf("%q is not a ClusterResourceSet; give its name, and its namespace with -n", args[0])
 	}
 	return name, nil
 }
 
-func (o *statusOptions) run(cmd *cobra.Command, name string) error {
-	api, namespace, err := o.scope.connect(cmd.Context(), kube.Clusters.Kind, kube.ResourceSets.Kind, kube.Bindings.Kind)
+func (o *statusOptions) run(cmd *cobra.Command, args []string) error {
+	ctx := cmd.Context()
+	name, err := parseResourceSetName(args)
 	if err != nil {
 		return err
 	}
+	if name != "" && o.scope.allNamespaces {
+		return errors.New("a name cannot be combined with --all-namespaces; pass -n")
+	}
+	api, namespace, err := o.scope.connect(ctx, resourceset.Definition.Kinds...)
+	if err != nil {
+		return err
+	}
+
 	read := func(ctx context.Context) ([]resourceset.Progress, error) {
 		return resourceset.ProgressOf(ctx, api, kube.Key{Namespace: namespace, Name: name})
 	}
 	var sets []resourceset.Progress
 	if o.watch {
-		sets, err = watchProgress(cmd.Context(), cmd.ErrOrStderr(), read)
+		sets, err = watchProgress(ctx, cmd.ErrOrStderr(), read)
 	} else {
-		sets, err = read(cmd.Context())
+		sets, err = read(ctx)
 	}
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
+	}
+
+	switch {
 	case *o.output == "json":
-		err = printJSON(cmd.OutOrStdout(), struct {
-			Sets []resourceset.Progress `json:"sets"`
-		}{append([]resourceset.Progress{}, sets...)})
+		err = printJSON(cmd.OutOrStdout(), statusReport{Sets: nonNil(sets)})
 	case len(sets) == 0:
 		cmd.PrintErrf("No ClusterResourceSets in %s.\n", describeScope(namespace))
 	default:
-		err = printProgress(cmd.OutOrStdout(), sets, name != "")
+		err = printStatus(cmd.OutOrStdout(), sets, name != "")
 	}
-	troubled := slices.ContainsFunc(sets, func(p resourceset.Progress) bool { return p.Failed > 0 || len(p.Problems) > 0 })
-	if err == nil && (troubled || cmd.Context().Err() != nil) {
+	if err != nil {
+		return err
+	}
+
+	hasFailures := slices.ContainsFunc(sets, func(set resourceset.Progress) bool { return set.Failed > 0 || len(set.Problems) > 0 })
+	interrupted := ctx.Err() != nil
+	if hasFailures || interrupted {
 		return errFindings
 	}
-	return err
+	return nil
 }
 
-// watchProgress returns the last reading, also if it is interrupted.
-func watchProgress(ctx context.Context, to io.Writer, read func(context.Context) ([]resourceset.Progress, error)) (sets []resourceset.Progress, err error) {
-	start, end := "", "\n"
-	if isTerminal(to) {
-		start, end = "\r\x1b[K", ""
-		defer fmt.Fprintln(to)
-	}
-	told := map[string]bool{}
-	for shown := ""; ; {
-		began := time.Now()
-		latest, err := read(ctx)
-		if ctx.Err() != nil && sets != nil {
-			return sets, nil
-		} else if err != nil {
-			return nil, err
-		}
-		sets = latest
-		var sum resourceset.Progress
-		for _, p := range sets {
-			for _, problem := range p.Problems {
-				if problem = p.Name + ": " + printable(problem); !told[problem] {
-					told[problem], shown = true, ""
-					fmt.Fprintln(to, start+problem)
-				}
-			}
-			sum.Applied, sum.Waiting, sum.Failed = sum.Applied+p.Applied, sum.Waiting+p.Waiting, sum.Failed+p.Failed
-			sum.Wave, sum.Halted = max(sum.Wave, p.Wave), sum.Halted || p.Halted
-		}
-		line := fmt.Sprintf("%s applied, %d waiting, %d failed", bar(sum.Applied, sum.Applied+sum.Waiting+sum.Failed), sum.Waiting, sum.Failed)
-		if sum.Wave > 0 {
-			line += ", " + describeWave(sum)
-		}
-		if line != shown {
-			shown = line
-			fmt.Fprint(to, start, line, end)
-		}
-		if sum.Halted || sum.Waiting+sum.Failed+sum.Wave == 0 {
-			return sets, nil
-		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(max(time.Second, 4*time.Since(began))): // A large fleet is read less often.
-		}
-	}
-}
-
-func describeWave(p resourceset.Progress) string {
+func describeRollout(set resourceset.Progress) string {
 	switch {
-	case p.Halted:
+	case set.Halted:
 		return "halted"
-	case p.Wave > 0:
-		return fmt.Sprintf("wave %d", p.Wave)
+	case set.Wave > 0:
+		return fmt.Sprintf("wave %d", set.Wave)
 	}
 	return "-"
 }
 
-func printProgress(to io.Writer, sets []resourceset.Progress, withClusters bool) error {
-	table := tabwriter.NewWriter(to, 0, 0, 3, ' ', 0)
+// printStatus prints a row for each set and then their problems. With listClusters,
+// it also prints a row for each cluster of the first set.
+func printStatus(out io.Writer, sets []resourceset.Progress, listClusters bool) error {
+	table := newTable(out)
 	printRow(table, "NAMESPACE", "SET", "APPLIED", "WAITING", "FAILED", "ROLLOUT")
-	for _, p := range sets {
-		printRow(table, p.Namespace, p.Name, strconv.Itoa(p.Applied), strconv.Itoa(p.Waiting), strconv.Itoa(p.Failed), describeWave(p))
+	for _, set := range sets {
+		printRow(table, set.Namespace, set.Name, strconv.Itoa(set.Applied), strconv.Itoa(set.Waiting), strconv.Itoa(set.Failed), describeRollout(set))
 	}
-	for _, p := range sets {
-		for i, remark := range slices.AppendSeq(slices.Clone(p.Problems), strings.Lines(p.Rollout)) {
-			if i == 0 {
-				printRow(table)
-			}
-			printRow(table, p.Namespace+"/"+p.Name+": "+strings.TrimSpace(remark))
+
+	for _, set := range sets {
+		notes := slices.AppendSeq(slices.Clone(set.Problems), strings.Lines(set.Rollout))
+		if len(notes) > 0 {
+			printRow(table)
+		}
+		for _, note := range notes {
+			printRow(table, set.Namespace+"/"+set.Name+": "+strings.TrimSpace(note))
 		}
 	}
-	if withClusters && len(sets[0].Clusters) > 0 {
+
+	if listClusters && len(sets[0].Clusters) > 0 {
 		printRow(table)
 		printRow(table, "CLUSTER", "STATE", "AGE", "SOURCE", "CAUSE")
-		// What needs attention comes last, where the terminal stops.
+		// Failures come last, so that they stay on the screen after a long list.
 		for _, state := range []string{resourceset.Applied, resourceset.Waiting, resourceset.Failed} {
-			for _, d := range sets[0].Clusters {
-				if d.State == state {
-					printRow(table, d.Cluster, d.State, age(d.Since.Time), cmp.Or(d.Source, "-"), cmp.Or(d.Cause, "-"))
+			for _, cluster := range sets[0].Clusters {
+				if cluster.State == state {
+					printRow(table, cluster.Cluster, cluster.State, formatAge(cluster.Since.Time), cmp.Or(cluster.Source, "-"), cmp.Or(cluster.Cause, "-"))
 				}
 			}
 		}
@@ -188,7 +158,7 @@ func printProgress(to io.Writer, sets []resourceset.Progress, withClusters bool)
 	return table.Flush()
 }
 
-func age(since time.Time) string {
+func formatAge(since time.Time) string {
 	if since.IsZero() {
 		return "-"
 	}

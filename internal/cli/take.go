@@ -4,14 +4,12 @@ import (
 	"context"
 
 	"github.com/spf13/cobra"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tether/tether/internal/handover"
 	"github.com/tether/tether/internal/worker"
-	"github.com/tether/tether/kube"
 )
 
-func newTakeCommand() *cobra.Command {
+func newTakeCommand(p program) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "take [KIND [NAME...]]",
 		Short: "Hand objects over from stock Cluster API to tether",
@@ -25,42 +23,46 @@ add-on is applied again.`,
   tether take --cluster prod-1 -n fleet
   tether take --all -A --dry-run`,
 	}
-	o := &takeOptions{}
-	cmd.Flags().BoolVar(&o.force, "force", false, "take even what cluster-autoscaler would then ignore")
-	return o.bind(cmd, o.take)
+	force := cmd.Flags().Bool("force", false,
+		"take an object even if cluster-autoscaler would then ignore it")
+	runOnSelection(cmd, p, func(ctx context.Context, b *batch) error { return take(ctx, b, *force) })
+	return cmd
 }
 
-type takeOptions struct {
-	handoverOptions
+func take(ctx context.Context, b *batch, force bool) error {
+	for _, object := range b.objects {
+		facts := takeFacts{force: force}
+		var err error
+		facts.unsupported, err = object.UnsupportedReason(ctx)
+		if err != nil {
+			return err
+		}
+		err = b.apply(ctx, object, func(obj worker.Metadata) decision { return decideTake(obj, facts) })
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+type takeFacts struct {
 	force bool
+	// unsupported says why tether cannot run the object as stock does, if it cannot.
+	unsupported string
 }
 
-func (o *takeOptions) take(ctx context.Context, _ *kube.API, selected []worker.Object) (outcomes []outcome, err error) {
-	for _, c := range selected {
-		unsupported, err := c.UnsupportedReason(ctx)
-		if err != nil {
-			return outcomes, err
-		}
-		out, err := o.apply(ctx, c, func(obj metav1.Object) (result, string) { return o.decide(obj, unsupported) })
-		if err != nil {
-			return outcomes, err
-		}
-		outcomes = append(outcomes, out)
+func decideTake(obj worker.Metadata, facts takeFacts) decision {
+	alreadyTaken := handover.IsHandedOver(obj) && !releaseIsRequested(obj)
+	autoscalerWarning := handover.AutoscalerWarning(obj)
+	switch {
+	case handover.IsPausedOrMoving(obj):
+		return refusePausedOrMoving(obj)
+	case alreadyTaken:
+		return decision{result: unchanged, reason: reasonAlreadyDone, message: "it is already handed over"}
+	case facts.unsupported != "":
+		return refuse(reasonUnsupported, "tether cannot run it as stock does, because "+facts.unsupported+"; leave it with stock")
+	case autoscalerWarning != "" && !facts.force:
+		return refuse(reasonAutoscaler, autoscalerWarning+" (--force takes it anyway)")
 	}
-	return outcomes, nil
-}
-
-func (o *takeOptions) decide(obj metav1.Object, unsupported string) (result, string) {
-	switch why := whyUntouchable(obj); {
-	case why != "":
-		return refused, why
-	case handover.OnlyHandedOver.StandingOf(obj) == handover.Managed:
-		return unchanged, "it is already tether's"
-	case unsupported != "":
-		return refused, "tether cannot run it as stock does, since " + unsupported
-	case handover.AutoscalerWarning(obj) != "" && !o.force:
-		return refused, handover.AutoscalerWarning(obj) + " (--force takes it anyway)"
-	}
-	handover.Take(obj)
-	return taken, ""
+	return decision{result: taken, edit: handover.Take}
 }

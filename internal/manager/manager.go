@@ -1,4 +1,5 @@
-// Package manager runs the workers: it is "tether run".
+// Package manager is "tether run". It checks the management cluster, fills the
+// caches, waits to become the leader, and runs the workers until it is stopped.
 package manager
 
 import (
@@ -15,178 +16,174 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/transport"
 	"k8s.io/klog/v2"
-	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/tether/tether/internal/handover"
 	"github.com/tether/tether/internal/worker"
 	"github.com/tether/tether/kube"
-	"github.com/tether/tether/queue"
-	"github.com/tether/tether/remote"
 )
 
-// gcPercent trades a few percent of CPU for a tenth of the memory, against Go's default of 100.
+// gcPercent uses about a tenth less memory than Go's default of 100, for a few
+// percent more CPU.
 const gcPercent = 70
 
-// A manager is the parts of "tether run".
-type manager struct {
-	// api is the workers'. direct is for what a standby may write too.
-	api, direct *kube.API
-	registry    *prometheus.Registry
-	// election is nil without --leader-elect, and stock without --manage=all.
-	election *election
-	stock    *stockWatch
-	servers  []*server
-	ready    atomic.Bool
+// Config is what Run needs besides the flags.
+type Config struct {
+	// Client leads to the management cluster. Its UserAgent is sent to workload clusters too.
+	Client *rest.Config
+	// Namespace is the Pod's, or the kubeconfig context's. The Lease is there by default.
+	Namespace string
+	// Version is only logged.
+	Version string
 }
 
-// Run runs the workers until ctx ends.
-func (o *Options) Run(ctx context.Context, config *rest.Config, namespace string) error {
-	m, err := o.connect(config, namespace)
-	if err == nil {
-		err = o.check(ctx, m)
-	}
-	if err != nil {
-		return unlessStopping(ctx, err)
-	}
-	diagnostics, err := o.diagnosticsServer(m.direct, m.registry)
+type manager struct {
+	options  *Options
+	registry *prometheus.Registry
+	// ready is what /readyz reports.
+	ready atomic.Bool
+
+	// workerAPI is rate limited, and under leader election only the leader can write through it.
+	workerAPI *kube.API
+	// directAPI is for the manager's own requests. A standby sends those too, and
+	// access reviews are POSTs, which workerAPI would refuse.
+	directAPI *kube.API
+	// wrapWorkloadTransport gives workload clusters the metrics and the leader check of workerAPI.
+	wrapWorkloadTransport transport.WrapperFunc
+
+	// election is nil without --leader-elect.
+	election *election
+	// stock is nil without --manage=all.
+	stock *stockMonitor
+}
+
+// Run runs the workers until ctx ends, which is not an error. Call
+// options.Complete first.
+func Run(ctx context.Context, options *Options, config Config) error {
+	m, err := newManager(options, config)
 	if err != nil {
 		return err
 	}
-	m.servers, err = listen(ctx, diagnostics, &server{what: "health probes", flag: "health-addr", address: o.healthAddress, handler: healthHandler(&m.ready)})
+	clusterAPIVersion, err := m.preflight(ctx)
+	if err != nil {
+		return ignoreIfStopping(ctx, err)
+	}
+	servers, err := m.listen(ctx)
 	if err != nil {
 		return err
 	}
-
-	// Caches, Events, probes and the Lease outlive the workers, whose last passes need them.
-	supportCtx, stopSupport := context.WithCancel(context.WithoutCancel(ctx))
-	defer stopSupport()
-	workers := o.buildWorkers(supportCtx, m.api, m.registry)
-
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(gcPercent)
 	}
-	klog.FromContext(ctx).Info("Starting", "version", o.version, "server", m.api.Host(), "manage", o.mode, "namespaces", o.namespaces)
-	parts, partsCtx := errgroup.WithContext(ctx)
-	for _, server := range m.servers {
-		parts.Go(func() error { return server.serve(supportCtx) })
+
+	// Shutdown has two steps. First workCtx ends, on a signal or on an error, and
+	// the workers finish their reconciles in flight. Those still need the caches,
+	// Events and the Lease, so supportCtx ends only when the workers have returned.
+	group, workCtx := errgroup.WithContext(ctx)
+	supportCtx, stopSupport := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopSupport()
+	workers := m.buildWorkers(supportCtx, clusterAPIVersion, config.Client.UserAgent)
+
+	log := klog.FromContext(ctx)
+	log.Info("Starting", "version", config.Version, "server", m.workerAPI.Host(), "manage", options.mode,
+		"controllers", worker.Names(options.enabled), "namespaces", options.namespaces)
+	for _, server := range servers {
+		group.Go(func() error { return server.serve(supportCtx) })
 	}
-	parts.Go(func() error { m.api.Run(supportCtx); return nil })
-	if m.stock != nil {
-		parts.Go(func() error { return m.stock.run(partsCtx) })
-	}
-	parts.Go(func() error {
-		defer stopSupport()
-		if err := m.api.WaitForCaches(partsCtx); err != nil {
-			return unlessStopping(partsCtx, err)
-		}
-		m.ready.Store(true)
-		context.AfterFunc(partsCtx, func() { m.ready.Store(false) })
-		klog.FromContext(ctx).Info("Ready")
-		if m.election != nil {
-			parts.Go(func() error { return m.election.run(supportCtx) })
-		}
-		m.work(partsCtx, workers)
+	group.Go(func() error {
+		m.workerAPI.Run(supportCtx)
 		return nil
 	})
-	return parts.Wait()
+	if m.stock != nil {
+		group.Go(func() error { return m.stock.run(workCtx) })
+	}
+	group.Go(func() error {
+		defer stopSupport()
+		if err := m.workerAPI.WaitForCaches(workCtx); err != nil {
+			return ignoreIfStopping(workCtx, err)
+		}
+		m.ready.Store(true)
+		context.AfterFunc(workCtx, func() { m.ready.Store(false) })
+		log.Info("Ready")
+
+		// A replica competes for the Lease only now, when it could start work at once.
+		if m.election != nil {
+			group.Go(func() error { return m.election.run(supportCtx) })
+			select {
+			case <-m.election.elected:
+			case <-workCtx.Done():
+				return nil
+			}
+		}
+		runWorkers(workCtx, workers.runners)
+		return nil
+	})
+	return group.Wait()
 }
 
-func (o *Options) connect(config *rest.Config, namespace string) (*manager, error) {
-	var err error
-	m := &manager{registry: prometheus.NewRegistry()}
+// newManager sets up the clients. It sends no request.
+func newManager(options *Options, config Config) (*manager, error) {
+	m := &manager{options: options, registry: prometheus.NewRegistry()}
 	m.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	promauto.With(m.registry).NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "tether_leader",
+		Help: "1 while this replica may write, else 0.",
+	}, m.leaderGauge)
+
 	requests := newRequestMetrics(m.registry)
-	config.Wrap(requests.measure("management"))
-	o.remote.Wrap = requests.measure("workload")
-	if m.direct, err = kube.NewAPI(config, o.namespaces...); err != nil {
+	m.wrapWorkloadTransport = requests.instrument(workloadServer)
+	directConfig := rest.CopyConfig(config.Client)
+	directConfig.Wrap(requests.instrument(managementServer))
+
+	var err error
+	m.directAPI, err = kube.NewAPI(directConfig, options.namespaces...)
+	if err != nil {
 		return nil, err
 	}
-	if o.mode == handover.All {
-		m.stock = &stockWatch{api: m.direct}
+	if options.mode == handover.All {
+		m.stock = newStockMonitor(m.directAPI)
 	}
-	if o.election.enabled {
-		if m.election, err = o.newElection(config, namespace); err != nil {
+
+	workerConfig := rest.CopyConfig(directConfig)
+	workerConfig.QPS = options.qps
+	workerConfig.Burst = options.burst
+	if options.election.enabled {
+		m.election, err = newElection(directConfig, options.lease(config.Namespace), options.election)
+		if err != nil {
 			return nil, err
 		}
-		config.Wrap(m.election.fence)
-		o.remote.Wrap = transport.Wrappers(o.remote.Wrap, m.election.fence)
+		workerConfig.Wrap(m.election.lock.refuseWritesUnlessHeld)
+		m.wrapWorkloadTransport = transport.Wrappers(m.wrapWorkloadTransport, m.election.lock.refuseWritesUnlessHeld)
 	}
-	promauto.With(m.registry).NewGaugeFunc(prometheus.GaugeOpts{Name: "tether_leader", Help: "1 while this replica may write, else 0."}, func() float64 {
-		if m.election == nil || m.election.isLeading() {
-			return 1
-		}
-		return 0
-	})
-	config.QPS, config.Burst = o.qps, o.burst
-	m.api, err = kube.NewAPI(config, o.namespaces...)
-	return m, err
+	m.workerAPI, err = kube.NewAPI(workerConfig, options.namespaces...)
+	if err != nil {
+		return nil, err
+	}
+	return m, nil
 }
 
-// check finds what would otherwise be retried for ever.
-func (o *Options) check(ctx context.Context, m *manager) error {
-	err := preflight(ctx, m.direct, o.controllers)
-	if err == nil {
-		o.apiVersion, err = servedVersion(ctx, m.direct.Discovery(), kube.Clusters.Kind)
+func (m *manager) leaderGauge() float64 {
+	if m.election == nil || m.election.lock.isHeld() {
+		return 1
 	}
-	if err == nil && m.election != nil {
-		err = m.election.checkPermissions(ctx, m.direct)
-	}
-	if err == nil && m.stock != nil {
-		err = m.stock.check(ctx)
-	}
-	return err
+	return 0
 }
 
-// work runs the workers from when this replica leads, until ctx ends.
-func (m *manager) work(ctx context.Context, workers []func(context.Context)) {
-	if m.election != nil {
-		select {
-		case <-m.election.won:
-		case <-ctx.Done():
-			return
-		}
-	}
+// runWorkers returns when ctx has ended and every worker has stopped.
+func runWorkers(ctx context.Context, runners []worker.Runner) {
 	var running sync.WaitGroup
-	for _, work := range workers {
-		running.Go(func() { work(ctx) })
+	for _, runner := range runners {
+		running.Go(func() { runner.Run(ctx) })
 	}
 	<-ctx.Done()
 	klog.FromContext(ctx).Info("Stopping once the work in flight has ended")
 	running.Wait()
 }
 
-func (o *Options) buildWorkers(ctx context.Context, api *kube.API, registry prometheus.Registerer) []func(context.Context) {
-	s := worker.Environment{
-		ClusterAPIVersion: o.apiVersion,
-		Mode:              o.mode,
-		Controllers:       worker.Names(o.controllers),
-		SyncPeriod:        o.syncPeriod,
-		LeaderElection:    o.election.enabled,
-		API:               api,
-		Clusters:          sync.OnceValue(func() *kube.Cache[*clusterv1.Cluster] { return kube.NewClusterCache(api) }),
-		CRDs:              sync.OnceValue(func() *kube.DefinitionCache { return kube.NewDefinitionCache(api) }),
-		Events:            func(component string) *kube.Events { return kube.NewEvents(ctx, api, component) },
-		QueueMetrics:      queue.NewMetrics(registry),
-		Registry:          registry,
-	}
-	o.remote.UserAgent, o.remote.Registry, o.remote.QueueMetrics = "tether/"+o.version, registry, s.QueueMetrics
-	var workers []func(context.Context)
-	s.Connections = sync.OnceValue(func() *remote.Pool {
-		pool := remote.NewPool(api, s.Clusters(), o.remote)
-		workers = append(workers, pool.Run)
-		return pool
-	})
-	for _, c := range o.controllers {
-		built := o.constructors[c](s)
-		workers = append(workers, built.Run)
-	}
-	return workers
-}
-
-// unlessStopping drops an error that a signal caused: that is a clean exit.
-func unlessStopping(ctx context.Context, err error) error {
+// ignoreIfStopping drops err if ctx has ended: the shutdown caused the error,
+// and SIGTERM should lead to a clean exit.
+func ignoreIfStopping(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
-		return nil //nolint:nilerr // See above.
+		return nil //nolint:nilerr // Dropping the error is the purpose.
 	}
 	return err
 }

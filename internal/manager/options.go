@@ -1,9 +1,11 @@
 package manager
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -11,98 +13,155 @@ import (
 
 	"github.com/tether/tether/internal/handover"
 	"github.com/tether/tether/internal/worker"
+	"github.com/tether/tether/kube"
 	"github.com/tether/tether/remote"
 )
 
-// Options are the flags of "tether run".
+// Options holds the flags of "tether run".
 type Options struct {
-	version                           string
-	available                         []*worker.Definition
-	manage                            string
-	controllerNames, namespaces       []string
-	syncPeriod                        time.Duration
-	qps                               float32
-	burst                             int
-	remote                            remote.Config
-	healthAddress, diagnosticsAddress string
-	insecureDiagnostics               bool
-	election                          electionFlags
-	constructors                      map[*worker.Definition]worker.Constructor
+	// available is every worker in the binary. constructors has theirs, by name.
+	available    []*worker.Definition
+	constructors map[string]worker.Constructor
 
-	// These are set by complete.
-	mode        handover.Mode
-	controllers []*worker.Definition
-	// apiVersion is the newest of Cluster API's that the server has. It is set by run.
-	apiVersion string
+	manage      string
+	controllers []string
+	namespaces  []string
+	syncPeriod  time.Duration
+	qps         float32
+	burst       int
+	connections remote.Config
+	election    electionOptions
+
+	healthAddress       string
+	diagnosticsAddress  string
+	insecureDiagnostics bool
+
+	// Complete derives these two from manage and controllers.
+	mode    handover.Mode
+	enabled []*worker.Definition
 }
 
-// NewOptions adds the flags of "tether run" to f.
-func NewOptions(version string, controllers []*worker.Definition, f *pflag.FlagSet) *Options {
-	o := &Options{version: version, available: controllers, constructors: map[*worker.Definition]worker.Constructor{}}
-	f.StringVar(&o.manage, "manage", string(handover.OnlyHandedOver), "which objects to manage: handed-over, or all where no stock manager runs these controllers")
-	f.StringSliceVar(&o.controllerNames, "controllers", worker.Names(controllers), "controllers to run")
-	f.StringSliceVarP(&o.namespaces, "namespace", "n", nil, "namespace to watch; repeatable (default all)")
-	f.DurationVar(&o.syncPeriod, "sync-period", 10*time.Minute, "how often every object is looked at again")
-	f.IntVar(&o.remote.Concurrency, "clustercache-concurrency", 100, "workload clusters to dial at once; a slow dial stops counting")
-	f.Float32Var(&o.remote.QPS, "clustercache-client-qps", 100, "requests per second to each workload cluster; 0 for no limit")
-	f.IntVar(&o.remote.Burst, "clustercache-client-burst", 200, "burst of requests to each workload cluster")
-	f.Float32Var(&o.qps, "kube-api-qps", 0, "requests per second to the management cluster (default no limit)")
-	f.IntVar(&o.burst, "kube-api-burst", 200, "burst of requests to the management cluster, if --kube-api-qps is set")
-	f.BoolVar(&o.remote.AllowInsecure, "allow-insecure-kubeconfigs", false, "accept workload kubeconfigs that do not verify the server's certificate")
-	f.StringVar(&o.healthAddress, "health-addr", ":9440", "address of /healthz and /readyz; port 0 picks a free one, and 0 alone turns it off")
-	f.StringVar(&o.diagnosticsAddress, "diagnostics-address", ":8443", "address of /metrics and /debug/pprof, over HTTPS with token review; port 0 picks a free one, and 0 alone turns it off")
-	f.BoolVar(&o.insecureDiagnostics, "insecure-diagnostics", false, "serve /metrics to anyone over plain HTTP, and no pprof")
-	o.election.addTo(f)
-	for _, c := range controllers {
-		o.constructors[c] = c.Setup(f)
+type electionOptions struct {
+	enabled bool
+	// The namespace and the name are empty unless their flags are given.
+	lease kube.Key
+
+	leaseDuration, renewDeadline, retryPeriod time.Duration
+}
+
+// NewOptions adds the flags of the manager, and of every worker, to flags.
+func NewOptions(workers []*worker.Definition, flags *pflag.FlagSet) *Options {
+	o := &Options{available: workers, constructors: map[string]worker.Constructor{}}
+	for _, definition := range workers {
+		o.constructors[definition.Name] = definition.Setup(flags)
 	}
+
+	flags.StringVar(&o.manage, "manage", string(handover.OnlyHandedOver),
+		`which objects to manage: "handed-over", or "all" if no stock manager runs these controllers`)
+	flags.StringSliceVar(&o.controllers, "controllers", worker.Names(workers),
+		"controllers to run, out of "+strings.Join(worker.Names(workers), ", "))
+	flags.StringSliceVarP(&o.namespaces, "namespace", "n", nil,
+		"namespace to watch; repeatable (default all)")
+	flags.DurationVar(&o.syncPeriod, "sync-period", 10*time.Minute,
+		"how often every object is reconciled even if nothing has changed")
+	flags.Float32Var(&o.qps, "kube-api-qps", 0,
+		"requests per second to the management cluster (default no limit)")
+	flags.IntVar(&o.burst, "kube-api-burst", 200,
+		"burst of requests to the management cluster, if --kube-api-qps is set")
+
+	flags.IntVar(&o.connections.Concurrency, "clustercache-concurrency", 100,
+		"number of workload clusters to connect to at once; a slow attempt stops counting")
+	flags.Float32Var(&o.connections.QPS, "clustercache-client-qps", 100,
+		"requests per second to each workload cluster; 0 for no limit")
+	flags.IntVar(&o.connections.Burst, "clustercache-client-burst", 200,
+		"burst of requests to each workload cluster")
+	flags.BoolVar(&o.connections.AllowInsecure, "allow-insecure-kubeconfigs", false,
+		"accept workload kubeconfigs that do not verify the server's certificate")
+
+	flags.StringVar(&o.healthAddress, "health-addr", ":9440",
+		`address of /healthz and /readyz; port 0 picks a free port, and "0" turns the server off`)
+	flags.StringVar(&o.diagnosticsAddress, "diagnostics-address", ":8443",
+		`address of /metrics and /debug/pprof, served over HTTPS to authorized users; port 0 picks a free port, and "0" turns the server off`)
+	flags.BoolVar(&o.insecureDiagnostics, "insecure-diagnostics", false,
+		"serve /metrics to anyone over plain HTTP, and do not serve /debug/pprof")
+
+	flags.BoolVar(&o.election.enabled, "leader-elect", false,
+		"reconcile only while holding a Lease, so that other replicas can stand by")
+	flags.DurationVar(&o.election.leaseDuration, "leader-elect-lease-duration", 15*time.Second,
+		"how long a standby waits before it takes a Lease that is not renewed")
+	flags.DurationVar(&o.election.renewDeadline, "leader-elect-renew-deadline", 10*time.Second,
+		"how long the leader keeps writing when it cannot renew the Lease")
+	flags.DurationVar(&o.election.retryPeriod, "leader-elect-retry-period", 2*time.Second,
+		"how often a replica tries to acquire or renew the Lease")
+	flags.StringVar(&o.election.lease.Namespace, "leader-elect-resource-namespace", "",
+		"namespace of the Lease (default the Pod's, or the kubeconfig context's)")
+	flags.StringVar(&o.election.lease.Name, "leader-elect-resource-name", "",
+		`name of the Lease (default "tether", with a suffix that depends on --namespace and --controllers)`)
 	return o
 }
 
-// Complete checks the flags.
-func (o *Options) Complete() (err error) {
-	if o.mode, err = handover.ParseMode(o.manage); err != nil {
+// Complete validates the parsed flags, and works out the mode and the enabled workers.
+func (o *Options) Complete() error {
+	var err error
+	o.mode, err = handover.ParseMode(o.manage)
+	if err != nil {
 		return err
 	}
-	for _, name := range o.controllerNames {
-		c, err := worker.Find(o.available, name)
+
+	if len(o.controllers) == 0 {
+		return errors.New("--controllers is empty; name at least one, or leave the flag out")
+	}
+	for _, name := range o.controllers {
+		definition, err := worker.Find(o.available, name)
 		if err != nil {
 			return fmt.Errorf("--controllers: %w", err)
 		}
-		if !slices.Contains(o.controllers, c) {
-			o.controllers = append(o.controllers, c)
+		if !slices.Contains(o.enabled, definition) {
+			o.enabled = append(o.enabled, definition)
 		}
 	}
+
 	for _, namespace := range o.namespaces {
-		if err := CheckNamespace(namespace); err != nil {
+		if err := ValidateNamespace(namespace); err != nil {
 			return err
 		}
 	}
-	switch {
-	case len(o.controllers) == 0:
-		return errors.New("--controllers is empty; name at least one, or leave the flag out")
-	case o.syncPeriod < time.Second:
+	if o.syncPeriod < time.Second {
 		return fmt.Errorf("--sync-period is %s; use 1s or more", o.syncPeriod)
 	}
-	for _, number := range []struct {
-		flag         string
-		value, least float64
+	return o.validateLimits()
+}
+
+func (o *Options) validateLimits() error {
+	limits := []struct {
+		flag           string
+		value, minimum float64
 	}{
-		{"clustercache-concurrency", float64(o.remote.Concurrency), 1},
-		{"clustercache-client-qps", float64(o.remote.QPS), 0},
-		{"clustercache-client-burst", float64(o.remote.Burst), 1},
-		{"kube-api-qps", float64(o.qps), 0},
-		{"kube-api-burst", float64(o.burst), 1},
-	} {
-		if valid := number.value >= number.least; !valid {
-			return fmt.Errorf("--%s is %g; use %g or more", number.flag, number.value, number.least)
+		{flag: "clustercache-concurrency", value: float64(o.connections.Concurrency), minimum: 1},
+		{flag: "clustercache-client-qps", value: float64(o.connections.QPS), minimum: 0},
+		{flag: "clustercache-client-burst", value: float64(o.connections.Burst), minimum: 1},
+		{flag: "kube-api-qps", value: float64(o.qps), minimum: 0},
+		{flag: "kube-api-burst", value: float64(o.burst), minimum: 1},
+	}
+	for _, limit := range limits {
+		valid := limit.value >= limit.minimum // False for NaN too.
+		if !valid {
+			return fmt.Errorf("--%s is %g; use %g or more", limit.flag, limit.value, limit.minimum)
 		}
 	}
 	return nil
 }
 
-// CheckNamespace checks a value of --namespace.
-func CheckNamespace(name string) error {
+// lease returns the key of the leader election Lease.
+func (o *Options) lease(defaultNamespace string) kube.Key {
+	return kube.Key{
+		Namespace: cmp.Or(o.election.lease.Namespace, defaultNamespace),
+		Name:      cmp.Or(o.election.lease.Name, defaultLeaseName(o.namespaces, worker.Names(o.enabled), len(o.available))),
+	}
+}
+
+// ValidateNamespace checks a value of --namespace.
+func ValidateNamespace(name string) error {
 	if len(validation.IsDNS1123Label(name)) > 0 {
 		return fmt.Errorf("--namespace is %q; use the name of a namespace: lower-case letters, digits and '-'", name)
 	}

@@ -8,66 +8,104 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 	"k8s.io/utils/ptr"
 
 	"github.com/tether/tether/kube"
 )
 
-const stockCheckInterval = 2 * time.Second
+const stockPollInterval = 2 * time.Second
 
 var (
-	stockLease = kube.Key{Namespace: "capi-system", Name: "controller-leader-election-capi"}
+	// stockLease is the leader election Lease of stock Cluster API, in its usual namespace.
+	stockLease         = kube.Key{Namespace: "capi-system", Name: "controller-leader-election-capi"}
+	stockLeaseSelector = "metadata.name=" + stockLease.Name
 
 	leases = kube.Resource[*coordinationv1.Lease]{
-		Kind: coordinationv1.SchemeGroupVersion.WithKind("Lease"), Plural: "leases",
-		Empty: &coordinationv1.Lease{}, EmptyList: &coordinationv1.LeaseList{},
+		Kind:      coordinationv1.SchemeGroupVersion.WithKind("Lease"),
+		Plural:    "leases",
+		Empty:     &coordinationv1.Lease{},
+		EmptyList: &coordinationv1.LeaseList{},
 	}
 )
 
-// A stockWatch ends --manage=all when a stock manager appears, since the two
-// would then write the same objects.
-type stockWatch struct {
-	api            *kube.API
-	warnedOfAccess bool
-}
-
-func (s *stockWatch) run(ctx context.Context) error {
-	return unlessStopping(ctx, wait.PollUntilContextCancel(ctx, stockCheckInterval, false, func(ctx context.Context) (bool, error) {
-		return false, s.check(ctx)
-	}))
-}
-
-func (s *stockWatch) check(ctx context.Context) error {
-	found, err := s.findLeases(ctx)
-	if err != nil && ctx.Err() == nil && !s.warnedOfAccess {
-		klog.FromContext(ctx).Error(err, "Cannot read stock Cluster API's Lease, and so cannot tell whether a stock manager runs too", "lease", stockLease)
-	}
-	s.warnedOfAccess = err != nil
-	for _, lease := range found {
-		if isHeld(lease, time.Now()) {
-			return fmt.Errorf("a stock Cluster API manager holds the Lease %s, and --manage=all would fight it; stop that manager, or use --manage=handed-over", kube.KeyOf(lease))
+// FindLiveStockLease returns the Lease that a running stock manager holds, or nil
+// if there is none. It looks in all namespaces or, if the user may not, in stock's
+// usual one.
+func FindLiveStockLease(ctx context.Context, api *kube.API) (*coordinationv1.Lease, error) {
+	client := kube.NewClient(api, leases)
+	found, err := client.List(ctx, metav1.NamespaceAll, metav1.ListOptions{FieldSelector: stockLeaseSelector})
+	if apierrors.IsForbidden(err) {
+		var lease *coordinationv1.Lease
+		lease, err = client.Get(ctx, stockLease)
+		if lease != nil {
+			found = append(found, lease)
 		}
 	}
+	for _, lease := range found {
+		if isLive(lease, time.Now()) {
+			return lease, nil
+		}
+	}
+	return nil, err
+}
+
+// isLive reports whether a Lease has a holder and has not expired.
+func isLive(lease *coordinationv1.Lease, now time.Time) bool {
+	if ptr.Deref(lease.Spec.HolderIdentity, "") == "" || lease.Spec.RenewTime == nil {
+		return false
+	}
+	duration := time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 0)) * time.Second
+	return now.Before(lease.Spec.RenewTime.Add(duration))
+}
+
+// A stockMonitor stops --manage=all when a stock manager appears, because both
+// would reconcile the same objects.
+//
+// It is not an informer, because the Lease is optional: tether must start, and
+// stay quiet, under a role that allows no watch or no access at all.
+type stockMonitor struct {
+	findLive func(context.Context) (*coordinationv1.Lease, error)
+	// unreadable keeps a lasting failure from being logged at every poll.
+	unreadable bool
+}
+
+func newStockMonitor(api *kube.API) *stockMonitor {
+	return &stockMonitor{
+		findLive: func(ctx context.Context) (*coordinationv1.Lease, error) {
+			return FindLiveStockLease(ctx, api)
+		},
+	}
+}
+
+// run returns an error when a stock manager runs, or nil when ctx ends.
+func (s *stockMonitor) run(ctx context.Context) error {
+	for {
+		if err := s.check(ctx); err != nil {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(stockPollInterval):
+		}
+	}
+}
+
+// check reads the Lease once, and fails only if a stock manager runs.
+func (s *stockMonitor) check(ctx context.Context) error {
+	lease, err := s.findLive(ctx)
+	if lease != nil {
+		return stockIsRunning(lease)
+	}
+	if err != nil && ctx.Err() == nil && !s.unreadable {
+		klog.FromContext(ctx).Error(err, "Cannot read stock Cluster API's Lease, so tether cannot tell whether a stock manager runs too. deploy/manage-all grants the permission",
+			"lease", stockLease)
+	}
+	s.unreadable = err != nil
 	return nil
 }
 
-// findLeases looks in every namespace if it may, else in stock's usual one.
-func (s *stockWatch) findLeases(ctx context.Context) ([]*coordinationv1.Lease, error) {
-	client := kube.NewClient(s.api, leases)
-	found, err := client.List(ctx, metav1.NamespaceAll, metav1.ListOptions{FieldSelector: "metadata.name=" + stockLease.Name})
-	if !apierrors.IsForbidden(err) {
-		return found, err
-	}
-	lease, err := client.Get(ctx, stockLease)
-	if lease == nil {
-		return nil, err
-	}
-	return []*coordinationv1.Lease{lease}, nil
-}
-
-func isHeld(lease *coordinationv1.Lease, now time.Time) bool {
-	duration := time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 0)) * time.Second
-	return ptr.Deref(lease.Spec.HolderIdentity, "") != "" && lease.Spec.RenewTime != nil && now.Before(lease.Spec.RenewTime.Add(duration))
+func stockIsRunning(lease *coordinationv1.Lease) error {
+	return fmt.Errorf("a stock Cluster API manager holds the Lease %s, and with --manage=all both would reconcile the same objects; stop that manager, or use --manage=handed-over", kube.KeyOf(lease))
 }

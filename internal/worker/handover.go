@@ -4,22 +4,23 @@ import (
 	"context"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
+	"github.com/tether/tether/internal/handover"
+	"github.com/tether/tether/internal/lifecycle"
 	"github.com/tether/tether/kube"
 )
 
 // HandOverHooks has what the commands take, release, pause and resume need to
 // know about one kind. The hooks run in those commands, not in "tether run", so
 // they have no caches.
-type HandOverHooks[T kube.Object] struct {
+type HandOverHooks[T lifecycle.Object] struct {
 	Resource kube.Resource[T]
 	// AppliesTo reports whether --cluster selects the object for a Cluster.
 	AppliesTo func(T, *clusterv1.Cluster) bool
-	// Conditions returns the object's status.conditions.
-	Conditions func(T) []metav1.Condition
 
 	// The other hooks may be nil.
 
@@ -39,6 +40,7 @@ type HandOverHooks[T kube.Object] struct {
 // HandOver is HandOverHooks without its type parameter, so that one command can
 // work on several kinds.
 type HandOver interface {
+	GroupResource() schema.GroupResource
 	// List reads the objects that match a query from the server.
 	List(ctx context.Context, api *kube.API, query Query) ([]Object, error)
 	// CleanUpAfterRelease calls the hook AfterRelease.
@@ -54,13 +56,18 @@ type Query struct {
 	Clusters []*clusterv1.Cluster
 }
 
+// Metadata is the part of an object that every kind has.
+type Metadata interface {
+	metav1.Object
+	GetConditions() []metav1.Condition
+}
+
 // An Object is one object that a command works on, with its kind's hooks. It
 // remembers the state that was last read from the server or written to it.
 type Object interface {
 	Resource() schema.GroupResource
 	Kind() string
-	Metadata() metav1.Object
-	Conditions() []metav1.Condition
+	Metadata() Metadata
 	// MachineTemplate is nil for a kind that has no Machines.
 	MachineTemplate() *clusterv1.MachineTemplateSpec
 	UnsupportedReason(ctx context.Context) (string, error)
@@ -70,9 +77,14 @@ type Object interface {
 	Reload(ctx context.Context) (exists bool, err error)
 	// Edit patches what change alters in the metadata. After a conflict it calls
 	// change again, with the server's newer state.
-	Edit(ctx context.Context, change func(metav1.Object)) (exists bool, err error)
-	// ClearStatus calls the hook ClearStatus and patches the status.
+	Edit(ctx context.Context, change func(Metadata)) (exists bool, err error)
+	// ClearStatus removes tether's own conditions from a released object.
 	ClearStatus(ctx context.Context) error
+}
+
+// GroupResource implements HandOver.
+func (h HandOverHooks[T]) GroupResource() schema.GroupResource {
+	return h.Resource.GroupVersionResource().GroupResource()
 }
 
 // List implements HandOver.
@@ -101,20 +113,16 @@ func (h HandOverHooks[T]) CleanUpAfterRelease(ctx context.Context, api *kube.API
 }
 
 // typedObject implements Object.
-type typedObject[T kube.Object] struct {
+type typedObject[T lifecycle.Object] struct {
 	hooks  HandOverHooks[T]
 	api    *kube.API
 	client *kube.Client[T]
 	state  T
 }
 
-func (o *typedObject[T]) Resource() schema.GroupResource {
-	return o.hooks.Resource.GroupVersionResource().GroupResource()
-}
-
+func (o *typedObject[T]) Resource() schema.GroupResource { return o.hooks.GroupResource() }
 func (o *typedObject[T]) Kind() string                   { return o.hooks.Resource.Kind.Kind }
-func (o *typedObject[T]) Metadata() metav1.Object        { return o.state }
-func (o *typedObject[T]) Conditions() []metav1.Condition { return o.hooks.Conditions(o.state) }
+func (o *typedObject[T]) Metadata() Metadata             { return o.state }
 
 func (o *typedObject[T]) MachineTemplate() *clusterv1.MachineTemplateSpec {
 	if o.hooks.MachineTemplate == nil {
@@ -142,16 +150,21 @@ func (o *typedObject[T]) Reload(ctx context.Context) (bool, error) {
 	return o.remember(latest), err
 }
 
-func (o *typedObject[T]) Edit(ctx context.Context, change func(metav1.Object)) (bool, error) {
+func (o *typedObject[T]) Edit(ctx context.Context, change func(Metadata)) (bool, error) {
 	latest, err := o.client.Edit(ctx, o.state, func(obj T) { change(obj) })
 	return o.remember(latest), err
 }
 
 func (o *typedObject[T]) ClearStatus(ctx context.Context) error {
-	if o.hooks.ClearStatus == nil {
-		return nil
+	clearStatus := func(obj T) {
+		if o.hooks.ClearStatus != nil {
+			o.hooks.ClearStatus(obj)
+		}
+		conditions := obj.GetConditions()
+		meta.RemoveStatusCondition(&conditions, handover.PausedByTetherCondition)
+		obj.SetConditions(conditions)
 	}
-	latest, err := o.client.Edit(ctx, o.state, o.hooks.ClearStatus, "status")
+	latest, err := o.client.Edit(ctx, o.state, clearStatus, "status")
 	o.remember(latest)
 	return err
 }

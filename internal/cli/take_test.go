@@ -1,0 +1,32 @@
+package cli
+
+import (
+	"testing"
+
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+)
+
+func TestDecideTake(t *testing.T) {
+	autoscaled := annotations{clusterv1.AutoscalerMinSizeAnnotation: "1"}
+	tests := []struct {
+		name   string
+		before annotations
+		facts  takeFacts
+		want   expectation
+	}{
+		{name: "stock's object", want: expectation{result: taken, annotations: handedOver}},
+		{name: "already handed over", before: handedOver, want: expectation{result: unchanged, reason: reasonAlreadyDone}},
+		{name: "a pending release is cancelled", before: merge(handedOver, releaseRequested), want: expectation{result: taken, annotations: handedOver}},
+		{name: "a Cluster API pause, even if forced", before: clusterAPIPause, facts: takeFacts{force: true}, want: expectation{result: refused, reason: reasonClusterAPIPause}},
+		{name: "a move, even if forced", before: moving, facts: takeFacts{force: true}, want: expectation{result: refused, reason: reasonMoving}},
+		{name: "unsupported, even if forced", facts: takeFacts{force: true, unsupported: "x"}, want: expectation{result: refused, reason: reasonUnsupported}},
+		{name: "autoscaled", before: autoscaled, want: expectation{result: refused, reason: reasonAutoscaler}},
+		{name: "autoscaled and forced", before: autoscaled, facts: takeFacts{force: true}, want: expectation{result: taken, annotations: merge(autoscaled, handedOver)}},
+	}
+	for _, test := range tests {
+		t.Run(test.name, func(t *testing.T) {
+			obj := newObject(test.before)
+			test.want.check(t, obj, decideTake(obj, test.facts))
+		})
+	}
+}

@@ -1,0 +1,58 @@
+package manager
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"net/http/httptest"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+func TestAuthorizer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		revoked := false
+		handler := newAuthorizer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}), func(_ context.Context, token, path string) (int, error) {
+			switch {
+			case token == "unreviewable":
+				return 0, errors.New("the API server is down")
+			case token != "scraper" || revoked:
+				return http.StatusUnauthorized, nil
+			case path != "/metrics":
+				return http.StatusForbidden, nil
+			}
+			return http.StatusOK, nil
+		})
+		get := func(token, path string) int {
+			request := httptest.NewRequestWithContext(t.Context(), http.MethodGet, path, http.NoBody)
+			if token != "" {
+				request.Header.Set("Authorization", "Bearer "+token)
+			}
+			response := httptest.NewRecorder()
+			handler.ServeHTTP(response, request)
+			return response.Code
+		}
+		expect := func(what string, got, want int) {
+			t.Helper()
+			if got != want {
+				t.Errorf("%s: got %d, want %d", what, got, want)
+			}
+		}
+
+		expect("no token", get("", "/metrics"), http.StatusUnauthorized)
+		expect("an allowed token", get("scraper", "/metrics"), http.StatusOK)
+		expect("that token on another path", get("scraper", "/debug/pprof/heap"), http.StatusForbidden)
+		expect("a failed review", get("unreviewable", "/metrics"), http.StatusServiceUnavailable)
+
+		for range reviewBurst {
+			get("unknown", "/metrics")
+		}
+		expect("an unknown token after a burst", get("unknown", "/metrics"), http.StatusTooManyRequests)
+		expect("a cached token after a burst", get("scraper", "/metrics"), http.StatusOK)
+
+		revoked = true
+		time.Sleep(authorizationTTL + time.Second)
+		expect("a revoked token", get("scraper", "/metrics"), http.StatusUnauthorized)
+	})
+}

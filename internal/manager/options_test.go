@@ -1,0 +1,88 @@
+package manager
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/spf13/pflag"
+
+	"github.com/tether/tether/internal/worker"
+)
+
+// testWorkers has the four default workers, and two that were added later.
+func testWorkers() []*worker.Definition {
+	var workers []*worker.Definition
+	for _, name := range []string{"clusterresourceset", "fifth", "machinedeployment", "machinepool", "ownership", "sixth"} {
+		workers = append(workers, &worker.Definition{
+			Name:    name,
+			Aliases: []string{name + "s"},
+			Setup: func(flags *pflag.FlagSet) worker.Constructor {
+				worker.ConcurrencyFlag(flags, name+"-concurrency", 1, "")
+				return nil
+			},
+		})
+	}
+	return workers
+}
+
+func parseOptions(args string) (*Options, error) {
+	flags := pflag.NewFlagSet("run", pflag.ContinueOnError)
+	options := NewOptions(testWorkers(), flags)
+	if err := flags.Parse(strings.Fields(args)); err != nil {
+		return nil, err
+	}
+	return options, options.Complete()
+}
+
+func mustParseOptions(t *testing.T, args string) *Options {
+	t.Helper()
+	options, err := parseOptions(args)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return options
+}
+
+func TestEnabledWorkers(t *testing.T) {
+	tests := []struct {
+		name, args string
+		want       []string
+	}{
+		{name: "a later worker is enabled by name", args: "--controllers=ownership,fifth", want: []string{"ownership", "fifth"}},
+		{name: "a worker that is named twice runs once", args: "--controllers=machinepool,MachinePools.cluster.x-k8s.io", want: []string{"machinepool"}},
+	}
+	for _, test := range tests {
+		t.Run(test.name, func(t *testing.T) {
+			got := worker.Names(mustParseOptions(t, test.args).enabled)
+			if !slices.Equal(got, test.want) {
+				t.Errorf("got %v, want %v", got, test.want)
+			}
+		})
+	}
+}
+
+func TestAnInvalidFlagIsNamedInTheError(t *testing.T) {
+	for _, arg := range []string{
+		"--manage=some",
+		"--controllers=",
+		"--controllers=machine",
+		"--namespace=Not_Valid",
+		"--sync-period=1ms",
+		"--fifth-concurrency=0",
+		"--fifth-concurrency=many",
+		"--clustercache-concurrency=0",
+		"--clustercache-client-qps=-1",
+		"--clustercache-client-burst=0",
+		"--kube-api-qps=NaN",
+		"--kube-api-burst=0",
+	} {
+		t.Run(arg, func(t *testing.T) {
+			flag, _, _ := strings.Cut(arg, "=")
+			_, err := parseOptions(arg)
+			if err == nil || !strings.Contains(err.Error(), flag) {
+				t.Errorf("got %v, want an error about %s", err, flag)
+			}
+		})
+	}
+}

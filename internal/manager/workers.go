@@ -1,0 +1,63 @@
+package manager
+
+import (
+	"context"
+	"sync"
+
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/tether/tether/internal/worker"
+	"github.com/tether/tether/kube"
+	"github.com/tether/tether/queue"
+	"github.com/tether/tether/remote"
+)
+
+type builtWorkers struct {
+	// runners has the enabled workers and, if one of them uses it, the connection pool.
+	runners []worker.Runner
+	// crds is nil if no enabled worker watches CRDs.
+	crds *kube.DefinitionCache
+}
+
+// buildWorkers calls the constructor of each enabled worker. Their Events are
+// sent until ctx ends.
+func (m *manager) buildWorkers(ctx context.Context, clusterAPIVersion, userAgent string) builtWorkers {
+	var built builtWorkers
+	api := m.workerAPI
+	env := worker.Environment{
+		API:               api,
+		ClusterAPIVersion: clusterAPIVersion,
+		Mode:              m.options.mode,
+		SyncPeriod:        m.options.syncPeriod,
+		Controllers:       worker.Names(m.options.enabled),
+		LeaderElection:    m.options.election.enabled,
+		QueueMetrics:      queue.NewMetrics(m.registry),
+		Registry:          m.registry,
+	}
+	env.Events = func(component string) *kube.Events {
+		return kube.NewEvents(ctx, api, component)
+	}
+	env.Clusters = sync.OnceValue(func() *kube.Cache[*clusterv1.Cluster] {
+		return kube.NewClusterCache(api)
+	})
+	env.CRDs = sync.OnceValue(func() *kube.DefinitionCache {
+		built.crds = kube.NewDefinitionCache(api)
+		return built.crds
+	})
+	env.Connections = sync.OnceValue(func() *remote.Pool {
+		config := m.options.connections
+		config.UserAgent = userAgent
+		config.Wrap = m.wrapWorkloadTransport
+		config.Registry = m.registry
+		config.QueueMetrics = env.QueueMetrics
+		pool := remote.NewPool(api, env.Clusters(), config)
+		built.runners = append(built.runners, pool)
+		return pool
+	})
+
+	for _, definition := range m.options.enabled {
+		runner := m.options.constructors[definition.Name](env)
+		built.runners = append(built.runners, runner)
+	}
+	return built
+}
