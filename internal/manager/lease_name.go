@@ -9,9 +9,21 @@ import (
 
 // defaultLeaseName gives each shard its own Lease, so that shards with different
 // namespaces or workers do not wait for each other.
-func defaultLeaseName(namespaces, workers []string, available int) string {
+//
+// The result for a given command line must never change. During a rolling update
+// the old and the new Pod would hold different Leases, and both would write.
+//
+// For the same reason, enabling an opt-in worker beside default ones keeps the
+// name. Opt-in workers count only in a process that runs no default worker, where
+// nothing else tells two shards apart.
+func defaultLeaseName(namespaces, workers []string) string {
+	defaults := keepDefaultWorkers(workers)
+	if len(defaults) > 0 {
+		workers = defaults
+	}
+
 	shard := slices.Clone(namespaces)
-	if len(workers) < available {
+	if len(defaults) < len(defaultWorkers) {
 		sorted := slices.Sorted(slices.Values(workers))
 		shard = append(shard, "/"+strings.Join(sorted, "/")) // No namespace has a slash.
 	}

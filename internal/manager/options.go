@@ -58,7 +58,7 @@ func NewOptions(workers []*worker.Definition, flags *pflag.FlagSet) *Options {
 
 	flags.StringVar(&o.manage, "manage", string(handover.OnlyHandedOver),
 		`which objects to manage: "handed-over", or "all" if no stock manager runs these controllers`)
-	flags.StringSliceVar(&o.controllers, "controllers", worker.Names(workers),
+	flags.StringSliceVar(&o.controllers, "controllers", keepDefaultWorkers(worker.Names(workers)),
 		"controllers to run, out of "+strings.Join(worker.Names(workers), ", "))
 	flags.StringSliceVarP(&o.namespaces, "namespace", "n", nil,
 		"namespace to watch; repeatable (default all)")
@@ -156,7 +156,7 @@ func (o *Options) validateLimits() error {
 func (o *Options) lease(defaultNamespace string) kube.Key {
 	return kube.Key{
 		Namespace: cmp.Or(o.election.lease.Namespace, defaultNamespace),
-		Name:      cmp.Or(o.election.lease.Name, defaultLeaseName(o.namespaces, worker.Names(o.enabled), len(o.available))),
+		Name:      cmp.Or(o.election.lease.Name, defaultLeaseName(o.namespaces, worker.Names(o.enabled))),
 	}
 }
 

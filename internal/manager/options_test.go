@@ -49,6 +49,7 @@ func TestEnabledWorkers(t *testing.T) {
 		name, args string
 		want       []string
 	}{
+		{name: "a later worker is off by default", args: "", want: []string{"clusterresourceset", "machinedeployment", "machinepool", "ownership"}},
 		{name: "a later worker is enabled by name", args: "--controllers=ownership,fifth", want: []string{"ownership", "fifth"}},
 		{name: "a worker that is named twice runs once", args: "--controllers=machinepool,MachinePools.cluster.x-k8s.io", want: []string{"machinepool"}},
 	}

@@ -2,6 +2,7 @@ package manager
 
 import (
 	"context"
+	"slices"
 	"sync"
 
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
@@ -11,6 +12,16 @@ import (
 	"github.com/tether/tether/queue"
 	"github.com/tether/tether/remote"
 )
+
+// defaultWorkers is the default of --controllers. Do not add to it: an upgrade
+// would then start a worker that nobody asked for, and change the name of
+// existing Leases (see defaultLeaseName).
+var defaultWorkers = []string{"clusterresourceset", "machinedeployment", "machinepool", "ownership"}
+
+// keepDefaultWorkers returns the names that are in defaultWorkers.
+func keepDefaultWorkers(names []string) []string {
+	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !slices.Contains(defaultWorkers, name) })
+}
 
 type builtWorkers struct {
 	// runners has the enabled workers and, if one of them uses it, the connection pool.
