@@ -25,6 +25,7 @@ var (
 	// StockLeasePermissions let --manage=all notice a stock manager in any namespace.
 	StockLeasePermissions = []worker.Permission{
 		{Verb: "list", Group: leases.Kind.Group, Resource: leases.Plural, Name: stockLease.Name, ClusterScoped: true, Need: worker.Optional},
+		{Verb: "watch", Group: leases.Kind.Group, Resource: leases.Plural, Name: stockLease.Name, ClusterScoped: true, Need: worker.Optional},
 	}
 )
 

@@ -8,13 +8,22 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/klog/v2"
 	"k8s.io/utils/ptr"
 
 	"github.com/tether/tether/kube"
 )
 
-const stockPollInterval = 2 * time.Second
+const (
+	// stockPollInterval is how often stock's Lease is read while it cannot be watched.
+	stockPollInterval = 10 * time.Second
+	// refusedWatchRetry keeps 403s rare under a role that grants only "list", and
+	// still picks up a corrected role without a restart.
+	refusedWatchRetry = 10 * time.Minute
+	// stockWatchTimeout has the server end each watch, so that a silently broken one does not last.
+	stockWatchTimeout = 10 * time.Minute
+)
 
 var (
 	// stockLease is the leader election Lease of stock Cluster API, in its usual namespace.
@@ -66,21 +75,42 @@ func isLive(lease *coordinationv1.Lease, now time.Time) bool {
 // stay quiet, under a role that allows no watch or no access at all.
 type stockMonitor struct {
 	findLive func(context.Context) (*coordinationv1.Lease, error)
+	// openWatch starts with an event for each Lease that exists.
+	openWatch func(context.Context) (watch.Interface, error)
 	// unreadable keeps a lasting failure from being logged at every poll.
 	unreadable bool
 }
 
 func newStockMonitor(api *kube.API) *stockMonitor {
+	source := kube.NewClient(api, leases).Source(metav1.NamespaceAll, "", stockLeaseSelector)
 	return &stockMonitor{
 		findLive: func(ctx context.Context) (*coordinationv1.Lease, error) {
 			return FindLiveStockLease(ctx, api)
+		},
+		openWatch: func(ctx context.Context) (watch.Interface, error) {
+			return source.WatchWithContext(ctx, metav1.ListOptions{TimeoutSeconds: new(int64(stockWatchTimeout.Seconds()))})
 		},
 	}
 }
 
 // run returns an error when a stock manager runs, or nil when ctx ends.
+//
+// It watches the Lease. Whenever the watch is down, because it has ended, failed
+// or been refused, it reads the Lease every stockPollInterval instead.
 func (s *stockMonitor) run(ctx context.Context) error {
+	var nextWatch time.Time
 	for {
+		if !time.Now().Before(nextWatch) {
+			lease, err := s.watchUntilLive(ctx)
+			if lease != nil {
+				return stockIsRunning(lease)
+			}
+			if apierrors.IsForbidden(err) {
+				nextWatch = time.Now().Add(refusedWatchRetry)
+				klog.FromContext(ctx).Info("Not allowed to watch stock Cluster API's Lease, so polling it instead. Apply the current deploy/manage-all to grant the watch",
+					"lease", stockLease.Name, "interval", stockPollInterval)
+			}
+		}
 		if err := s.check(ctx); err != nil {
 			return err
 		}
@@ -88,6 +118,29 @@ func (s *stockMonitor) run(ctx context.Context) error {
 		case <-ctx.Done():
 			return nil
 		case <-time.After(stockPollInterval):
+		}
+	}
+}
+
+// watchUntilLive returns nil if the watch ends before it has shown a live Lease.
+func (s *stockMonitor) watchUntilLive(ctx context.Context) (*coordinationv1.Lease, error) {
+	watcher, err := s.openWatch(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer watcher.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case event, open := <-watcher.ResultChan():
+			if !open || event.Type == watch.Error {
+				return nil, nil
+			}
+			lease, isLease := event.Object.(*coordinationv1.Lease)
+			if isLease && event.Type != watch.Deleted && isLive(lease, time.Now()) {
+				return lease, nil
+			}
 		}
 	}
 }
