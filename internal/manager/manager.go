@@ -4,6 +4,7 @@ package manager
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"runtime/debug"
 	"sync"
@@ -98,7 +99,7 @@ func Run(ctx context.Context, options *Options, config Config) error {
 	}
 	group.Go(func() error {
 		defer stopSupport()
-		if err := m.workerAPI.WaitForCaches(workCtx); err != nil {
+		if err := m.waitForCaches(workCtx); err != nil {
 			return ignoreIfStopping(workCtx, err)
 		}
 		m.ready.Store(true)
@@ -166,6 +167,19 @@ func (m *manager) leaderGauge() float64 {
 		return 1
 	}
 	return 0
+}
+
+// waitForCaches has a deadline because informers retry for ever. Without one, a
+// broken conversion webhook would leave a Pod that is alive, never ready, and
+// silent about the reason.
+func (m *manager) waitForCaches(ctx context.Context) error {
+	timeout := m.options.cacheSyncTimeout
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("not synced after %s", timeout))
+	defer cancel()
+	if err := m.workerAPI.WaitForCaches(ctx); err != nil {
+		return fmt.Errorf("%w; fix the cause, or raise --cache-sync-timeout if the API server is only slow", err)
+	}
+	return nil
 }
 
 // runWorkers returns when ctx has ended and every worker has stopped.

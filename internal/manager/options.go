@@ -23,14 +23,15 @@ type Options struct {
 	available    []*worker.Definition
 	constructors map[string]worker.Constructor
 
-	manage      string
-	controllers []string
-	namespaces  []string
-	syncPeriod  time.Duration
-	qps         float32
-	burst       int
-	connections remote.Config
-	election    electionOptions
+	manage           string
+	controllers      []string
+	namespaces       []string
+	syncPeriod       time.Duration
+	cacheSyncTimeout time.Duration
+	qps              float32
+	burst            int
+	connections      remote.Config
+	election         electionOptions
 
 	healthAddress       string
 	diagnosticsAddress  string
@@ -64,6 +65,8 @@ func NewOptions(workers []*worker.Definition, flags *pflag.FlagSet) *Options {
 		"namespace to watch; repeatable (default all)")
 	flags.DurationVar(&o.syncPeriod, "sync-period", 10*time.Minute,
 		"how often every object is reconciled even if nothing has changed")
+	flags.DurationVar(&o.cacheSyncTimeout, "cache-sync-timeout", 5*time.Minute,
+		"how long to wait at start-up for the caches to sync, before exiting with an error")
 	flags.Float32Var(&o.qps, "kube-api-qps", 0,
 		"requests per second to the management cluster (default no limit)")
 	flags.IntVar(&o.burst, "kube-api-burst", 200,
@@ -128,6 +131,9 @@ func (o *Options) Complete() error {
 	}
 	if o.syncPeriod < time.Second {
 		return fmt.Errorf("--sync-period is %s; use 1s or more", o.syncPeriod)
+	}
+	if o.cacheSyncTimeout < time.Second {
+		return fmt.Errorf("--cache-sync-timeout is %s; use 1s or more", o.cacheSyncTimeout)
 	}
 	return o.validateLimits()
 }

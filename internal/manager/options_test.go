@@ -70,6 +70,7 @@ func TestAnInvalidFlagIsNamedInTheError(t *testing.T) {
 		"--controllers=machine",
 		"--namespace=Not_Valid",
 		"--sync-period=1ms",
+		"--cache-sync-timeout=0",
 		"--fifth-concurrency=0",
 		"--fifth-concurrency=many",
 		"--clustercache-concurrency=0",
