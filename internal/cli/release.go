@@ -29,12 +29,14 @@ func newReleaseCommand(p program) *cobra.Command {
 
 This asks the running tether to finish its work on each object and then remove
 the hand-over annotation, so that the two managers never overlap. If no tether
-is running, use --offline.`,
+is running, use --offline.
+
+To stop work on an object without giving it to stock, use 'tether pause'.`,
 		Example: `  tether release clusterresourceset calico -n fleet
   tether release --all -A --offline`,
 	}
 	o := &releaseOptions{}
-	cmd.Flags().BoolVar(&o.force, "force", false, "release an object even if stock would mishandle it")
+	cmd.Flags().BoolVar(&o.force, "force", false, "release an object even if it is paused with 'tether pause', or if stock would mishandle it")
 	cmd.Flags().BoolVar(&o.offline, "offline", false, "remove the annotation directly; only safe while no tether is running")
 	cmd.Flags().DurationVar(&o.timeout, "timeout", defaultConfirmationTimeout, "how long to wait for the running tether to hand the objects back")
 	runOnSelection(cmd, p, o.release)
@@ -106,6 +108,10 @@ func decideRelease(obj worker.Metadata, facts releaseFacts) decision {
 		return refusePausedOrMoving(obj)
 	case !handover.IsHandedOver(obj):
 		return decision{result: unchanged, reason: reasonAlreadyDone, message: "it is not handed over"}
+	case handover.IsPausedByTether(obj) && !facts.force:
+		// The other obstacles are listed too, since --force would override them all.
+		isPaused := "it is paused by the annotation " + handover.PausedAnnotation + ", which stock ignores, so stock would continue the paused work; run 'tether resume' first"
+		return refuse(reasonPausedByTether, strings.Join(append([]string{isPaused}, facts.obstacles...), "; ")+anyway)
 	case len(facts.obstacles) > 0 && !facts.force:
 		return refuse(reasonStockObstacles, strings.Join(facts.obstacles, "; ")+anyway)
 	case facts.immediate:

@@ -76,6 +76,8 @@ func newRootCommand(p program, logging *loggingFlags) *cobra.Command {
 		newRunCommand(p),
 		newTakeCommand(p),
 		newReleaseCommand(p),
+		newPauseCommand(p),
+		newResumeCommand(p),
 		newStatusCommand(p),
 		newDiffCommand(p),
 		newCheckCommand(p),

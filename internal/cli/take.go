@@ -52,17 +52,22 @@ type takeFacts struct {
 }
 
 func decideTake(obj worker.Metadata, facts takeFacts) decision {
+	const staysPaused = "it stays paused by the annotation " + handover.PausedAnnotation + " until you run 'tether resume'"
 	alreadyTaken := handover.IsHandedOver(obj) && !releaseIsRequested(obj)
 	autoscalerWarning := handover.AutoscalerWarning(obj)
 	switch {
 	case handover.IsPausedOrMoving(obj):
 		return refusePausedOrMoving(obj)
+	case alreadyTaken && handover.IsPausedByTether(obj):
+		return decision{result: unchanged, reason: reasonPausedByTether, message: "it is already handed over, and " + staysPaused}
 	case alreadyTaken:
 		return decision{result: unchanged, reason: reasonAlreadyDone, message: "it is already handed over"}
 	case facts.unsupported != "":
 		return refuse(reasonUnsupported, "tether cannot run it as stock does, because "+facts.unsupported+"; leave it with stock")
 	case autoscalerWarning != "" && !facts.force:
 		return refuse(reasonAutoscaler, autoscalerWarning+" (--force takes it anyway)")
+	case handover.IsPausedByTether(obj):
+		return decision{result: taken, reason: reasonPausedByTether, message: staysPaused, edit: handover.Take}
 	}
 	return decision{result: taken, edit: handover.Take}
 }
