@@ -38,6 +38,7 @@ const (
 	reasonChangedMeanwhile reason = "ChangedMeanwhile"
 	reasonPausedByTether   reason = "PausedByTether"
 	reasonUnsupported      reason = "Unsupported"
+	reasonProviderAccess   reason = "ProviderAccess"
 	reasonAutoscaler       reason = "Autoscaler"
 	reasonStockObstacles   reason = "StockObstacles"
 	reasonManagedByStock   reason = "ManagedByStock"

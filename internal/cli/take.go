@@ -24,18 +24,25 @@ add-on is applied again.`,
   tether take --all -A --dry-run`,
 	}
 	force := cmd.Flags().Bool("force", false,
-		"take an object even if cluster-autoscaler would then ignore it")
+		"take an object even if cluster-autoscaler would then ignore it, or if tether's ServiceAccount lacks access to its provider")
 	runOnSelection(cmd, p, func(ctx context.Context, b *batch) error { return take(ctx, b, *force) })
 	return cmd
 }
 
 func take(ctx context.Context, b *batch, force bool) error {
+	providers := newProviderAccess(ctx, b.api, b.kinds)
 	for _, object := range b.objects {
 		facts := takeFacts{force: force}
 		var err error
 		facts.unsupported, err = object.UnsupportedReason(ctx)
 		if err != nil {
 			return err
+		}
+		if !force {
+			facts.providerProblem, err = providers.problem(ctx, object)
+			if err != nil {
+				return err
+			}
 		}
 		err = b.apply(ctx, object, func(obj worker.Metadata) decision { return decideTake(obj, facts) })
 		if err != nil {
@@ -49,6 +56,8 @@ type takeFacts struct {
 	force bool
 	// unsupported says why tether cannot run the object as stock does, if it cannot.
 	unsupported string
+	// providerProblem says which permissions tether lacks on the object's provider, if any.
+	providerProblem string
 }
 
 func decideTake(obj worker.Metadata, facts takeFacts) decision {
@@ -64,6 +73,8 @@ func decideTake(obj worker.Metadata, facts takeFacts) decision {
 		return decision{result: unchanged, reason: reasonAlreadyDone, message: "it is already handed over"}
 	case facts.unsupported != "":
 		return refuse(reasonUnsupported, "tether cannot run it as stock does, because "+facts.unsupported+"; leave it with stock")
+	case facts.providerProblem != "" && !facts.force:
+		return refuse(reasonProviderAccess, facts.providerProblem+" (--force takes it anyway)")
 	case autoscalerWarning != "" && !facts.force:
 		return refuse(reasonAutoscaler, autoscalerWarning+" (--force takes it anyway)")
 	case handover.IsPausedByTether(obj):

@@ -22,6 +22,8 @@ func TestDecideTake(t *testing.T) {
 		{name: "unsupported, even if forced", facts: takeFacts{force: true, unsupported: "x"}, want: expectation{result: refused, reason: reasonUnsupported}},
 		{name: "autoscaled", before: autoscaled, want: expectation{result: refused, reason: reasonAutoscaler}},
 		{name: "autoscaled and forced", before: autoscaled, facts: takeFacts{force: true}, want: expectation{result: taken, annotations: merge(autoscaled, handedOver)}},
+		{name: "no access to the provider", facts: takeFacts{providerProblem: "x"}, want: expectation{result: refused, reason: reasonProviderAccess}},
+		{name: "no access to the provider, forced", facts: takeFacts{providerProblem: "x", force: true}, want: expectation{result: taken, annotations: handedOver}},
 		{name: "tether/paused stays", before: tetherPause, want: expectation{result: taken, reason: reasonPausedByTether, annotations: merge(handedOver, tetherPause)}},
 		{name: "tether/paused and already handed over", before: merge(handedOver, tetherPause), want: expectation{result: unchanged, reason: reasonPausedByTether}},
 		{name: "tether/paused with a forced release", before: merge(handedOver, tetherPause, releaseForced), want: expectation{result: taken, reason: reasonPausedByTether, annotations: merge(handedOver, tetherPause)}},

@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/transport"
 	"k8s.io/klog/v2"
 
+	"github.com/tether/tether/internal/access"
 	"github.com/tether/tether/internal/handover"
 	"github.com/tether/tether/internal/worker"
 	"github.com/tether/tether/kube"
@@ -101,6 +102,9 @@ func Run(ctx context.Context, options *Options, config Config) error {
 		defer stopSupport()
 		if err := m.waitForCaches(workCtx); err != nil {
 			return ignoreIfStopping(workCtx, err)
+		}
+		if workers.crds != nil {
+			warnOfInaccessibleProviders(workCtx, access.ForSelf(m.directAPI), m.directAPI.Namespaces(), options.enabled, workers.crds)
 		}
 		m.ready.Store(true)
 		context.AfterFunc(workCtx, func() { m.ready.Store(false) })
