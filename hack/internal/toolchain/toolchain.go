@@ -55,6 +55,19 @@ func (t *Toolchain) TetherWithRaceDetector(ctx context.Context) (string, error) 
 	return t.buildTether(ctx, filepath.Join(t.root, "bin", "race", "tether"), "-race")
 }
 
+// ExampleFork builds examples/fork with the race detector, and returns the binary's path.
+func (t *Toolchain) ExampleFork(ctx context.Context) (string, error) {
+	unlock, err := t.lock(ctx, "fork")
+	if err != nil {
+		return "", err
+	}
+	defer unlock()
+
+	path := filepath.Join(t.root, "bin", "race", "fork")
+	_, err = run(ctx, t.root, "go", "build", "-race", "-o", path, "./examples/fork")
+	return path, err
+}
+
 func (t *Toolchain) buildTether(ctx context.Context, path string, flags ...string) (string, error) {
 	if path := os.Getenv("TETHER_BIN"); path != "" {
 		return filepath.Abs(path)
