@@ -10,9 +10,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/uuid"
 )
 
-// StartGarbageCollector runs kube-controller-manager with that controller alone,
-// and returns once it has collected something. Install CRDs first: it looks for
-// new kinds only every 30 seconds.
+// StartGarbageCollector runs kube-controller-manager with that controller and the
+// one that aggregates ClusterRoles, and returns once it has collected something.
+// Install CRDs first: it looks for new kinds only every 30 seconds.
 func (p *Plane) StartGarbageCollector(ctx context.Context) error {
 	programs, err := p.tools.Kubernetes(ctx)
 	if err != nil {
@@ -29,7 +29,7 @@ func (p *Plane) StartGarbageCollector(ctx context.Context) error {
 
 	collector, err := p.run("kube-controller-manager", programs.ControllerManager,
 		"--kubeconfig="+p.KubeconfigFile(garbageCollector),
-		"--controllers=garbagecollector",
+		"--controllers=garbagecollector,clusterrole-aggregation",
 		"--leader-elect=false",
 		"--secure-port=0",
 		"--kube-api-qps=500",
