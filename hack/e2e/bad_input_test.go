@@ -47,7 +47,7 @@ func TestBadInputIsRefusedAndHarmsNoOtherCluster(t *testing.T) {
 
 	unasked := func(_ http.ResponseWriter, r *http.Request) { t.Errorf("a refused kubeconfig led to %s", r.URL) }
 	causes := map[string]string{}
-	for cause, edit := range map[string]editOfKubeconfig{
+	for cause, edit := range map[string]kubeconfigEdit{
 		"exec": func(_ *clientcmdapi.Cluster, u *clientcmdapi.AuthInfo) {
 			u.Exec = &clientcmdapi.ExecConfig{Command: "true"}
 		},
@@ -60,12 +60,12 @@ func TestBadInputIsRefusedAndHarmsNoOtherCluster(t *testing.T) {
 		"certificate-authority": func(c *clientcmdapi.Cluster, _ *clientcmdapi.AuthInfo) { c.CertificateAuthority = "ca" },
 		"verify":                func(c *clientcmdapi.Cluster, _ *clientcmdapi.AuthInfo) { c.InsecureSkipTLSVerify = true },
 	} {
-		w.addImpostor(strings.ToLower(cause), unasked, edit)
+		w.addClusterServedBy(strings.ToLower(cause), unasked, edit)
 		causes[strings.ToLower(cause)] = cause
 	}
-	w.addImpostor("endless-greeting", endless)
-	w.addImpostor("endless-reply", greeting(endless))
-	w.addImpostor("oversized-reply", greeting(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(make([]byte, 9<<20)) }))
+	w.addClusterServedBy("endless-greeting", endless)
+	w.addClusterServedBy("endless-reply", greeting(endless))
+	w.addClusterServedBy("oversized-reply", greeting(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(make([]byte, 9<<20)) }))
 	for _, name := range []string{"endless-greeting", "endless-reply", "oversized-reply"} {
 		causes[name] = "larger than 8 MiB"
 	}
@@ -81,7 +81,7 @@ func TestBadInputIsRefusedAndHarmsNoOtherCluster(t *testing.T) {
 	} {
 		w.writeSource(name, test.manifest)
 		w.addSetWith(name)
-		w.awaitVerdict(name, metav1.ConditionFalse, test.cause)
+		w.awaitResourcesApplied(name, metav1.ConditionFalse, test.cause)
 	}
 	for cluster, cause := range causes {
 		w.awaitCause("set", cluster, cause)
@@ -99,12 +99,12 @@ func TestWhatIsInASecretIsShownNowhere(t *testing.T) {
 	w.addRealCluster()
 	w.start("-v=7")
 	// This server quotes all that it is sent.
-	w.addImpostor("parrot", greeting(func(w http.ResponseWriter, r *http.Request) {
+	w.addClusterServedBy("parrot", greeting(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Warning", fmt.Sprintf("299 - %q", marker))
 		w.WriteHeader(http.StatusUnprocessableEntity)
 		fmt.Fprintf(w, `{"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": 422, "reason": "Invalid", "message": %q}`, marker+r.Header.Get("Authorization"))
 	}), func(_ *clientcmdapi.Cluster, user *clientcmdapi.AuthInfo) { user.Token = marker })
-	w.addImpostor("bad-key", endless, func(_ *clientcmdapi.Cluster, user *clientcmdapi.AuthInfo) {
+	w.addClusterServedBy("bad-key", endless, func(_ *clientcmdapi.Cluster, user *clientcmdapi.AuthInfo) {
 		user.ClientCertificateData, user.ClientKeyData = []byte(marker), []byte(marker)
 	})
 	w.register(lab.Cluster{Name: "garbled", Kubeconfig: []byte("users: " + marker + "\n")})
@@ -130,7 +130,7 @@ func TestWhatIsInASecretIsShownNowhere(t *testing.T) {
 	shown, err := w.manager.Metrics(w.ctx)
 	w.must(err)
 	for _, set := range []string{"valid", "invalid", "mistyped", "malformed", "opaque"} {
-		w.awaitVerdict(set, metav1.ConditionFalse)
+		w.awaitResourcesApplied(set, metav1.ConditionFalse)
 		diff := w.command(2, "diff", set, "-n", w.namespace)
 		shown += diff.Stdout + diff.Stderr
 	}

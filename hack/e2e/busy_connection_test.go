@@ -59,11 +59,11 @@ func TestGuarantee1ABusyConnectionHoldsUpNoOwnershipAndIsNoError(t *testing.T) {
 	content := w.writeSource("addon", setting("a", "1"))
 	set := w.addSet("set", applyOnce, "addon")
 	w.eventually(func() error { return ownedBy(set)(w.source("addon")) })
-	w.awaitMembers("a", set)
+	w.awaitBindingEntries("a", set)
 
 	// From here on only the worker's own retries wake it. Those of a busy connection
 	// start at 10 ms and stay under half a second. With the backoff of an error or
-	// of a conflict, this many would take minutes, and outlast the test's patience.
+	// of a conflict, this many would take minutes, and outlast the test's waitTimeout.
 	const retries = 18
 	const contention = "tether_workload_lock_contention_total"
 	before := w.counterIn(registry, contention, "")
@@ -76,7 +76,7 @@ func TestGuarantee1ABusyConnectionHoldsUpNoOwnershipAndIsNoError(t *testing.T) {
 	w.expectWrites(cluster, 0)
 
 	close(unlock)
-	w.awaitRecord("a", "set", "addon", content)
+	w.awaitSourceApplied("a", "set", "addon", content)
 	busy := w.counterIn(registry, "tether_syncs_total", "busy")
 	failed := w.counterIn(registry, "tether_syncs_total", "error")
 	if busy < retries || failed > 0 {

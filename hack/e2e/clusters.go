@@ -75,10 +75,10 @@ func (w *world) expectWrites(cluster *fleet.Cluster, want int) {
 	}
 }
 
-type editOfKubeconfig = func(*clientcmdapi.Cluster, *clientcmdapi.AuthInfo)
+type kubeconfigEdit = func(*clientcmdapi.Cluster, *clientcmdapi.AuthInfo)
 
-// addImpostor registers a Cluster that leads to a server of the test's own.
-func (w *world) addImpostor(name string, serve http.HandlerFunc, edits ...editOfKubeconfig) {
+// addClusterServedBy registers a Cluster that leads to a server of the test's own.
+func (w *world) addClusterServedBy(name string, serve http.HandlerFunc, edits ...kubeconfigEdit) {
 	w.Helper()
 	server := httptest.NewTLSServer(serve)
 	w.Cleanup(func() { _ = server.Config.Close() })

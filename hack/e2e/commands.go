@@ -89,5 +89,5 @@ func (w *world) repairAll() {
 	}
 }
 
-// squeezed makes a table's columns one space apart.
-func squeezed(text string) string { return regexp.MustCompile(` +`).ReplaceAllString(text, " ") }
+// collapseSpaces makes a table's columns one space apart.
+func collapseSpaces(text string) string { return regexp.MustCompile(` +`).ReplaceAllString(text, " ") }

@@ -43,7 +43,7 @@ func scrapeAfterWork(w *world, binary string, names []string) compat.Metrics {
 	w.writeSource("set", setting("a", "1"))
 	w.addSetWith("set")
 	w.start(election...)
-	w.awaitVerdict("set", metav1.ConditionTrue)
+	w.awaitResourcesApplied("set", metav1.ConditionTrue)
 
 	var metrics compat.Metrics
 	w.eventually(func() error {

@@ -30,16 +30,16 @@ func TestHangingClustersHoldUpNobody(t *testing.T) {
 	}
 
 	w.addCluster("healthy")
-	w.awaitRecord("healthy", "set", "addon", content)
+	w.awaitSourceApplied("healthy", "set", "addon", content)
 	for _, cluster := range hanging {
 		w.expectWrites(cluster, 1) // No write has timed out, which would have freed its worker.
 	}
 
-	w.awaitVerdict("set", metav1.ConditionFalse, "6 of 7 clusters", "no answer in time")
+	w.awaitResourcesApplied("set", metav1.ConditionFalse, "6 of 7 clusters", "no answer in time")
 	for _, cluster := range hanging {
 		cluster.ReleaseWrites()
 	}
-	w.awaitVerdict("set", metav1.ConditionTrue)
+	w.awaitResourcesApplied("set", metav1.ConditionTrue)
 }
 
 func TestAChangedKubeconfigIsUsedBeforeAnyRequestFails(t *testing.T) {
@@ -48,7 +48,7 @@ func TestAChangedKubeconfigIsUsedBeforeAnyRequestFails(t *testing.T) {
 	w.start()
 	w.writeSource("addon", setting("a", "1"))
 	w.addSet("set", reconcile, "addon")
-	w.awaitVerdict("set", metav1.ConditionTrue)
+	w.awaitResourcesApplied("set", metav1.ConditionTrue)
 	rotate := func(kubeconfig []byte) {
 		w.must(w.client.SetKubeconfig(w.ctx, w.namespace, "a", kubeconfig))
 		w.eventually(func() error {
@@ -80,14 +80,14 @@ func TestAnUnreachableClusterIsReportedAndRecovers(t *testing.T) {
 	w.start()
 	w.writeSource("addon", setting("a", "1"))
 	w.addSet("set", reconcile, "addon")
-	w.awaitVerdict("set", metav1.ConditionTrue)
+	w.awaitResourcesApplied("set", metav1.ConditionTrue)
 
 	cluster.StartOutage()
 	w.writeSource("addon", setting("a", "2"))
-	w.awaitVerdict("set", metav1.ConditionFalse, "Cluster a: cannot connect")
+	w.awaitResourcesApplied("set", metav1.ConditionFalse, "Cluster a: cannot connect")
 	cluster.EndOutage()
 	w.awaitSetting(cluster, "a", "2")
-	w.awaitVerdict("set", metav1.ConditionTrue)
+	w.awaitResourcesApplied("set", metav1.ConditionTrue)
 }
 
 func TestKubeconfigsRunNothingAndReadNoFiles(t *testing.T) {
@@ -113,13 +113,13 @@ func TestKubeconfigsRunNothingAndReadNoFiles(t *testing.T) {
 	w.start()
 	content := w.writeSource("addon", setting("a", "1"))
 	w.addSet("set", applyOnce, "addon")
-	w.awaitVerdict("set", metav1.ConditionFalse, "it uses exec", "it uses tokenFile", "--allow-insecure-kubeconfigs")
+	w.awaitResourcesApplied("set", metav1.ConditionFalse, "it uses exec", "it uses tokenFile", "--allow-insecure-kubeconfigs")
 	if _, err := os.Stat(marker); err == nil || len(cluster.Requests()) > 0 {
 		t.Errorf("the plugin ran, or the cluster got %v", cluster.Requests())
 	}
 
 	w.stop()
 	w.start("--allow-insecure-kubeconfigs")
-	w.awaitRecord("insecure", "set", "addon", content)
-	w.awaitVerdict("set", metav1.ConditionFalse, "2 of 3 clusters")
+	w.awaitSourceApplied("insecure", "set", "addon", content)
+	w.awaitResourcesApplied("set", metav1.ConditionFalse, "2 of 3 clusters")
 }

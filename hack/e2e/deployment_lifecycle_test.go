@@ -24,22 +24,22 @@ func TestADeploymentChangesHandsMidRollout(t *testing.T) {
 	w.handOver(0, data{workers: "taken"}, "take", "--cluster", realName)
 	w.scale("machinedeployments", 3)
 	w.awaitRolledOut(workers)
-	w.census.Reset()
+	w.machineCounter.Reset()
 
 	w.editDeployment(template(heldTemplate), templateLabel("by", ""), templateLabel("also", "tether"))
 	w.awaitSizes("3/3/3", "1/1/0")
 	w.awaitMachineLabel("by", "")
 	w.handOver(0, data{workers: "released"}, "release", "md", workers)
 	w.editDeployment(templateLabel("also", ""))
-	w.launchOne()
+	w.provisionOneMachine()
 	w.awaitSizes("2/2/2", "2/2/1")
 	w.awaitMachineLabel("also", "")
 	w.handOver(0, data{workers: "taken"}, "take", "md", workers)
-	w.launchOne()
-	w.launchOne()
+	w.provisionOneMachine()
+	w.provisionOneMachine()
 	w.awaitRolledOut(workers)
-	w.expectChurn(1, 3, 3)
-	w.expectBounds(4, 3)
+	w.expectCreatedAndDeleted(1, 3, 3)
+	w.expectMachineBounds(4, 3)
 
 	w.must(w.deployments().Delete(w.ctx, workers, metav1.DeleteOptions{}))
 	w.awaitNoWorkers()
@@ -55,7 +55,7 @@ func TestASettledDeploymentCostsNoWrites(t *testing.T) {
 		set.Labels["added"], set.Spec.Template.Spec.MinReadySeconds = "by-hand", new(int32(0))
 	})
 	w.start(resyncOften)
-	w.editDeployment(tethers, func(md *deployment) { md.Spec.Paused = new(false) })
+	w.editDeployment(handOverDeployment, func(md *deployment) { md.Spec.Paused = new(false) })
 	w.awaitRolledOut(workers)
 	w.awaitSyncs(deploymentQueue, 3)
 	if writes := w.writesSince(w.server, 0); slices.ContainsFunc(writes, func(r plane.Request) bool { return r.Subresource != "status" }) {
@@ -83,9 +83,9 @@ func TestAClusterClassDeploymentChangesHandsThroughItsTopology(t *testing.T) {
 	}
 	w.must(mentions(w.handOver(1, data{name: "refused"}, "release", "--all"), "capi-topology", "would pause the Machines"))
 	w.editTopology(func(md *clusterv1.MachineDeploymentTopology) { md.Replicas = new(int32(2)) })
-	w.expectChurn(1, 2, 0)
+	w.expectCreatedAndDeleted(1, 2, 0)
 	w.awaitRolledOut(name)
-	w.census.Reset()
+	w.machineCounter.Reset()
 
 	// A change to the class's template makes the topology roll to a new copy of it.
 	templates := w.client.Provided(provider.Machine.Template())
@@ -93,20 +93,20 @@ func TestAClusterClassDeploymentChangesHandsThroughItsTopology(t *testing.T) {
 	w.must(err)
 	w.done(templates.Edit(w.ctx, class, func(t *provider.Object) { t.Spec.Template = &provider.Template{Spec: provider.Spec{Held: true}} }))
 	w.editTopology(func(md *clusterv1.MachineDeploymentTopology) { md.Metadata.Labels = data{"nudge": "1"} })
-	w.expectChurn(1, 1, 0)
+	w.expectCreatedAndDeleted(1, 1, 0)
 	w.editTopology(func(md *clusterv1.MachineDeploymentTopology) { md.Metadata.Annotations = nil })
 	awaitPaused(metav1.ConditionFalse)
-	w.launchOne()
-	w.expectChurn(1, 2, 1)
+	w.provisionOneMachine()
+	w.expectCreatedAndDeleted(1, 2, 1)
 	w.editTopology(func(md *clusterv1.MachineDeploymentTopology) { md.Metadata.Annotations = handedOver })
 	awaitPaused(metav1.ConditionTrue)
-	w.launchOne()
+	w.provisionOneMachine()
 	w.awaitRolledOut(name)
-	w.expectBounds(3, 2)
+	w.expectMachineBounds(3, 2)
 
 	w.deleteCluster(realName)
 	w.awaitNoWorkers()
-	w.expectChurn(1, 2, 4)
+	w.expectCreatedAndDeleted(1, 2, 4)
 }
 
 func TestManageAllRunsADeploymentBesideTheRemainder(t *testing.T) {
@@ -116,11 +116,11 @@ func TestManageAllRunsADeploymentBesideTheRemainder(t *testing.T) {
 	w.awaitRolledOut(workers)
 	w.scale("machinedeployments", 2)
 	w.awaitRolledOut(workers)
-	w.census.Reset()
+	w.machineCounter.Reset()
 	w.editDeployment(template(secondTemplate))
 	w.awaitRolledOut(workers)
-	w.expectChurn(1, 2, 2)
-	w.expectBounds(3, 2)
+	w.expectCreatedAndDeleted(1, 2, 2)
+	w.expectMachineBounds(3, 2)
 
 	w.pauseCluster(realName, true)
 	awaitPaused := func(status metav1.ConditionStatus, parts ...string) {
@@ -148,7 +148,7 @@ func TestManageAllRunsAClusterClassBesideTheRemainder(t *testing.T) {
 	w.start("--manage=all")
 	name := w.addClassDeployment(nil)
 	w.editTopology(func(md *clusterv1.MachineDeploymentTopology) { md.FailureDomain = "east" })
-	w.expectChurn(2, 2, 1)
+	w.expectCreatedAndDeleted(2, 2, 1)
 	w.awaitRolledOut(name)
 	w.deleteCluster(realName)
 	w.awaitNoWorkers()
@@ -157,7 +157,7 @@ func TestManageAllRunsAClusterClassBesideTheRemainder(t *testing.T) {
 func TestAPausedRolloutScalesAndKeepsItsRevision(t *testing.T) {
 	w := besideStock(t).withWorkers()
 	w.start()
-	w.addDeployment(1, tethers)
+	w.addDeployment(1, handOverDeployment)
 	w.awaitRolledOut(workers)
 	w.editDeployment(func(md *deployment) { md.Spec.Paused, md.Spec.Template.Spec.Version = new(true), "v1.34.1" })
 	w.editDeployment(replicas(2))
@@ -168,10 +168,10 @@ func TestAPausedRolloutScalesAndKeepsItsRevision(t *testing.T) {
 	if revision := w.getDeployment(workers).Annotations[clusterv1.RevisionAnnotation]; revision != "1" {
 		t.Errorf("the revision is %q", revision)
 	}
-	w.expectChurn(1, 2, 0)
+	w.expectCreatedAndDeleted(1, 2, 0)
 	w.editDeployment(func(md *deployment) { md.Spec.Paused = nil })
 	w.awaitRolledOut(workers)
-	w.expectChurn(2, 4, 2)
+	w.expectCreatedAndDeleted(2, 4, 2)
 }
 
 func TestRolloutAfterFiresByItself(t *testing.T) {
@@ -200,7 +200,7 @@ func TestDeletionHonoursItsPropagation(t *testing.T) {
 		t.Run(test.name, func(t *testing.T) {
 			w := besideStock(t).withWorkers()
 			w.start()
-			w.addDeployment(1, tethers)
+			w.addDeployment(1, handOverDeployment)
 			w.awaitRolledOut(workers)
 			if test.whileDown {
 				w.stop()
@@ -222,9 +222,9 @@ func TestDeletionHonoursItsPropagation(t *testing.T) {
 				}
 				return
 			}
-			w.addDeployment(1, tethers)
+			w.addDeployment(1, handOverDeployment)
 			w.awaitRolledOut(workers)
-			w.expectChurn(1, 1, 0)
+			w.expectCreatedAndDeleted(1, 1, 0)
 		})
 	}
 }

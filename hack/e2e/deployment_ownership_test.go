@@ -17,12 +17,12 @@ import (
 func TestGuarantee4OwnerVersionsAndTheRevisionAreMendedTogether(t *testing.T) {
 	w := besideStock(t).withWorkers()
 	w.start()
-	w.addDeployment(1, tethers)
+	w.addDeployment(1, handOverDeployment)
 	w.awaitRolledOut(workers)
 	w.editDeployment(template(heldTemplate))
 	w.awaitSizes("1/1/1", "1/1/0")
 	w.stop()
-	w.census.Reset()
+	w.machineCounter.Reset()
 	sets := w.machineSets()
 	for _, set := range sets {
 		w.editMachineSet(set.Name, func(set *clusterv1.MachineSet) { set.OwnerReferences[0].APIVersion = oldVersion })
@@ -40,7 +40,7 @@ func TestGuarantee4OwnerVersionsAndTheRevisionAreMendedTogether(t *testing.T) {
 	for _, set := range sets {
 		w.must(checkOwners("MachineDeployment/workers!")(w.client.MachineSets(w.namespace).Get(w.ctx, set.Name)))
 	}
-	w.expectChurn(0, 0, 0)
+	w.expectCreatedAndDeleted(0, 0, 0)
 	w.must(w.deployments().Delete(w.ctx, workers, metav1.DeleteOptions{}))
 	w.awaitNoWorkers()
 }
@@ -60,7 +60,7 @@ func TestGuarantee4ATemplateIsFollowedToItsNewVersion(t *testing.T) {
 	upgraded := w.moveToV2(kind.Template())
 	w.editProvided(upgraded, "late", func(template *provider.Object) { template.OwnerReferences = nil })
 	w.eventually(func() error { return checkOwners("Cluster/real")(w.provided(upgraded, "late")) })
-	w.expectChurn(1, 0, 0)
+	w.expectCreatedAndDeleted(1, 0, 0)
 }
 
 func TestEachSetReturnsToItsOwnDeploymentAfterARestore(t *testing.T) {
@@ -68,9 +68,9 @@ func TestEachSetReturnsToItsOwnDeploymentAfterARestore(t *testing.T) {
 	w.start()
 	names := []string{"a", "b", "c"}
 	for _, name := range names {
-		w.addDeployment(1, tethers, named(name))
+		w.addDeployment(1, handOverDeployment, named(name))
 	}
-	w.expectChurn(3, 3, 0)
+	w.expectCreatedAndDeleted(3, 3, 0)
 	for _, name := range names {
 		w.awaitRolledOut(name)
 	}
@@ -84,7 +84,7 @@ func TestEachSetReturnsToItsOwnDeploymentAfterARestore(t *testing.T) {
 		w.must(mentions(sets[0].Name, name+"-"))
 		w.must(checkOwners("MachineDeployment/"+name+"!")(&sets[0], nil))
 	}
-	w.expectChurn(3, 3, 0)
+	w.expectCreatedAndDeleted(3, 3, 0)
 }
 
 func TestNothingIsMadeOrScaledWhileOwnershipIsInDoubt(t *testing.T) {
@@ -117,7 +117,7 @@ func TestNothingIsMadeOrScaledWhileOwnershipIsInDoubt(t *testing.T) {
 
 	link.SetRule(nil)
 	w.awaitSizes("2/0/0")
-	w.expectChurn(1, 0, 0)
+	w.expectCreatedAndDeleted(1, 0, 0)
 }
 
 func TestALabelLeavesAfterAMove(t *testing.T) {
@@ -148,7 +148,7 @@ func TestALabelLeavesAfterAMove(t *testing.T) {
 				}
 				return nil
 			})
-			w.expectChurn(1, 0, 0)
+			w.expectCreatedAndDeleted(1, 0, 0)
 		})
 	}
 }

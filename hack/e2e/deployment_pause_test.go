@@ -14,9 +14,9 @@ func TestTetherPausedStopsARolloutWithoutStockTakingOver(t *testing.T) {
 	w := besideStock(t).withWorkers()
 	w.start()
 	// A ClusterClass topology also puts a MachineDeployment's annotations in its template.
-	w.addDeployment(1, tethers, func(md *deployment) { md.Spec.Template.Annotations = data{tetherPaused: "true"} })
+	w.addDeployment(1, handOverDeployment, func(md *deployment) { md.Spec.Template.Annotations = data{tetherPaused: "true"} })
 	w.awaitRolledOut(workers)
-	w.census.Reset()
+	w.machineCounter.Reset()
 	w.editDeployment(template(heldTemplate))
 	w.awaitSizes("1/1/1", "1/1/0")
 
@@ -38,17 +38,17 @@ func TestTetherPausedStopsARolloutWithoutStockTakingOver(t *testing.T) {
 	awaitPausedByBoth()
 
 	// Either manager would now scale the old MachineSet down, and then the new one up.
-	w.launchOne()
+	w.provisionOneMachine()
 	w.awaitSizes("1/1/1", "1/1/1")
 	w.editDeployment(replicas(2))
 	awaitPausedByBoth()
 	w.awaitSizes("1/1/1", "1/1/1")
-	w.expectChurn(1, 1, 0)
+	w.expectCreatedAndDeleted(1, 1, 0)
 
 	w.editDeployment(func(md *deployment) { delete(md.Annotations, tetherPaused) })
-	w.launchOne()
+	w.provisionOneMachine()
 	w.awaitRolledOut(workers)
-	w.expectChurn(1, 2, 1)
+	w.expectCreatedAndDeleted(1, 2, 1)
 
 	md := w.getDeployment(workers)
 	if md.Annotations[clusterv1.PausedAnnotation] != "tether" || meta.FindStatusCondition(md.Status.Conditions, "PausedByTether") != nil {

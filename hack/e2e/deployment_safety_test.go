@@ -47,7 +47,7 @@ func TestOneSetPerRolloutWhateverGoesWrong(t *testing.T) {
 				w.start("--manage=all", resyncOften)
 			}
 			w.awaitSyncs(deploymentQueue, 4)
-			w.expectChurn(1, 0, 0)
+			w.expectCreatedAndDeleted(1, 0, 0)
 		})
 	}
 }
@@ -82,7 +82,7 @@ func TestOneSetPerRolloutWithTwoLeaders(t *testing.T) {
 	w.eventually(func() error {
 		return mentions(fmt.Sprint(slices.DeleteFunc(w.writesSince(w.server, 0), func(r plane.Request) bool { return r.Resource != "machinesets" || r.Name == first })), ": 201", ": 409")
 	})
-	w.expectChurn(2, 0, 0)
+	w.expectCreatedAndDeleted(2, 0, 0)
 }
 
 func TestAStaleSpecCostsNoMachine(t *testing.T) {
@@ -109,9 +109,9 @@ func TestAStaleSpecCostsNoMachine(t *testing.T) {
 func TestNoSetIsMadeUntilStockHasLetGo(t *testing.T) {
 	w := withoutStock(t).withWorkers()
 	w.start(resyncOften)
-	w.addDeployment(1, tethers)
+	w.addDeployment(1, handOverDeployment)
 	w.awaitSyncs(deploymentQueue, 3)
-	w.expectChurn(0, 0, 0)
+	w.expectCreatedAndDeleted(0, 0, 0)
 	w.done(w.deployments().UpdateStatus(w.ctx, workers, func(md *deployment) {
 		md.Status.Conditions = []metav1.Condition{{
 			Type: "Paused", Status: "True", Reason: "Paused", LastTransitionTime: metav1.Now(),

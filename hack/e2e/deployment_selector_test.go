@@ -18,23 +18,23 @@ func selecting(key, value string) func(*deployment) {
 func TestASelectorCopiedFromAnotherDeploymentCreatesNoMachines(t *testing.T) {
 	w := besideStock(t).withWorkers()
 	w.start()
-	w.addDeployment(1, tethers, selecting(clusterv1.MachineDeploymentNameLabel, "original"))
+	w.addDeployment(1, handOverDeployment, selecting(clusterv1.MachineDeploymentNameLabel, "original"))
 	w.awaitStalled(workers, "InvalidSpec", "spec.selector", "original")
-	w.expectChurn(0, 0, 0)
+	w.expectCreatedAndDeleted(0, 0, 0)
 
 	w.editDeployment(selecting(clusterv1.MachineDeploymentNameLabel, workers))
 	w.awaitRolledOut(workers)
-	w.expectChurn(1, 1, 0)
+	w.expectCreatedAndDeleted(1, 1, 0)
 }
 
 func TestChangingTheSelectorKeepsTheMachines(t *testing.T) {
 	w := besideStock(t).withWorkers()
 	w.start()
-	w.addDeployment(1, tethers, selecting("tier", "a"))
+	w.addDeployment(1, handOverDeployment, selecting("tier", "a"))
 	w.awaitRolledOut(workers)
 
 	w.editDeployment(selecting("tier", "b"))
 	w.awaitMachineLabel("tier", "b")
 	w.awaitRolledOut(workers)
-	w.expectChurn(1, 1, 0)
+	w.expectCreatedAndDeleted(1, 1, 0)
 }

@@ -72,7 +72,7 @@ func TestATemplateKindThatTetherMayNotReadIsNamed(t *testing.T) {
 
 	w.awaitScalingUp("not allowed", ref.GroupKind().String())
 	w.awaitStalled(workers, "TemplateForbidden", ref.GroupKind().String())
-	w.expectChurn(0, 0, 0)
+	w.expectCreatedAndDeleted(0, 0, 0)
 
 	link.SetRule(nil)
 	w.awaitSizes("1/0/0")

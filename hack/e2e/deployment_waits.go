@@ -14,8 +14,8 @@ func (w *world) awaitRolledOut(name string) {
 	w.Helper()
 	w.eventually(func() error { return w.client.CheckRolledOut(w.ctx, w.namespace, name) })
 	w.eventually(func() error {
-		if tally, want := w.census.Tally(), len(w.machines()); tally.Machines != want || tally.Available != want {
-			return fmt.Errorf("the census has %+v, want %d Machines, all available", tally, want)
+		if seen, want := w.machineCounter.Counts(), len(w.machines()); seen.Machines != want || seen.Available != want {
+			return fmt.Errorf("the Machine counts are %+v, want %d Machines, all available", seen, want)
 		}
 		return nil
 	})
@@ -43,25 +43,25 @@ func (w *world) awaitStalled(name string, parts ...string) {
 	})
 }
 
-// expectChurn checks how much was made and deleted since the census was reset.
-func (w *world) expectChurn(sets, made, deleted int) {
+// expectCreatedAndDeleted checks how much was made and deleted since the Machine counter was reset.
+func (w *world) expectCreatedAndDeleted(sets, made, deleted int) {
 	w.Helper()
-	// The census may be a little behind. It never counts down.
+	// The counter may be a little behind. It never counts down.
 	w.eventually(func() error {
-		if tally := w.census.Tally(); tally.SetsMade < sets || tally.MachinesMade < made || tally.MachinesDeleted < deleted {
-			return fmt.Errorf("the census has %+v", tally)
+		if seen := w.machineCounter.Counts(); seen.SetsMade < sets || seen.MachinesMade < made || seen.MachinesDeleted < deleted {
+			return fmt.Errorf("the Machine counts are %+v", seen)
 		}
 		return nil
 	})
-	if tally := w.census.Tally(); tally.SetsMade != sets || tally.MachinesMade != made || tally.MachinesDeleted != deleted || tally.EverPaused {
-		w.Errorf("the census has %+v, want %d sets and %d Machines made, %d deleted and none paused", tally, sets, made, deleted)
+	if seen := w.machineCounter.Counts(); seen.SetsMade != sets || seen.MachinesMade != made || seen.MachinesDeleted != deleted || seen.EverPaused {
+		w.Errorf("the Machine counts are %+v, want %d sets and %d Machines made, %d deleted and none paused", seen, sets, made, deleted)
 	}
 }
 
-func (w *world) expectBounds(mostMachines, fewestAvailable int) {
+func (w *world) expectMachineBounds(mostMachines, fewestAvailable int) {
 	w.Helper()
-	if tally := w.census.Tally(); tally.MostMachines > mostMachines || tally.FewestAvailable < fewestAvailable {
-		w.Errorf("the census has %+v, want at most %d Machines and at least %d available", tally, mostMachines, fewestAvailable)
+	if seen := w.machineCounter.Counts(); seen.MostMachines > mostMachines || seen.FewestAvailable < fewestAvailable {
+		w.Errorf("the Machine counts are %+v, want at most %d Machines and at least %d available", seen, mostMachines, fewestAvailable)
 	}
 }
 

@@ -16,7 +16,7 @@ const (
 	deploymentQueue = "machinedeployment"
 	// workers is the name of a test's MachineDeployment or MachinePool, if it has but one.
 	workers = "workers"
-	// The templates. The Machines of the held one wait for launchOne.
+	// The templates. The Machines of the held one wait for provisionOneMachine.
 	firstTemplate, secondTemplate, heldTemplate = "first", "second", "held"
 )
 
@@ -44,7 +44,7 @@ func (w *world) editDeployment(edits ...func(*deployment)) {
 	}))
 }
 
-func tethers(md *deployment) {
+func handOverDeployment(md *deployment) {
 	metav1.SetMetaDataAnnotation(&md.ObjectMeta, clusterv1.PausedAnnotation, "tether")
 }
 
@@ -91,8 +91,8 @@ func (w *world) machines() []clusterv1.Machine {
 	return machines.Items
 }
 
-// launchOne lets the provider work on one Machine of the held template.
-func (w *world) launchOne() {
+// provisionOneMachine lets the provider work on one Machine of the held template.
+func (w *world) provisionOneMachine() {
 	w.Helper()
 	client := w.client.Provided(provider.Machine)
 	w.eventually(func() error {

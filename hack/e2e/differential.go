@@ -12,42 +12,42 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-// Twins are two worlds that get the same changes: one is stock's and one tether's.
+// A comparison has two worlds that get the same changes: stock runs one, and tether the other.
 //
-// Their portraits leave out names, UIDs and times, and what docs/differences.md lists.
-type twins struct {
+// Their snapshots leave out names, UIDs and times, and what docs/differences.md lists.
+type comparison struct {
 	stock, tether *world
-	portrait      func(*world) string
+	snapshot      func(*world) string
 }
 
-func newTwins(t *testing.T, portrait func(*world) string) twins {
-	tw := twins{stock: besideStock(t).withWorkers(), tether: newWorld(t, withStock).withWorkers(), portrait: portrait}
-	tw.tether.start()
-	return tw
+func newComparison(t *testing.T, snapshot func(*world) string) comparison {
+	c := comparison{stock: besideStock(t).withWorkers(), tether: newWorld(t, withStock).withWorkers(), snapshot: snapshot}
+	c.tether.start()
+	return c
 }
 
-func (tw twins) both(do func(*world)) {
-	tw.stock.Helper()
-	do(tw.stock)
-	do(tw.tether)
+func (c comparison) both(do func(*world)) {
+	c.stock.Helper()
+	do(c.stock)
+	do(c.tether)
 }
 
 // step makes a change in both, waits for both to settle, and requires them to come to look the same.
-func (tw twins) step(name string, change, settle func(*world)) {
-	tw.stock.Helper()
-	tw.stock.Log(name)
-	tw.both(change)
-	tw.both(settle)
-	tw.stock.eventually(func() error {
-		if stock, tether := tw.portrait(tw.stock), tw.portrait(tw.tether); stock != tether {
+func (c comparison) step(name string, change, settle func(*world)) {
+	c.stock.Helper()
+	c.stock.Log(name)
+	c.both(change)
+	c.both(settle)
+	c.stock.eventually(func() error {
+		if stock, tether := c.snapshot(c.stock), c.snapshot(c.tether); stock != tether {
 			return fmt.Errorf("after %q, stock (-) and tether (+) differ:\n%s", name, diff.Diff(strings.Split(stock, "\n"), strings.Split(tether, "\n")))
 		}
 		return nil
 	})
 }
 
-// sketch renders objects without their namespace's name.
-func (w *world) sketch(objects ...metav1.Object) string {
+// renderForComparison renders objects without their namespace's name.
+func (w *world) renderForComparison(objects ...metav1.Object) string {
 	w.Helper()
 	var text []byte
 	for _, obj := range objects {
@@ -71,8 +71,8 @@ func (w *world) sketch(objects ...metav1.Object) string {
 	return strings.ReplaceAll(string(text), w.namespace, "NAMESPACE")
 }
 
-// withoutWords keeps what programs read of conditions. Paused is the hand-over's.
-func withoutWords(conditions []metav1.Condition) []metav1.Condition {
+// withoutMessages keeps what programs read of conditions. Paused is the hand-over's.
+func withoutMessages(conditions []metav1.Condition) []metav1.Condition {
 	for i := range conditions {
 		conditions[i].Message = ""
 		conditions[i].LastTransitionTime = metav1.Time{}
@@ -80,7 +80,7 @@ func withoutWords(conditions []metav1.Condition) []metav1.Condition {
 	return slices.DeleteFunc(conditions, func(c metav1.Condition) bool { return c.Type == clusterv1.PausedCondition })
 }
 
-func deprecatedWithoutWords(conditions clusterv1.Conditions) {
+func clearDeprecatedMessages(conditions clusterv1.Conditions) {
 	for i := range conditions {
 		conditions[i].Message = ""
 		conditions[i].LastTransitionTime = metav1.Time{}

@@ -13,11 +13,11 @@ import (
 	"github.com/tether/tether/hack/internal/provider"
 )
 
-func deploymentPortrait(w *world) string {
+func deploymentSnapshot(w *world) string {
 	md := w.getDeployment(workers)
 	sets := w.machineSets()
-	md.Status.Conditions = withoutWords(md.Status.Conditions)
-	deprecatedWithoutWords(md.GetV1Beta1Conditions())
+	md.Status.Conditions = withoutMessages(md.Status.Conditions)
+	clearDeprecatedMessages(md.GetV1Beta1Conditions())
 	objects := []metav1.Object{md}
 	// names has pairs of a generated name and the placeholder that replaces it.
 	var names []string
@@ -36,19 +36,19 @@ func deploymentPortrait(w *world) string {
 	cluster, err := w.client.Clusters(w.namespace).Get(w.ctx, realName)
 	w.must(err)
 	objects = append(objects, &clusterv1.Cluster{Status: clusterv1.ClusterStatus{Workers: cluster.Status.Workers}})
-	return strings.NewReplacer(names...).Replace(w.sketch(objects...))
+	return strings.NewReplacer(names...).Replace(w.renderForComparison(objects...))
 }
 
-func deploymentTwins(t *testing.T, replicas int32, edits ...func(*deployment)) twins {
-	tw := newTwins(t, deploymentPortrait)
-	tw.step("create", func(w *world) {
-		if w == tw.tether {
-			edits = append(edits, tethers)
+func compareDeployments(t *testing.T, replicas int32, edits ...func(*deployment)) comparison {
+	c := newComparison(t, deploymentSnapshot)
+	c.step("create", func(w *world) {
+		if w == c.tether {
+			edits = append(edits, handOverDeployment)
 		}
 		w.addDeployment(replicas, edits...)
 	}, rolledOut)
-	tw.both(func(w *world) { w.census.Reset() })
-	return tw
+	c.both(func(w *world) { w.machineCounter.Reset() })
+	return c
 }
 
 func edit(edits ...func(*deployment)) func(*world) {
@@ -59,12 +59,12 @@ func rolledOut(w *world) { w.awaitRolledOut(workers) }
 
 func sizes(want ...string) func(*world) { return func(w *world) { w.awaitSizes(want...) } }
 
-func (kind poolKind) portrait(w *world) string {
+func (kind poolKind) snapshot(w *world) string {
 	p := w.getPool(workers)
-	w.remindStock(p)
+	w.requeueStockPool(p)
 	p.Status.Conditions = nil
 	p.Status.ObservedGeneration = p.Generation - p.Status.ObservedGeneration
-	deprecatedWithoutWords(p.GetV1Beta1Conditions())
+	clearDeprecatedMessages(p.GetV1Beta1Conditions())
 	objects := []metav1.Object{p}
 	for _, node := range w.nodes() {
 		for i, ref := range p.Status.NodeRefs {
@@ -85,12 +85,12 @@ func (kind poolKind) portrait(w *world) string {
 		}
 	}
 	for _, machine := range w.machines() {
-		machine.Status = clusterv1.MachineStatus{Conditions: withoutWords(machine.Status.Conditions)}
+		machine.Status = clusterv1.MachineStatus{Conditions: withoutMessages(machine.Status.Conditions)}
 		// A Machine that is made before its Node is seen gets its version a generation later.
 		for i := range machine.Status.Conditions {
 			machine.Status.Conditions[i].ObservedGeneration = 0
 		}
 		objects = append(objects, &machine)
 	}
-	return w.sketch(objects...)
+	return w.renderForComparison(objects...)
 }

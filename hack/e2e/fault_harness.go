@@ -157,7 +157,7 @@ func (run *faultRun) startReplicas() {
 				current.Store(manager)
 				run.writer.CompareAndSwap(nil, manager)
 				_, _ = manager.Wait(ctx) // However it ended, the next takes its place.
-				w.dismiss(manager)
+				w.killAndCheckLog(manager)
 				run.writer.CompareAndSwap(manager, nil)
 			}
 		})

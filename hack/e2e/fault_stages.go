@@ -51,8 +51,8 @@ func (run *faultRun) pruned() string { return run.namespace }
 
 func (run *faultRun) create() {
 	run.watchBindings()
-	run.addDeployment(2, tethers)
-	run.addPool(plainPool, 2, tethersPool)
+	run.addDeployment(2, handOverDeployment)
+	run.addPool(plainPool, 2, handOverPool)
 	run.writeSource("once", "apiVersion: v1\nkind: Namespace\nmetadata: {name: $NS}\n", realConfigMap("once", "a: b"))
 	run.addSet("once", applyOnce, "once")
 	run.writeSource(run.pruned(), realConfigMap("edited", "a: old"), realConfigMap("dropped", "a: b"))
@@ -67,20 +67,20 @@ func (run *faultRun) settle() {
 	run.eventually(func() error {
 		result, err := run.tether.Run(run.ctx, "status", "-n", run.namespace)
 		run.must(err)
-		return mentions(squeezed(result.Stdout), " once 2 0 0 -", " "+run.pruned()+" 2 0 0 -")
+		return mentions(collapseSpaces(result.Stdout), " once 2 0 0 -", " "+run.pruned()+" 2 0 0 -")
 	})
-	run.awaitVerdict("once", metav1.ConditionTrue)
-	run.awaitVerdict(run.pruned(), metav1.ConditionTrue)
+	run.awaitResourcesApplied("once", metav1.ConditionTrue)
+	run.awaitResourcesApplied(run.pruned(), metav1.ConditionTrue)
 	run.awaitNoFindings()
 }
 
 func (run *faultRun) edit() {
-	run.expectChurn(1, 2, 0)
+	run.expectCreatedAndDeleted(1, 2, 0)
 	run.poolNodes = run.getPool(workers).Status.NodeRefs
 	// From here on the source is recorded as applied, so these must never return.
 	run.simulated.Delete("configmaps", run.namespace, "once")
 	run.must(run.workload().client.CoreV1().ConfigMaps(run.namespace).Delete(run.ctx, "once", metav1.DeleteOptions{}))
-	run.census.Reset()
+	run.machineCounter.Reset()
 	run.editDeployment(template(secondTemplate))
 	run.editPool(func(p *pool) { p.Spec.Replicas = new(int32(1)) })
 	run.writeSource(run.pruned(), realConfigMap("edited", "a: new"))
@@ -90,16 +90,16 @@ func (run *faultRun) settleEdit() {
 	run.Helper()
 	run.settle()
 	run.awaitNodes(3)
-	run.expectChurn(1, 2, 2)
-	run.expectBounds(3, 2)
+	run.expectCreatedAndDeleted(1, 2, 2)
+	run.expectMachineBounds(3, 2)
 	if left := run.getPool(workers).Status.NodeRefs; len(left) != 1 || !slices.Contains(run.poolNodes, left[0]) {
 		run.Errorf("the pool had the Nodes %v, and has %v", run.poolNodes, left)
 	}
 	run.nodesBefore = run.nodeUIDs()
-	run.expectDelivered()
+	run.expectAddOnsApplied()
 }
 
-func (run *faultRun) expectDelivered() {
+func (run *faultRun) expectAddOnsApplied() {
 	run.Helper()
 	run.awaitRealData("edited", data{"a": "new"})
 	run.must(gone(run.realConfigMap("dropped")))
@@ -124,8 +124,8 @@ func (run *faultRun) restoreElsewhere() {
 func (run *faultRun) settleRestore() {
 	run.Helper()
 	run.settle()
-	run.expectChurn(1, 2, 0)
-	run.expectDelivered()
+	run.expectCreatedAndDeleted(1, 2, 0)
+	run.expectAddOnsApplied()
 	if now := run.nodeUIDs(); !slices.Equal(now, run.nodesBefore) {
 		run.Errorf("the Nodes were %v, and are %v", run.nodesBefore, now)
 	}
@@ -144,7 +144,7 @@ func (run *faultRun) settleDeletion() {
 	run.awaitNoWorkers()
 	run.eventually(func() error { return gone(run.pools().Get(run.ctx, workers)) })
 	run.awaitNodes(0)
-	run.expectDelivered()
+	run.expectAddOnsApplied()
 	run.deleteCluster(realName)
 	run.deleteCluster(run.simulated.Name())
 	run.eventually(func() error {

@@ -24,8 +24,8 @@ func (w *world) footprint() footprint {
 	return footprint{int(w.metric("go_goroutines")), int(w.metric("process_open_fds")), heap >> 10}
 }
 
-// comeAndGo gives each cluster add-ons, and a pool whose Nodes are watched.
-func (w *world) comeAndGo(prefix string, count int) (peak footprint) {
+// addAndDeleteClusters gives each cluster add-ons, and a pool whose Nodes are watched.
+func (w *world) addAndDeleteClusters(prefix string, count int) (peak footprint) {
 	w.Helper()
 	each := func(do func(ctx context.Context, name string) error) {
 		w.Helper()
@@ -41,7 +41,7 @@ func (w *world) comeAndGo(prefix string, count int) (peak footprint) {
 		}
 		pool := lab.NewPool(name, name, provider.MachinePool, provider.Config, 1)
 		pool.Spec.ProviderIDList = []string{provider.InstanceID(w.namespace, name)}
-		tethersPool(pool)
+		handOverPool(pool)
 		return exists(w.pools().Create(ctx, pool))
 	})
 	w.eventually(func() error {

@@ -41,7 +41,7 @@ func TestGuarantee1BindingsAreOwnedWithNoConnection(t *testing.T) {
 	first, second := w.addSet("first", applyOnce, "addon"), w.addSet("second", reconcile, "addon")
 
 	for _, cluster := range []string{"down", "no-kubeconfig", "unprovisioned"} {
-		for _, entry := range w.awaitMembers(cluster, first, second).Spec.Bindings {
+		for _, entry := range w.awaitBindingEntries(cluster, first, second).Spec.Bindings {
 			if len(entry.Resources) > 0 {
 				t.Errorf("%s records %v with no connection", cluster, entry.Resources)
 			}
@@ -64,9 +64,9 @@ func TestGuarantee1SetsShareAConnectionAndABinding(t *testing.T) {
 	}
 
 	for _, set := range sets {
-		w.awaitRecord("slow", set.Name, set.Name, setting(set.Name, "1"))
+		w.awaitSourceApplied("slow", set.Name, set.Name, setting(set.Name, "1"))
 	}
-	w.awaitMembers("slow", sets...)
+	w.awaitBindingEntries("slow", sets...)
 	w.expectWrites(cluster, 5)
 	if failures := w.metric(`tether_syncs_total{outcome="error"`); failures > 0 {
 		t.Errorf("contention caused %g syncs to fail and back off", failures)
@@ -82,12 +82,12 @@ func TestGuarantee2NothingIsAppliedBeforeTheKubernetesService(t *testing.T) {
 	content := w.writeSource("addon", "apiVersion: v1\nkind: Service\nmetadata: {name: web}\nspec: {ports: [{port: 80}]}\n", setting("a", "1"))
 	w.addSet("set", applyOnce, "addon")
 
-	w.awaitVerdict("set", metav1.ConditionUnknown, "starting", "default/kubernetes Service does not exist yet")
+	w.awaitResourcesApplied("set", metav1.ConditionUnknown, "starting", "default/kubernetes Service does not exist yet")
 	w.awaitSyncs("dial", 2)
 	w.expectWrites(cluster, 0)
 
 	cluster.ProvideService()
-	w.awaitRecord("starting", "set", "addon", content)
+	w.awaitSourceApplied("starting", "set", "addon", content)
 	successfulChecks := slices.DeleteFunc(requestsFromTether(cluster), func(r fleet.Request) bool {
 		return !strings.HasSuffix(r.Path, "/services/kubernetes") || r.Code != http.StatusOK
 	})

@@ -23,24 +23,24 @@ func TestStockToTetherAndBackWritesNothingToTheWorkload(t *testing.T) {
 	always := lab.NewResourceSet("always", reconcile, fleetLabels, "first")
 	always.Spec.Resources = append(always.Spec.Resources, secretRef("second"))
 	w.createSet(always)
-	w.awaitVerdict("always", metav1.ConditionTrue)
+	w.awaitResourcesApplied("always", metav1.ConditionTrue)
 	third := w.writeSource("third", realConfigMap("third", "a: b"))
 	w.addPlainSet("once", applyOnce, "third")
-	before := w.awaitRecord(realName, "once", "third", third)
-	w.awaitVerdict("once", metav1.ConditionTrue)
+	before := w.awaitSourceApplied(realName, "once", "third", third)
+	w.awaitResourcesApplied("once", metav1.ConditionTrue)
 	written := len(w.writesSince(workload, 0))
 
 	w.start(resyncOften)
 	w.handOver(0, data{"always": "taken", "once": "taken"}, "take", "--all")
-	w.awaitIdentified(realName)
+	w.awaitClusterUIDRecorded(realName)
 	w.awaitResyncs()
 	w.handOver(0, data{"always": "released", "once": "released"}, "release", "--all")
-	w.awaitStocksPass("always", "once")
+	w.awaitStockReconcile("always", "once")
 
 	if writes := w.writesSince(workload, written); len(writes) > 0 || written == 0 {
 		t.Errorf("after stock's %d writes, the workload cluster got %v", written, writes)
 	}
-	after := w.awaitIdentified(realName)
+	after := w.awaitClusterUIDRecorded(realName)
 	if !reflect.DeepEqual(after.Spec, before.Spec) || metav1.HasAnnotation(after.ObjectMeta, clusterv1.PausedAnnotation) {
 		t.Errorf("the binding went from %+v to %+v", before, after)
 	}
@@ -53,10 +53,10 @@ func TestStockRepeatsNothingThatTetherApplied(t *testing.T) {
 	w.writeSource("addon", setting("a", "1"))
 	w.patchSource("addon", fmt.Sprintf(`{"data":{"Z.yaml":%q}}`, setting("z", "1")))
 	w.addSet("set", reconcile, "addon")
-	w.awaitVerdict("set", metav1.ConditionTrue)
+	w.awaitResourcesApplied("set", metav1.ConditionTrue)
 
 	w.handOver(0, data{"set": "released"}, "release", "crs/set")
-	w.awaitStocksPass("set")
+	w.awaitStockReconcile("set")
 	w.expectWrites(cluster, 2)
 }
 
@@ -66,14 +66,14 @@ func TestStockAndTetherShareABinding(t *testing.T) {
 	w.start()
 	theirContent, ourContent := w.writeSource("theirs", setting("theirs", "1")), w.writeSource("ours", setting("ours", "1"))
 	theirs, ours := w.addPlainSet("theirs", reconcile, "theirs"), w.addSet("ours", reconcile, "ours")
-	w.awaitRecord("a", "theirs", "theirs", theirContent)
-	w.awaitRecord("a", "ours", "ours", ourContent)
-	w.awaitMembers("a", theirs, ours)
+	w.awaitSourceApplied("a", "theirs", "theirs", theirContent)
+	w.awaitSourceApplied("a", "ours", "ours", ourContent)
+	w.awaitBindingEntries("a", theirs, ours)
 
-	w.awaitRecord("a", "theirs", "theirs", w.writeSource("theirs", setting("theirs", "2")))
-	w.awaitRecord("a", "ours", "ours", ourContent)
+	w.awaitSourceApplied("a", "theirs", "theirs", w.writeSource("theirs", setting("theirs", "2")))
+	w.awaitSourceApplied("a", "ours", "ours", ourContent)
 	w.deleteSet("ours", metav1.DeletePropagationBackground)
-	if binding := w.awaitMembers("a", theirs); metav1.HasAnnotation(binding.ObjectMeta, clusterv1.PausedAnnotation) {
+	if binding := w.awaitBindingEntries("a", theirs); metav1.HasAnnotation(binding.ObjectMeta, clusterv1.PausedAnnotation) {
 		t.Error("the binding is still marked as handed over")
 	}
 	for _, request := range requestsFromTether(cluster) {
@@ -113,10 +113,10 @@ func TestTakeAndReleaseSelectAsKubectlDoes(t *testing.T) {
 
 func TestAnOfflineReleaseUnmarksBindings(t *testing.T) {
 	w := besideStock(t)
-	w.deliverOnce()
+	w.withAppliedSet()
 	w.stop()
 	w.handOver(0, data{"set": "released"}, "release", "--all", "--offline")
-	if binding := w.awaitIdentified("a"); metav1.HasAnnotation(binding.ObjectMeta, clusterv1.PausedAnnotation) {
+	if binding := w.awaitClusterUIDRecorded("a"); metav1.HasAnnotation(binding.ObjectMeta, clusterv1.PausedAnnotation) {
 		t.Error("the binding is still marked as handed over")
 	}
 }
@@ -164,7 +164,7 @@ func TestReleaseLetsThePassInFlightEnd(t *testing.T) {
 	w.handOver(1, data{"set": "pending"}, "release", "--all", "--timeout=300ms")
 	cluster.ReleaseWrites()
 	w.awaitCondition("set", clusterv1.PausedCondition, metav1.ConditionFalse)
-	w.awaitRecord("a", "set", "addon", content)
-	w.awaitStocksPass("set")
+	w.awaitSourceApplied("a", "set", "addon", content)
+	w.awaitStockReconcile("set")
 	w.expectWrites(cluster, 1)
 }

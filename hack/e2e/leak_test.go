@@ -28,9 +28,9 @@ func TestNothingLeaksAsClustersComeAndGo(t *testing.T) {
 	})
 	w.writeSource("set", setting("a", "1"))
 	w.addSetWith("set", "resync=1h")
-	w.comeAndGo("warm-up-", 2)
+	w.addAndDeleteClusters("warm-up-", 2)
 	baseline := w.footprint()
-	peak := w.comeAndGo("cluster-", count)
+	peak := w.addAndDeleteClusters("cluster-", count)
 
 	// Maps and queues keep their buckets, and the memory of Events is bounded but not returned.
 	slack := footprint{Goroutines: 10, Files: 2, HeapKiB: (peak.HeapKiB - baseline.HeapKiB) / 10}

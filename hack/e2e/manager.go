@@ -14,7 +14,7 @@ import (
 	"github.com/tether/tether/hack/internal/proxy"
 )
 
-var lackedPermission = regexp.MustCompile(`.*is forbidden: (User ."system:serviceaccount:tether-system:tether."|cannot set).*`)
+var missingPermission = regexp.MustCompile(`.*is forbidden: (User ."system:serviceaccount:tether-system:tether."|cannot set).*`)
 
 // start runs tether on the world's namespace until stop, or the end of the test.
 func (w *world) start(args ...string) {
@@ -28,14 +28,14 @@ func (w *world) startExactly(args ...string) {
 	manager, err := w.tether.Start(w.ctx, append([]string{"-v=2"}, args...)...)
 	w.must(err)
 	w.manager = manager
-	w.Cleanup(func() { w.dismiss(manager) })
+	w.Cleanup(func() { w.killAndCheckLog(manager) })
 }
 
-// dismiss kills a manager, and fails the test if its log shows a data race, a panic or a missing permission.
-func (w *world) dismiss(manager *lab.Manager) {
+// killAndCheckLog kills a manager, and fails the test if its log shows a data race, a panic or a missing permission.
+func (w *world) killAndCheckLog(manager *lab.Manager) {
 	manager.Kill()
 	log, err := manager.Log()
-	refusal := lackedPermission.FindString(log)
+	refusal := missingPermission.FindString(log)
 	switch {
 	case err != nil:
 		w.Errorf("reading tether's log: %v", err)
@@ -90,7 +90,7 @@ const onlyOwnership = "--controllers=ownership"
 
 func (w *world) expectExit(want int) {
 	w.Helper()
-	ctx, cancel := context.WithTimeout(w.ctx, patience)
+	ctx, cancel := context.WithTimeout(w.ctx, waitTimeout)
 	defer cancel()
 	code, err := w.manager.Wait(ctx)
 	w.must(err)

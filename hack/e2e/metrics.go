@@ -25,5 +25,5 @@ func (w *world) metric(selector string) float64 {
 // knows that tether has had its chance to do what it must not.
 func (w *world) awaitSyncs(queue string, count int) {
 	w.Helper()
-	w.must(w.manager.AwaitSyncs(w.ctx, patience, queue, count))
+	w.must(w.manager.AwaitSyncs(w.ctx, waitTimeout, queue, count))
 }

@@ -28,7 +28,7 @@ func TestSIGTERMHandsTheLeaseToAWarmStandby(t *testing.T) {
 	w.awaitLeading()
 	leader := w.manager
 	w.start(args...)
-	w.awaitRecord("a", w.addSet("set", applyOnce, "set").Name, "set", w.writeSource("set", setting("a", "1")))
+	w.awaitSourceApplied("a", w.addSet("set", applyOnce, "set").Name, "set", w.writeSource("set", setting("a", "1")))
 	const lists = `tether_api_requests_total{code="200",method="GET",server="management"`
 	if w.metric("tether_leader") != 0 || w.metric("tether_syncs_total") != 0 || w.metric(lists) == 0 || w.metric("tether_queue_depth") == 0 {
 		t.Errorf("the standby is not warm and idle:\n%s", w.log())
@@ -144,7 +144,7 @@ func TestMetricsAreThoseOfTheDocsAndAlertsAndNameNoCluster(t *testing.T) {
 	w.writeSource("unmistakable", setting("a", "1"))
 	w.addSetWith("unmistakable")
 	w.start(append([]string{"--logging-format=json"}, election...)...)
-	w.awaitVerdict("unmistakable", metav1.ConditionTrue)
+	w.awaitResourcesApplied("unmistakable", metav1.ConditionTrue)
 	metrics, err := w.manager.Metrics(w.ctx)
 	w.must(err)
 	if strings.Contains(metrics, "unmistakable") || strings.Contains(metrics, w.namespace) {

@@ -72,8 +72,8 @@ func (w *world) awaitGarbageCollector() {
 	w.eventually(func() error { return gone(w.source("garbage")) })
 }
 
-// withStocksFleet has stock alone build a ClusterClass Cluster with workers and add-ons, and pauses it.
-func (w *world) withStocksFleet() *world {
+// withFleetBuiltByStock has stock alone build a ClusterClass Cluster with workers and add-ons, and pauses it.
+func (w *world) withFleetBuiltByStock() *world {
 	w.Helper()
 	w.withProvider().addClassDeployment(nil)
 	w.editCluster(realName, func(cluster *clusterv1.Cluster) {
@@ -85,7 +85,7 @@ func (w *world) withStocksFleet() *world {
 	w.addPlainSet("set", applyOnce, "addon")
 	w.awaitRunning(workers)
 	w.awaitNodes(3)
-	w.awaitVerdict("set", metav1.ConditionTrue)
+	w.awaitResourcesApplied("set", metav1.ConditionTrue)
 	w.awaitNoFindings()
 	w.pauseCluster(realName, true)
 	w.awaitPoolCondition(clusterv1.PausedCondition, metav1.ConditionTrue)

@@ -17,7 +17,7 @@ import (
 )
 
 func TestRepairRestoresExactlyWhatStockMade(t *testing.T) {
-	w := besideStock(t).withStocksFleet()
+	w := besideStock(t).withFleetBuiltByStock()
 	before := w.ownerGraph()
 	w.must(mentions(w.command(0, "tree", realName, "-n", w.namespace).Stdout, "Cluster/real\n├─ LabCluster/", "│        ├─ LabConfig/", "ClusterResourceSet/set\n├─ ClusterResourceSetBinding/real\n└─ ConfigMap/addon"))
 	w.must(mentions(w.findings("--drop-version", "infrastructure.cluster.x-k8s.io/v1"), "ClusterClass/class DroppedVersion false", "CustomResourceDefinition/labmachines."))
@@ -41,7 +41,7 @@ func TestRepairRestoresExactlyWhatStockMade(t *testing.T) {
 }
 
 func TestAfterRepairOfUnservedVersionsDeletionLeavesNothing(t *testing.T) {
-	w := besideStock(t).withStocksFleet()
+	w := besideStock(t).withFleetBuiltByStock()
 	w.editAllOwners(func(refs []metav1.OwnerReference) []metav1.OwnerReference {
 		for i, ref := range refs {
 			refs[i].APIVersion = strings.Split(ref.APIVersion, "/")[0] + "/v1alpha3"

@@ -27,7 +27,7 @@ func TestAHaltedEditNeverReachesTheFleetThroughAPauseAndResume(t *testing.T) {
 		w.Helper()
 		w.writeSource(step, realConfigMap(step, "a: b"))
 		w.addPlainSet(step, applyOnce, step)
-		w.awaitVerdict(step, metav1.ConditionTrue)
+		w.awaitResourcesApplied(step, metav1.ConditionTrue)
 		w.awaitSyncs(setQueue, 2)
 		w.awaitSyncs(bindingQueue, 8)
 		w.expectImage("app:1", others...)
@@ -128,7 +128,7 @@ func TestResumeNamesAManifestThatWouldPauseAgain(t *testing.T) {
 
 func TestAForcedOfflineReleaseRemovesThePause(t *testing.T) {
 	w := withoutStock(t)
-	w.deliverOnce()
+	w.withAppliedSet()
 	w.handOver(0, data{"set": "paused"}, "pause", "--all")
 	w.stop()
 	w.handOver(1, data{"set": "refused"}, "release", "--all", "--offline")

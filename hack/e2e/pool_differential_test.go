@@ -17,29 +17,29 @@ func TestLikeStockPools(t *testing.T) {
 		"v1beta1 with Machines": {provider.OldMachinePool, provider.OldConfig, withMachines},
 	} {
 		t.Run(name, func(t *testing.T) {
-			tw := newTwins(t, kind.portrait)
+			c := newComparison(t, kind.snapshot)
 			running := func(count int) func(*world) {
 				return func(w *world) {
 					w.awaitRunning(workers)
 					w.awaitNodes(count)
 				}
 			}
-			tw.step("create", func(w *world) {
+			c.step("create", func(w *world) {
 				w.addPool(kind, 1, func(p *pool) {
 					p.Spec.Template.Labels = data{"tier": "gold"}
-					if w == tw.tether {
-						tethersPool(p)
+					if w == c.tether {
+						handOverPool(p)
 					}
 				})
 			}, running(1))
-			tw.step("scale up", func(w *world) { w.scale("machinepools", 2) }, running(2))
-			tw.step("replace a Node", func(w *world) {
+			c.step("scale up", func(w *world) { w.scale("machinepools", 2) }, running(2))
+			c.step("replace a Node", func(w *world) {
 				w.editProvided(kind.infra, workers, func(infra *provider.Object) { infra.Spec.ProviderIDList = infra.Spec.ProviderIDList[1:] })
 			}, func(w *world) {
 				w.eventually(func() error { return gone(w.node(w.namespace + "-workers-1")) })
 				running(2)(w)
 			})
-			tw.step("change the bootstrap config and a label", func(w *world) {
+			c.step("change the bootstrap config and a label", func(w *world) {
 				w.done(w.client.CreateProvided(w.ctx, kind.config, w.namespace, "next", provider.Spec{}))
 				w.editPool(func(p *pool) {
 					p.Spec.Template.Spec.Bootstrap.ConfigRef.Name = "next"
@@ -49,9 +49,9 @@ func TestLikeStockPools(t *testing.T) {
 				w.awaitPool(workers, func(p *pool) error { return mentions(*p.Spec.Template.Spec.Bootstrap.DataSecretName, "next-data") })
 				running(2)(w)
 			})
-			tw.step("scale to zero", func(w *world) { w.scale("machinepools", 0) }, running(0))
-			tw.both(func(w *world) { w.deletePool(workers, metav1.DeletePropagationBackground) })
-			tw.both(func(w *world) {
+			c.step("scale to zero", func(w *world) { w.scale("machinepools", 0) }, running(0))
+			c.both(func(w *world) { w.deletePool(workers, metav1.DeletePropagationBackground) })
+			c.both(func(w *world) {
 				w.must(gone(w.provided(kind.infra, workers)))
 				w.must(gone(w.provided(kind.config, "next")))
 				w.eventually(func() error { return gone(w.provided(kind.config, workers)) })

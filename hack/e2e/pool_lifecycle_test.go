@@ -39,7 +39,7 @@ func TestAPoolChangesHandsAndKeepsItsNodesAndMachines(t *testing.T) {
 	if writes := w.writesSince(w.server, 0); slices.ContainsFunc(writes, func(r plane.Request) bool { return r.Resource == "machines" }) {
 		t.Errorf("tether wrote %v", writes)
 	}
-	w.expectChurn(0, 2, 0)
+	w.expectCreatedAndDeleted(0, 2, 0)
 	w.awaitNodes(2)
 }
 
@@ -180,7 +180,7 @@ func TestManageAllRunsAPoolBesideTheRemainder(t *testing.T) {
 func TestTetherPausedStopsWorkOnAPoolWithoutGivingItToStock(t *testing.T) {
 	w := besideStock(t).withWorkers()
 	w.start(resyncOften)
-	w.addPool(heldPool, 2, tethersPool)
+	w.addPool(heldPool, 2, handOverPool)
 	w.list("a", "b")
 	w.awaitRunning(workers)
 

@@ -32,7 +32,7 @@ var (
 	heldPool = poolKind{provider.MachinePool, provider.Config, provider.Spec{Held: true}}
 )
 
-func tethersPool(p *pool) {
+func handOverPool(p *pool) {
 	metav1.SetMetaDataAnnotation(&p.ObjectMeta, clusterv1.PausedAnnotation, "tether")
 }
 
@@ -75,14 +75,14 @@ func (w *world) awaitPool(name string, check func(*pool) error) (p *pool) {
 func (w *world) awaitRunning(name string) *pool {
 	w.Helper()
 	return w.awaitPool(name, func(p *pool) error {
-		w.remindStock(p)
+		w.requeueStockPool(p)
 		return lab.CheckRunning(p)
 	})
 }
 
-// remindStock has stock look again at a pool of its own whose counts lag behind
+// requeueStockPool has stock look again at a pool of its own whose counts lag behind
 // its Machines. It does not watch those, and would wait for the next resync.
-func (w *world) remindStock(p *pool) {
+func (w *world) requeueStockPool(p *pool) {
 	w.Helper()
 	if w.server != withStock || metav1.HasAnnotation(p.ObjectMeta, clusterv1.PausedAnnotation) {
 		return

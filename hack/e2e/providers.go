@@ -10,14 +10,14 @@ import (
 	"github.com/tether/tether/hack/internal/provider"
 )
 
-// withProvider starts the provider and a census.
+// withProvider starts the provider and a Machine counter.
 func (w *world) withProvider() *world {
 	w.Helper()
 	stop, err := provider.Start(w.ctx, w.Config(plane.Admin), w.namespace, w.workload().client.CoreV1().Nodes())
 	w.must(err)
 	w.Cleanup(stop)
 	w.stopProvider = stop
-	w.census, err = lab.StartCensus(w.ctx, w.Config(plane.Admin), w.namespace)
+	w.machineCounter, err = lab.StartMachineCounter(w.ctx, w.Config(plane.Admin), w.namespace)
 	w.must(err)
 	return w
 }

@@ -52,14 +52,14 @@ func TestOnlyKubeconfigSecretsAreReadWhole(t *testing.T) {
 	w.start()
 	w.writeSource("addon", setting("a", "1"))
 	w.addSet("set", reconcile, "addon")
-	w.awaitVerdict("set", metav1.ConditionTrue)
+	w.awaitResourcesApplied("set", metav1.ConditionTrue)
 
 	// Dialling again needs nothing from the management cluster.
 	cluster.StartOutage()
 	w.writeSource("addon", setting("a", "2"))
-	w.awaitVerdict("set", metav1.ConditionFalse, "cannot connect")
+	w.awaitResourcesApplied("set", metav1.ConditionFalse, "cannot connect")
 	cluster.EndOutage()
-	w.awaitVerdict("set", metav1.ConditionTrue)
+	w.awaitResourcesApplied("set", metav1.ConditionTrue)
 	awaitKubeconfigReads(1)
 
 	// A new version must be fetched, but the same kubeconfig keeps its connection.
@@ -109,13 +109,13 @@ func TestNodesAreWatchedWhileAddOnsWaitOrFail(t *testing.T) {
 
 	w.writeSource("addon", setting("a", "1"))
 	w.addSet("set", reconcile, "addon")
-	w.awaitVerdict("set", metav1.ConditionUnknown, "default/kubernetes")
+	w.awaitResourcesApplied("set", metav1.ConditionUnknown, "default/kubernetes")
 	listInstances("a")
 
 	// A 401 has the add-on worker retire its connection, as a timeout does 15 seconds later.
 	cluster.RejectWrites("a", metav1.Status{Code: http.StatusUnauthorized, Reason: metav1.StatusReasonUnauthorized})
 	cluster.ProvideService()
-	w.awaitVerdict("set", metav1.ConditionFalse, "401")
+	w.awaitResourcesApplied("set", metav1.ConditionFalse, "401")
 	cluster.AcceptWrites("a")
 	w.awaitSetting(cluster, "a", "1")
 

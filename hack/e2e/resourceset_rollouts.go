@@ -13,20 +13,20 @@ import (
 	"github.com/tether/tether/hack/internal/fleet"
 )
 
-func compareRanks(a, b string) int {
+func compareRolloutOrder(a, b string) int {
 	first, second := sha256.Sum256([]byte(a)), sha256.Sum256([]byte(b))
 	return bytes.Compare(first[:], second[:])
 }
 
-// addRanked adds simulated clusters that come after the real one in a rollout, and returns them in order.
-func (w *world) addRanked(count int) (clusters []*fleet.Cluster) {
+// addClustersInRolloutOrder adds simulated clusters that come after the real one in a rollout, and returns them in order.
+func (w *world) addClustersInRolloutOrder(count int) (clusters []*fleet.Cluster) {
 	w.Helper()
 	for i := 0; len(clusters) < count; i++ {
-		if name := fmt.Sprint("sim-", i); compareRanks(name, realName) > 0 {
+		if name := fmt.Sprint("sim-", i); compareRolloutOrder(name, realName) > 0 {
 			clusters = append(clusters, w.addCluster(name))
 		}
 	}
-	slices.SortFunc(clusters, func(a, b *fleet.Cluster) int { return compareRanks(a.Name(), b.Name()) })
+	slices.SortFunc(clusters, func(a, b *fleet.Cluster) int { return compareRolloutOrder(a.Name(), b.Name()) })
 	return clusters
 }
 
@@ -89,10 +89,10 @@ var (
 func (w *world) withWaves(annotations ...string) []*fleet.Cluster {
 	w.Helper()
 	w.addRealCluster()
-	others := w.addRanked(3)
+	others := w.addClustersInRolloutOrder(3)
 	w.start()
 	w.writeSource("set", app("app:1"))
 	w.addSetWith("set", append(annotations, "rollout=20%")...)
-	w.awaitVerdict("set", metav1.ConditionTrue)
+	w.awaitResourcesApplied("set", metav1.ConditionTrue)
 	return others
 }

@@ -41,8 +41,8 @@ func (w *world) awaitCondition(set, conditionType string, status metav1.Conditio
 	return condition
 }
 
-// awaitVerdict waits for ResourcesApplied to have a status, and to mention each part.
-func (w *world) awaitVerdict(set string, status metav1.ConditionStatus, parts ...string) *metav1.Condition {
+// awaitResourcesApplied waits for ResourcesApplied to have a status, and to mention each part.
+func (w *world) awaitResourcesApplied(set string, status metav1.ConditionStatus, parts ...string) *metav1.Condition {
 	w.Helper()
 	return w.awaitCondition(set, addonsv1.ClusterResourceSetResourcesAppliedCondition, status, parts...)
 }
@@ -58,15 +58,15 @@ func (w *world) awaitBinding(cluster string, check func(*addonsv1.ClusterResourc
 	return binding
 }
 
-func (w *world) awaitRecord(cluster, set, source, content string) *addonsv1.ClusterResourceSetBinding {
+func (w *world) awaitSourceApplied(cluster, set, source, content string) *addonsv1.ClusterResourceSetBinding {
 	w.Helper()
 	return w.awaitBinding(cluster, func(binding *addonsv1.ClusterResourceSetBinding) error {
 		return lab.CheckApplied(binding, set, source, content)
 	})
 }
 
-// awaitMembers waits for a binding to have an entry and an owner for these sets, and no others.
-func (w *world) awaitMembers(cluster string, sets ...*addonsv1.ClusterResourceSet) *addonsv1.ClusterResourceSetBinding {
+// awaitBindingEntries waits for a binding to have an entry and an owner for these sets, and no others.
+func (w *world) awaitBindingEntries(cluster string, sets ...*addonsv1.ClusterResourceSet) *addonsv1.ClusterResourceSetBinding {
 	w.Helper()
 	return w.awaitBinding(cluster, func(binding *addonsv1.ClusterResourceSetBinding) error {
 		var got, want []string
@@ -84,8 +84,8 @@ func (w *world) awaitMembers(cluster string, sets ...*addonsv1.ClusterResourceSe
 	})
 }
 
-// awaitIdentified waits until tether has ended a pass that reached the Cluster as it is now.
-func (w *world) awaitIdentified(name string) *addonsv1.ClusterResourceSetBinding {
+// awaitClusterUIDRecorded waits until tether has ended a pass that reached the Cluster as it is now.
+func (w *world) awaitClusterUIDRecorded(name string) *addonsv1.ClusterResourceSetBinding {
 	w.Helper()
 	cluster, err := w.client.Clusters(w.namespace).Get(w.ctx, name)
 	w.must(err)
@@ -108,10 +108,10 @@ func (w *world) awaitCause(set, cluster, cause string) {
 	})
 }
 
-// awaitStocksPass returns when stock has been over all Clusters for each set.
+// awaitStockReconcile returns when stock has been over all Clusters for each set.
 // Stock lists them as a pass begins, so the pass that served the first of two
 // newcomers has ended once the second is served.
-func (w *world) awaitStocksPass(sets ...string) {
+func (w *world) awaitStockReconcile(sets ...string) {
 	w.Helper()
 	for _, name := range []string{"newcomer-1", "newcomer-2"} {
 		cluster := w.addCluster(name)

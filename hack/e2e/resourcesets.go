@@ -94,14 +94,14 @@ func (w *world) addSetWith(name string, annotations ...string) *addonsv1.Cluster
 	return w.createSet(set)
 }
 
-// deliverOnce starts tether, and has it serve one cluster with one ApplyOnce set.
-func (w *world) deliverOnce() (*fleet.Cluster, *addonsv1.ClusterResourceSetBinding) {
+// withAppliedSet starts tether, and has it serve one cluster with one ApplyOnce set.
+func (w *world) withAppliedSet() (*fleet.Cluster, *addonsv1.ClusterResourceSetBinding) {
 	w.Helper()
 	cluster := w.addCluster("a")
 	w.start()
 	content := w.writeSource("addon", setting("a", "1"))
 	w.addSet("set", applyOnce, "addon")
-	return cluster, w.awaitRecord("a", "set", "addon", content)
+	return cluster, w.awaitSourceApplied("a", "set", "addon", content)
 }
 
 // withPruning returns the name of a pruning set. The worlds share a workload
@@ -112,7 +112,7 @@ func (w *world) withPruning(manifests ...string) (set string) {
 	w.start()
 	w.writeSource(w.namespace, manifests...)
 	w.addSetWith(w.namespace, "prune=true")
-	w.awaitVerdict(w.namespace, metav1.ConditionTrue)
+	w.awaitResourcesApplied(w.namespace, metav1.ConditionTrue)
 	return w.namespace
 }
 

@@ -32,13 +32,13 @@ func TestAFleetChangesPlanesWithNothingReplacedOrRepeated(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			from := besideRemainder(t).withWorkers()
 			from.start("--manage=all")
-			from.addDeployment(2, tethers)
-			from.addPool(plainPool, 1, tethersPool)
+			from.addDeployment(2, handOverDeployment)
+			from.addPool(plainPool, 1, handOverPool)
 			content := from.writeSource("addon", realConfigMap("settings", "a: b"))
 			from.addSet("set", applyOnce, "addon")
 			from.awaitRolledOut(workers)
 			from.awaitRunning(workers)
-			from.awaitRecord(realName, "set", "addon", content)
+			from.awaitSourceApplied(realName, "set", "addon", content)
 			from.stopProvider()
 			nodes, written := from.nodes(), len(from.writesSince(workload, 0))
 
@@ -47,11 +47,11 @@ func TestAFleetChangesPlanesWithNothingReplacedOrRepeated(t *testing.T) {
 			carry(from, to)
 			to.awaitRolledOut(workers)
 			to.awaitRunning(workers)
-			to.awaitIdentified(realName)
-			to.awaitVerdict("set", metav1.ConditionTrue)
+			to.awaitClusterUIDRecorded(realName)
+			to.awaitResourcesApplied("set", metav1.ConditionTrue)
 			to.awaitNoFindings()
 
-			to.expectChurn(1, 2, 0)
+			to.expectCreatedAndDeleted(1, 2, 0)
 			for _, before := range nodes {
 				if after, err := to.node(before.Name); err != nil || after.UID != before.UID {
 					t.Errorf("the Node %s was lost: %v", before.Name, err)

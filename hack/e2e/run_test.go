@@ -55,7 +55,7 @@ func TestSIGTERMDrainsTheWorkInFlight(t *testing.T) {
 	w.eventually(func() error { return mentions(w.log(), "Stopping once the work in flight has ended") })
 	cluster.ReleaseWrites()
 	w.expectExit(0)
-	w.awaitRecord("a", "set", "addon", content)
+	w.awaitSourceApplied("a", "set", "addon", content)
 }
 
 // This test runs alone: its Lease would stop every other --manage=all.
@@ -97,8 +97,8 @@ func TestNamespacesAreAllThatTetherNeedsOrTouches(t *testing.T) {
 	second.grantNamespace()
 
 	w.start("--manage=all", "--namespace", second.namespace)
-	w.awaitVerdict("set", metav1.ConditionTrue)
-	second.awaitVerdict("set", metav1.ConditionTrue)
+	w.awaitResourcesApplied("set", metav1.ConditionTrue)
+	second.awaitResourcesApplied("set", metav1.ConditionTrue)
 	w.must(gone(outside.bindings().Get(w.ctx, "a")))
 	w.must(mentions(w.log(), "Cannot read stock Cluster API's Lease"))
 }

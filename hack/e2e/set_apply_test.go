@@ -23,7 +23,7 @@ func TestApplyOnceOnlyCreates(t *testing.T) {
 	w.start()
 	first := w.writeSource("addon", realConfigMap("theirs", "by: us"), realConfigMap("ours", "by: us"))
 	w.addSet("set", applyOnce, "addon")
-	w.awaitRecord(realName, "set", "addon", first)
+	w.awaitSourceApplied(realName, "set", "addon", first)
 	w.awaitRealData("theirs", data{"by": "them"})
 	w.awaitRealData("ours", data{"by": "us"})
 
@@ -33,8 +33,8 @@ func TestApplyOnceOnlyCreates(t *testing.T) {
 	w.editSet("set", func(set *addonsv1.ClusterResourceSet) {
 		set.Spec.Resources = append(set.Spec.Resources, configMapRef("later"))
 	})
-	w.awaitRecord(realName, "set", "later", later)
-	w.awaitRecord(realName, "set", "addon", first)
+	w.awaitSourceApplied(realName, "set", "later", later)
+	w.awaitSourceApplied(realName, "set", "addon", first)
 	w.must(gone(w.workload().client.CoreV1().ConfigMaps(w.namespace).Get(w.ctx, "ours", metav1.GetOptions{})))
 }
 
@@ -62,7 +62,7 @@ func TestStocksFieldsAreTakenOverOnce(t *testing.T) {
 	w.addRealCluster()
 	first := w.writeSource("addon", realConfigMap("settings", "kept: '1', dropped: '1'"))
 	w.addPlainSet("set", reconcile, "addon")
-	w.awaitRecord(realName, "set", "addon", first)
+	w.awaitSourceApplied(realName, "set", "addon", first)
 	w.applyAsSomeoneElse("settings", data{"extra": "theirs"})
 	w.start()
 	w.command(0, "take", "crs", "set", "-n", w.namespace)
@@ -70,7 +70,7 @@ func TestStocksFieldsAreTakenOverOnce(t *testing.T) {
 
 	second := w.writeSource("addon", realConfigMap("settings", "kept: '2'"))
 	w.awaitRealData("settings", data{"kept": "2", "extra": "theirs"})
-	w.awaitRecord(realName, "set", "addon", second)
+	w.awaitSourceApplied(realName, "set", "addon", second)
 
 	// From now on, a field of "manager" is some other program's, even after a restart.
 	w.stop()
@@ -87,7 +87,7 @@ func TestReconcileRemovesWhatAnApplyOnceSetCreated(t *testing.T) {
 	w.start()
 	content := w.writeSource("old", realConfigMap("settings", "kept: '1', dropped: '1'"))
 	w.addSet("set", applyOnce, "old")
-	w.awaitRecord(realName, "set", "old", content)
+	w.awaitSourceApplied(realName, "set", "old", content)
 	w.deleteSet("set", metav1.DeletePropagationBackground)
 
 	w.writeSource("new", realConfigMap("settings", "kept: '2'"))
@@ -106,7 +106,7 @@ func TestSetsThatShipOneObjectAreReportedAndDoNotFight(t *testing.T) {
 	}{{"a", applyOnce, "a: '1'"}, {"b", reconcile, "b: '1', both: b"}, {"c", reconcile, "c: '1', both: c"}} {
 		w.writeSource(set.name, realConfigMap("shared", set.fields))
 		w.addSet(set.name, set.strategy, set.name)
-		w.awaitVerdict(set.name, metav1.ConditionTrue)
+		w.awaitResourcesApplied(set.name, metav1.ConditionTrue)
 	}
 	w.awaitRealData("shared", data{"a": "1", "b": "1", "c": "1", "both": "b"})
 	w.awaitCondition("b", "Overlapping", metav1.ConditionTrue, "Cluster real: ConfigMap "+w.namespace+"/shared also comes from the set a")
@@ -123,7 +123,7 @@ func TestNamespacesAndDefinitionsGoFirst(t *testing.T) {
 	w.writeSource("foundations", widgetDefinition, "---\napiVersion: v1\nkind: Namespace\nmetadata: {name: $NS-new}\n")
 	w.addSet("set", applyOnce, "objects", "foundations")
 
-	w.awaitVerdict("set", metav1.ConditionTrue)
+	w.awaitResourcesApplied("set", metav1.ConditionTrue)
 	w.must(w.readReal("/apis/$NS.example.com/v1/namespaces/$NS-new/widgets/one"))
 	if log := w.log(); strings.Contains(log, `status="False"`) {
 		t.Errorf("the first attempt failed:\n%s", log)
@@ -136,12 +136,12 @@ func TestACustomResourceFollowsALateDefinition(t *testing.T) {
 	w.start()
 	w.writeSource("addon", widget, realConfigMap("settings", "a: b"))
 	w.addSet("set", reconcile, "addon")
-	w.awaitVerdict("set", metav1.ConditionFalse, "Widget", "does not serve this kind")
+	w.awaitResourcesApplied("set", metav1.ConditionFalse, "Widget", "does not serve this kind")
 	w.awaitRealData("settings", data{"a": "b"})
 
 	w.must(w.workload().client.CoreV1().RESTClient().Post().AbsPath("/apis/apiextensions.k8s.io/v1/customresourcedefinitions").
 		SetHeader("Content-Type", "application/yaml").Body([]byte(strings.ReplaceAll(widgetDefinition, "$NS", w.namespace))).Do(w.ctx).Error())
-	w.awaitVerdict("set", metav1.ConditionTrue)
+	w.awaitResourcesApplied("set", metav1.ConditionTrue)
 	w.must(w.readReal("/apis/$NS.example.com/v1/namespaces/$NS/widgets/one"))
 }
 
@@ -156,7 +156,7 @@ metadata: {name: v1.$NS.example.com}
 spec: {group: $NS.example.com, version: v1, groupPriorityMinimum: 100, versionPriority: 100, service: {namespace: $NS, name: absent}}
 `)
 	w.addSet("set", reconcile, "addon")
-	w.awaitVerdict("set", metav1.ConditionTrue)
+	w.awaitResourcesApplied("set", metav1.ConditionTrue)
 	w.eventually(func() error {
 		return mentions(fmt.Sprint(w.readReal("/apis/$NS.example.com/v1")), "unable to handle the request")
 	})
@@ -165,7 +165,7 @@ spec: {group: $NS.example.com, version: v1, groupPriorityMinimum: 100, versionPr
 	w.start()
 	w.writeSource("addon", widget, realConfigMap("settings", "a: b"))
 	w.awaitRealData("settings", data{"a": "b"})
-	w.awaitVerdict("set", metav1.ConditionFalse, "Widget", "unable to handle the request")
+	w.awaitResourcesApplied("set", metav1.ConditionFalse, "Widget", "unable to handle the request")
 }
 
 func TestAnImmutableFieldIsNamedAndBlocksNothingElse(t *testing.T) {
@@ -185,10 +185,10 @@ spec:
 	w.start()
 	w.writeSource("addon", daemonSet("old"))
 	w.addSet("set", reconcile, "addon")
-	w.awaitVerdict("set", metav1.ConditionTrue)
+	w.awaitResourcesApplied("set", metav1.ConditionTrue)
 
 	w.writeSource("addon", daemonSet("new"), role)
-	w.awaitVerdict("set", metav1.ConditionFalse, "DaemonSet "+w.namespace+"/agent", "spec.selector", "field is immutable")
+	w.awaitResourcesApplied("set", metav1.ConditionFalse, "DaemonSet "+w.namespace+"/agent", "spec.selector", "field is immutable")
 	w.must(w.readReal("/apis/rbac.authorization.k8s.io/v1/namespaces/$NS/roles/after"))
 	kept, err := w.workload().client.AppsV1().DaemonSets(w.namespace).Get(w.ctx, "agent", metav1.GetOptions{})
 	if w.must(err); kept.Spec.Selector.MatchLabels["app"] != "old" {
@@ -208,7 +208,7 @@ func TestAddonServicesLeaveKubeDNSItsAddress(t *testing.T) {
 	}
 	w.writeSource("addon", manifests...)
 	w.addSet("set", applyOnce, "addon")
-	w.awaitVerdict("set", metav1.ConditionTrue)
+	w.awaitResourcesApplied("set", metav1.ConditionTrue)
 
 	services := w.workload().client.CoreV1().Services(w.namespace)
 	created, err := services.List(w.ctx, metav1.ListOptions{})
@@ -228,7 +228,7 @@ func TestAddonServicesLeaveKubeDNSItsAddress(t *testing.T) {
 	// The server refuses the taken address before it looks at the name.
 	w.writeSource("dns", "apiVersion: v1\nkind: Service\nmetadata: {name: kube-dns, namespace: $NS}\nspec: {clusterIP: 10.96.0.10, ports: [{port: 53}]}\n")
 	w.addSet("dns", applyOnce, "dns")
-	w.awaitVerdict("dns", metav1.ConditionTrue)
+	w.awaitResourcesApplied("dns", metav1.ConditionTrue)
 	w.must(w.workload().client.CoreV1().RESTClient().Delete().Namespace(w.namespace).Resource("services").Do(w.ctx).Error())
 }
 
@@ -244,7 +244,7 @@ func TestFilesAreReadAsPeopleSaveThem(t *testing.T) {
 	for _, strategy := range []addonsv1.ClusterResourceSetStrategy{applyOnce, reconcile} {
 		name := strings.ToLower(string(strategy))
 		w.addSetOf(name, strategy, configMapRef("windows"), configMapRef("list"), secretRef("array"))
-		w.awaitVerdict(name, metav1.ConditionTrue)
+		w.awaitResourcesApplied(name, metav1.ConditionTrue)
 	}
 	w.awaitRealData("windows", data{"a": "b"})
 	w.awaitRealData("array", data{"a": "b"})
@@ -265,7 +265,7 @@ func TestSecretValuesAreNeverShown(t *testing.T) {
 	for _, strategy := range []addonsv1.ClusterResourceSetStrategy{applyOnce, reconcile} {
 		name := strings.ToLower(string(strategy))
 		w.addSetOf(name, strategy, secretRef("unparsed"), secretRef("refused"), configMapRef("holds-a-secret"))
-		shown += w.awaitVerdict(name, metav1.ConditionFalse, "Secret unparsed", "metadata.labels", "/b from Secret refused", "/c from ConfigMap").Message
+		shown += w.awaitResourcesApplied(name, metav1.ConditionFalse, "Secret unparsed", "metadata.labels", "/b from Secret refused", "/c from ConfigMap").Message
 	}
 	w.awaitEvent(corev1.EventTypeWarning, "NotApplied", "metadata.labels")
 

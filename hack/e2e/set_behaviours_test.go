@@ -23,8 +23,8 @@ func TestABadAnnotationIsNamedAndDoesNothing(t *testing.T) {
 	w.addSetWith("set", "prune=yes please", "resnyc=1s", "rollout=10")
 	w.awaitCondition("set", "InvalidAnnotations", metav1.ConditionTrue, `tether/prune="yes please"`, "tether/resnyc", "with its % sign")
 	w.awaitEvent(corev1.EventTypeWarning, "InvalidAnnotations", "tether/resnyc")
-	w.awaitVerdict("set", metav1.ConditionTrue)
-	w.awaitRecord(realName, "set", "set", w.writeSource("set", realConfigMap("a", "a: c")))
+	w.awaitResourcesApplied("set", metav1.ConditionTrue)
+	w.awaitSourceApplied(realName, "set", "set", w.writeSource("set", realConfigMap("a", "a: c")))
 	if b := w.awaitRealData("b", data{"a": "b"}); len(b.Labels) > 0 {
 		t.Errorf("it has the labels %v", b.Labels)
 	}
@@ -46,9 +46,9 @@ func TestResyncMendsDriftAndWritesNothingAtHome(t *testing.T) {
 	w.writeSource("plain", realConfigMap("left", "a: b"))
 	w.addSetWith("set", "resync=1s")
 	w.addSetWith("plain")
-	w.awaitVerdict("set", metav1.ConditionTrue)
-	w.awaitVerdict("plain", metav1.ConditionTrue)
-	set, binding := w.getSet("set"), w.awaitIdentified(realName)
+	w.awaitResourcesApplied("set", metav1.ConditionTrue)
+	w.awaitResourcesApplied("plain", metav1.ConditionTrue)
+	set, binding := w.getSet("set"), w.awaitClusterUIDRecorded(realName)
 
 	for range 2 {
 		w.applyAsSomeoneElse("edited", data{"a": "drifted", "theirs": "stays"})
@@ -57,7 +57,7 @@ func TestResyncMendsDriftAndWritesNothingAtHome(t *testing.T) {
 		w.awaitRealData("deleted", data{"a": "b"})
 	}
 	w.must(gone(w.realConfigMap("left")))
-	if w.getSet("set").ResourceVersion != set.ResourceVersion || w.awaitIdentified(realName).ResourceVersion != binding.ResourceVersion {
+	if w.getSet("set").ResourceVersion != set.ResourceVersion || w.awaitClusterUIDRecorded(realName).ResourceVersion != binding.ResourceVersion {
 		t.Errorf("a resync wrote to the management cluster: %v", w.writesSince(w.server, 0))
 	}
 }
@@ -68,13 +68,13 @@ func TestAFailingResyncShowsAndClears(t *testing.T) {
 	w.start()
 	w.writeSource("set", setting("refused", "1"), setting("other", "1"))
 	w.addSetWith("set", "resync=1s")
-	w.awaitVerdict("set", metav1.ConditionTrue)
+	w.awaitResourcesApplied("set", metav1.ConditionTrue)
 
 	cluster.RejectWrites("refused", metav1.Status{Code: 403, Reason: metav1.StatusReasonForbidden, Message: "not today"})
-	w.awaitVerdict("set", metav1.ConditionFalse, "not today")
+	w.awaitResourcesApplied("set", metav1.ConditionFalse, "not today")
 	w.must(mentions(w.command(1, "status", "set", "-n", w.namespace).Stdout, "Failed", "not today"))
 	cluster.AcceptWrites("refused")
-	w.awaitVerdict("set", metav1.ConditionTrue)
+	w.awaitResourcesApplied("set", metav1.ConditionTrue)
 	w.command(0, "status", "set", "-n", w.namespace)
 }
 
@@ -87,18 +87,18 @@ func TestASharedObjectKeepsTheFieldsAndSecretsOfAFaultySet(t *testing.T) {
 	w.writeSource("open", realConfigMap("shared", "a: b"))
 	w.addSetWith("open")
 	w.awaitRealData("shared", data{"a": "b", "password": "hunter2"})
-	w.awaitVerdict("open", metav1.ConditionTrue)
+	w.awaitResourcesApplied("open", metav1.ConditionTrue)
 
 	w.stop()
 	w.must(w.client.CoreV1().Secrets(w.namespace).Delete(w.ctx, "closed", metav1.DeleteOptions{}))
 	w.writeSource("open", realConfigMap("shared", "a: c"))
 	w.start()
-	w.awaitVerdict("open", metav1.ConditionUnknown, "the set closed, which has a faulty source")
+	w.awaitResourcesApplied("open", metav1.ConditionUnknown, "the set closed, which has a faulty source")
 	w.awaitRealData("shared", data{"a": "b", "password": "hunter2"})
 	shown := w.command(1, "diff", "open", "-n", w.namespace).Stdout
 
 	w.createSecret("closed", addonsv1.ClusterResourceSetSecretType, "{apiVersion: v1, kind: ConfigMap, metadata: {name: shared, namespace: $NS, labels: {a: 'hunter2 !'}}}")
-	if shown += w.awaitVerdict("open", metav1.ConditionFalse, "422").Message; strings.Contains(shown, "hunter2") {
+	if shown += w.awaitResourcesApplied("open", metav1.ConditionFalse, "422").Message; strings.Contains(shown, "hunter2") {
 		t.Errorf("a Secret's value is shown: %s", shown)
 	}
 }
@@ -115,7 +115,7 @@ func TestAfterOrdersSetsOnEachCluster(t *testing.T) {
 	w.writeSource("cni", "apiVersion: v1\nkind: Namespace\nmetadata: {name: $NS}\n", realConfigMap("cni", "a: b"))
 	w.addSetWith("app", "after=cni, cpi")
 	w.awaitCondition("app", "InvalidAnnotations", metav1.ConditionTrue, "the set cni, which does not exist", "the set cpi")
-	w.awaitVerdict("app", metav1.ConditionUnknown, "Cluster real: it comes after the set cni")
+	w.awaitResourcesApplied("app", metav1.ConditionUnknown, "Cluster real: it comes after the set cni")
 
 	w.addSetWith("cni", "after=app")
 	w.awaitCondition("app", "InvalidAnnotations", metav1.ConditionTrue, "app → cni → app")
@@ -132,9 +132,9 @@ func TestAfterOrdersSetsOnEachCluster(t *testing.T) {
 		return nil
 	})
 
-	w.awaitVerdict("app", metav1.ConditionUnknown, "Waiting for 1 of 2", "Cluster blocked: it comes after the set cni, which is not applied yet")
+	w.awaitResourcesApplied("app", metav1.ConditionUnknown, "Waiting for 1 of 2", "Cluster blocked: it comes after the set cni, which is not applied yet")
 	blocked.AcceptWrites("cni")
-	w.awaitVerdict("app", metav1.ConditionTrue)
+	w.awaitResourcesApplied("app", metav1.ConditionTrue)
 }
 
 func TestRecreateReplacesOnlyWhatItMay(t *testing.T) {
@@ -150,20 +150,20 @@ func TestRecreateReplacesOnlyWhatItMay(t *testing.T) {
 	}
 	w.writeSource("set", frozen("a", "a: old"), frozen("spoilt", "a: old"), binding("view"), claim("ReadWriteOnce"))
 	w.addSetWith("set")
-	w.awaitVerdict("set", metav1.ConditionTrue)
+	w.awaitResourcesApplied("set", metav1.ConditionTrue)
 	spared := func() string {
 		return w.onWorkload("", "get", "pvc/c", "configmap/spoilt", "-o", "jsonpath={.items[*].metadata.uid} {.items[*].metadata.deletionTimestamp}")
 	}
 	before := spared()
 
 	w.writeSource("set", frozen("a", "a: new"), frozen("spoilt", `"bad key": new`), binding("edit"), claim("ReadWriteMany"))
-	w.awaitVerdict("set", metav1.ConditionFalse, "/a from", "immutable")
+	w.awaitResourcesApplied("set", metav1.ConditionFalse, "/a from", "immutable")
 	w.awaitRealData("a", data{"a": "old"})
 
 	w.annotateSet("set", "tether/recreate", "true")
 	w.awaitRealData("a", data{"a": "new"})
 	w.eventually(func() error { return mentions(w.onWorkload("", "get", "rolebindings"), "ClusterRole/edit") })
-	w.awaitVerdict("set", metav1.ConditionFalse, "PersistentVolumeClaim", "spoilt")
+	w.awaitResourcesApplied("set", metav1.ConditionFalse, "PersistentVolumeClaim", "spoilt")
 	if after := spared(); after != before {
 		t.Errorf("the claim and the object with no valid successor were %s, and are %s", before, after)
 	}
@@ -191,7 +191,7 @@ func TestKeptSourcesOutliveTheirSet(t *testing.T) {
 			}
 			w.eventually(func() error { return expectKept(w.source("kept")) })
 			w.eventually(func() error { return expectKept(w.secret("kept")) })
-			w.awaitVerdict("set", metav1.ConditionTrue)
+			w.awaitResourcesApplied("set", metav1.ConditionTrue)
 			w.awaitNoFindings()
 
 			w.deleteSet("other", propagation)

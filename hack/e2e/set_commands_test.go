@@ -29,11 +29,11 @@ func TestStatusSaysWhatIsWrongWhere(t *testing.T) {
 	w.start()
 	w.writeSource("set", "apiVersion: v1\nkind: Namespace\nmetadata: {name: $NS}\n", realConfigMap("a", "a: b"))
 	w.addSetWith("set")
-	w.awaitVerdict("set", metav1.ConditionFalse, "Failed on 2 of 4", "(1 applied, 1 waiting)")
+	w.awaitResourcesApplied("set", metav1.ConditionFalse, "Failed on 2 of 4", "(1 applied, 1 waiting)")
 	w.stop()
 
-	w.must(mentions(squeezed(w.command(1, "status", "-n", w.namespace).Stdout), w.namespace+" set 1 1 2 -"))
-	table := squeezed(w.command(1, "status", "crs/set", "-n", w.namespace).Stdout)
+	w.must(mentions(collapseSpaces(w.command(1, "status", "-n", w.namespace).Stdout), w.namespace+" set 1 1 2 -"))
+	table := collapseSpaces(w.command(1, "status", "crs/set", "-n", w.namespace).Stdout)
 	for _, row := range []string{
 		`real Applied \d+s - -`, `young Waiting \d+s ConfigMap set its infrastructure is not provisioned`,
 		`down Failed \d+s ConfigMap set cannot connect`, `refusing Failed \d+s ConfigMap set ConfigMap \S+/a .*over \[31mquota`,
@@ -54,7 +54,7 @@ func TestStatusSaysWhatIsWrongWhere(t *testing.T) {
 	w.deleteCluster("young")
 	w.start()
 	w.must(mentions(w.command(0, "status", "-n", w.namespace, "--watch").Stderr, "#] 3/3 applied, 0 waiting, 0 failed"))
-	if notes, noted := w.awaitIdentified("down").Annotations["tether/notes"]; noted {
+	if notes, noted := w.awaitClusterUIDRecorded("down").Annotations["tether/notes"]; noted {
 		t.Errorf("a failure that has passed is still noted: %s", notes)
 	}
 }
@@ -70,7 +70,7 @@ func TestDiffGroupsClustersMasksSecretsAndWritesNothing(t *testing.T) {
 	w.writeSource("open", realConfigMap("a", "a: b"), realConfigMap("frozen", "a: b"), "immutable: true\n", secret("hunter3"))
 	w.createSecret("closed", addonsv1.ClusterResourceSetSecretType, realConfigMap("hidden", "a: hunter4"))
 	w.addSetOf("set", reconcile, configMapRef("open"), secretRef("closed"))
-	w.awaitVerdict("set", metav1.ConditionTrue)
+	w.awaitResourcesApplied("set", metav1.ConditionTrue)
 	w.stop()
 	diff := func(exitCode int, args ...string) lab.Result {
 		t.Helper()
@@ -122,7 +122,7 @@ func TestTheExamplesInTheDocsRun(t *testing.T) {
 	w.must(err)
 	dir, ages := t.TempDir(), regexp.MustCompile(` \d+s `)
 	normalized := func(text string) string {
-		return ages.ReplaceAllString(squeezed(strings.ReplaceAll(text, w.namespace, "default")), " AGE ")
+		return ages.ReplaceAllString(collapseSpaces(strings.ReplaceAll(text, w.namespace, "default")), " AGE ")
 	}
 
 	ran := 0

@@ -12,7 +12,7 @@ func TestABindingGoesWithItsCluster(t *testing.T) {
 	for name, enter := range map[string]func(*testing.T) *world{"after finalizers": besideStock, "at once": withoutStock} {
 		t.Run(name, func(t *testing.T) {
 			w := enter(t)
-			cluster, _ := w.deliverOnce()
+			cluster, _ := w.withAppliedSet()
 			w.deleteCluster("a")
 			w.eventually(func() error { return gone(w.bindings().Get(w.ctx, "a")) })
 
@@ -25,7 +25,7 @@ func TestABindingGoesWithItsCluster(t *testing.T) {
 
 func TestAClusterRebuiltWhileTetherIsDownGetsEverything(t *testing.T) {
 	w := withoutStock(t) // Stock would delete the binding with the Cluster.
-	cluster, _ := w.deliverOnce()
+	cluster, _ := w.withAppliedSet()
 	w.stop()
 	w.deleteCluster("a")
 	cluster.Rebuild()
@@ -34,26 +34,26 @@ func TestAClusterRebuiltWhileTetherIsDownGetsEverything(t *testing.T) {
 
 	w.start()
 	w.awaitSetting(cluster, "a", "1")
-	if binding := w.awaitIdentified("a"); binding.Annotations["tether/workload-uid"] != string(cluster.Identity()) {
+	if binding := w.awaitClusterUIDRecorded("a"); binding.Annotations["tether/workload-uid"] != string(cluster.Identity()) {
 		t.Errorf("the binding's annotations are %v", binding.Annotations)
 	}
 }
 
 func TestAMovedClusterGetsNothingTwice(t *testing.T) {
 	w := withoutStock(t)
-	cluster, _ := w.deliverOnce()
+	cluster, _ := w.withAppliedSet()
 	w.pauseCluster("a", true)
 	w.deleteCluster("a")
 	w.join(cluster)
 
-	w.awaitIdentified("a")
+	w.awaitClusterUIDRecorded("a")
 	w.expectWrites(cluster, 1)
 }
 
 // A restore brings objects back in any order, with new UIDs and without owners.
 func TestARestoredBindingWaitsForItsClusterAndSet(t *testing.T) {
 	original := besideStock(t)
-	cluster, backup := original.deliverOnce()
+	cluster, backup := original.withAppliedSet()
 	original.stop()
 
 	w := newWorld(t, withStock)
@@ -67,15 +67,15 @@ func TestARestoredBindingWaitsForItsClusterAndSet(t *testing.T) {
 	w.awaitResyncs()
 	w.join(cluster)
 
-	w.awaitIdentified("a")
-	w.awaitMembers("a", set)
+	w.awaitClusterUIDRecorded("a")
+	w.awaitBindingEntries("a", set)
 	w.must(ownedBy(set)(w.source("addon")))
 	w.expectWrites(cluster, 1)
 }
 
 func TestAnEarlyBindingLosesItsClusterOwnerAndKeepsItsRecords(t *testing.T) {
 	w := withoutStock(t)
-	cluster, _ := w.deliverOnce()
+	cluster, _ := w.withAppliedSet()
 	w.stop()
 	owner, err := w.client.Clusters(w.namespace).Get(w.ctx, "a")
 	w.must(err)
@@ -85,7 +85,7 @@ func TestAnEarlyBindingLosesItsClusterOwnerAndKeepsItsRecords(t *testing.T) {
 	}))
 
 	w.start()
-	w.awaitIdentified("a")
-	w.awaitMembers("a", w.getSet("set"))
+	w.awaitClusterUIDRecorded("a")
+	w.awaitBindingEntries("a", w.getSet("set"))
 	w.expectWrites(cluster, 1)
 }

@@ -21,14 +21,14 @@ func TestDeletingASetLeavesOnlyItsWorkloadObjects(t *testing.T) {
 			w.writeSource("shared", setting("shared", "1"))
 			w.addSet("leaving", applyOnce, "own", "shared")
 			staying := w.addSet("staying", applyOnce, "shared")
-			w.awaitVerdict("leaving", metav1.ConditionTrue)
-			w.awaitVerdict("staying", metav1.ConditionTrue)
+			w.awaitResourcesApplied("leaving", metav1.ConditionTrue)
+			w.awaitResourcesApplied("staying", metav1.ConditionTrue)
 			w.editCluster("relabelled", func(cluster *clusterv1.Cluster) { cluster.Labels = nil })
 			written := cluster.Writes()
 
 			w.deleteSet("leaving", propagation)
-			w.awaitMembers("matching", staying)
-			w.awaitMembers("relabelled", staying)
+			w.awaitBindingEntries("matching", staying)
+			w.awaitBindingEntries("relabelled", staying)
 			w.eventually(func() error { return gone(w.source("own")) })
 			w.eventually(func() error { return ownedBy(staying)(w.source("shared")) })
 
@@ -46,7 +46,7 @@ func TestAnOrphanedSourceServesASetOfTheSameName(t *testing.T) {
 	w.start()
 	w.writeSource("addon", setting("a", "1"))
 	w.addSet("set", applyOnce, "addon")
-	w.awaitVerdict("set", metav1.ConditionTrue)
+	w.awaitResourcesApplied("set", metav1.ConditionTrue)
 
 	w.deleteSet("set", metav1.DeletePropagationOrphan)
 	w.awaitGarbageCollector()
@@ -63,21 +63,21 @@ func TestAPausedClusterGetsNoWritesAndHoldsUpDeletion(t *testing.T) {
 	w.start()
 	w.writeSource("addon", setting("a", "1"))
 	w.addSet("set", reconcile, "addon")
-	w.awaitVerdict("set", metav1.ConditionTrue)
+	w.awaitResourcesApplied("set", metav1.ConditionTrue)
 
 	w.stop() // Or the edit's watch could outrun the pause's.
 	w.pauseCluster("paused", true)
-	before := w.awaitIdentified("paused")
+	before := w.awaitClusterUIDRecorded("paused")
 	w.writeSource("addon", setting("a", "2"))
 	w.start()
 	w.awaitSetting(other, "a", "2")
-	w.awaitVerdict("set", metav1.ConditionUnknown, "Cluster paused: the Cluster is paused")
+	w.awaitResourcesApplied("set", metav1.ConditionUnknown, "Cluster paused: the Cluster is paused")
 
 	w.must(w.sets().Delete(w.ctx, "set", metav1.DeleteOptions{}))
 	w.awaitCondition("set", clusterv1.DeletingCondition, metav1.ConditionTrue, "paused Clusters: paused")
 	w.eventually(func() error { return gone(w.bindings().Get(w.ctx, "other")) })
 	w.expectWrites(paused, 1)
-	if after := w.awaitIdentified("paused"); after.ResourceVersion != before.ResourceVersion {
+	if after := w.awaitClusterUIDRecorded("paused"); after.ResourceVersion != before.ResourceVersion {
 		t.Errorf("the binding changed to %+v", after)
 	}
 
@@ -93,7 +93,7 @@ func TestAClusterIsServedOnceItIsUnpausedOrLabelled(t *testing.T) {
 	w.start()
 	w.writeSource("addon", setting("a", "1"))
 	w.addSet("set", applyOnce, "addon")
-	w.awaitVerdict("set", metav1.ConditionUnknown, "1 of 1 clusters", "the Cluster is paused")
+	w.awaitResourcesApplied("set", metav1.ConditionUnknown, "1 of 1 clusters", "the Cluster is paused")
 	w.must(gone(w.bindings().Get(w.ctx, "paused")))
 
 	w.pauseCluster("paused", false)
@@ -111,7 +111,7 @@ func TestAHeldSetIsLeftAloneEvenWhileItIsDeleted(t *testing.T) {
 			w.start(resyncOften)
 			content := w.writeSource("addon", setting("a", "1"))
 			w.addSet("set", reconcile, "addon")
-			w.awaitVerdict("set", metav1.ConditionTrue)
+			w.awaitResourcesApplied("set", metav1.ConditionTrue)
 
 			w.annotateSet("set", annotation, "")
 			w.awaitResyncs()
@@ -120,7 +120,7 @@ func TestAHeldSetIsLeftAloneEvenWhileItIsDeleted(t *testing.T) {
 			w.must(w.sets().Delete(w.ctx, "set", metav1.DeleteOptions{}))
 			w.awaitResyncs()
 			w.expectWrites(cluster, 1)
-			w.awaitRecord("a", "set", "addon", content)
+			w.awaitSourceApplied("a", "set", "addon", content)
 
 			w.editSet("set", func(set *addonsv1.ClusterResourceSet) { set.Annotations = nil; handedOver(set) })
 			w.eventually(func() error { return gone(w.sets().Get(w.ctx, "set")) })
@@ -136,13 +136,13 @@ func TestWithoutWebhooksAnEmptyStrategyIsApplyOnce(t *testing.T) {
 	w.writeSource("for-nobody", setting("for-nobody", "1"))
 	w.createSet(lab.NewResourceSet("empty-selector", applyOnce, data{}, "for-nobody"))
 	set := w.addPlainSet("set", "", "addon")
-	w.awaitRecord("a", "set", "addon", content)
+	w.awaitSourceApplied("a", "set", "addon", content)
 	w.awaitCondition("set", clusterv1.PausedCondition, metav1.ConditionFalse)
 
 	w.writeSource("addon", setting("a", "2"))
 	w.awaitResyncs()
 	w.expectWrites(cluster, 1)
-	if binding := w.awaitMembers("a", set); metav1.HasAnnotation(binding.ObjectMeta, clusterv1.PausedAnnotation) {
+	if binding := w.awaitBindingEntries("a", set); metav1.HasAnnotation(binding.ObjectMeta, clusterv1.PausedAnnotation) {
 		t.Error("the binding is marked as handed over, though no set is")
 	}
 

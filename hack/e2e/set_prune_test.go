@@ -68,16 +68,16 @@ func TestPruneHoldsBackWhenInDoubt(t *testing.T) {
 	w.editSet(set, func(set *addonsv1.ClusterResourceSet) {
 		set.Spec.Resources = []addonsv1.ResourceRef{configMapRef("second"), configMapRef("missing")}
 	})
-	w.awaitRecord(realName, set, "second", w.writeSource("second", realConfigMap("c", "a: b")))
+	w.awaitSourceApplied(realName, set, "second", w.writeSource("second", realConfigMap("c", "a: b")))
 	w.awaitCondition(set, "PruningHeld", metav1.ConditionTrue, "missing: does not exist")
 	w.addSet("other", applyOnce, "unknown")
 	w.writeSource("missing", realConfigMap("a", "a: b"))
-	w.awaitVerdict(set, metav1.ConditionFalse, "cannot prune", "the set other may have what left")
+	w.awaitResourcesApplied(set, metav1.ConditionFalse, "cannot prune", "the set other may have what left")
 	w.expectReal("a", "b", "c")
 
 	w.deleteSet("other", metav1.DeletePropagationBackground)
 	w.eventually(func() error { return gone(w.realConfigMap("b")) })
-	w.awaitVerdict(set, metav1.ConditionTrue)
+	w.awaitResourcesApplied(set, metav1.ConditionTrue)
 	w.awaitNoCondition(set, "PruningHeld")
 
 	w.editSet(set, func(set *addonsv1.ClusterResourceSet) { set.Spec.Resources = set.Spec.Resources[1:] })
@@ -135,7 +135,7 @@ func TestPruneTurnedOnLaterAdoptsWhatStockApplied(t *testing.T) {
 	set := w.namespace
 	content := w.writeSource(set, realConfigMap("a", "a: b"), realConfigMap("b", "a: b"))
 	w.addPlainSet(set, reconcile, set)
-	w.awaitRecord(realName, set, set, content)
+	w.awaitSourceApplied(realName, set, set, content)
 	w.start()
 	w.command(0, "take", "crs/"+set, "-n", w.namespace)
 	w.annotateSet(set, "tether/prune", "true")

@@ -24,13 +24,13 @@ func TestAWaveWaitsForTheLastToBeReady(t *testing.T) {
 	w.awaitSyncs(bindingQueue, 12)
 	w.expectWrites(others[1], written)
 	w.expectImage("app:1", others...)
-	w.awaitRecord(w.addCluster("new").Name(), "set", "set", w.writeSource("set", app("app:2")))
+	w.awaitSourceApplied(w.addCluster("new").Name(), "set", "set", w.writeSource("set", app("app:2")))
 
 	w.reportApp("app:2", appReady)
 	w.awaitNoCondition("set", "RollingOut")
 	w.expectImage("app:2", others[1:]...)
 	others[0].EndOutage()
-	w.awaitVerdict("set", metav1.ConditionTrue)
+	w.awaitResourcesApplied("set", metav1.ConditionTrue)
 	w.expectImage("app:2", others...)
 }
 
@@ -40,7 +40,7 @@ func TestAFailedWaveHaltsUntilARevert(t *testing.T) {
 	w.writeSource("set", app("app:bad"))
 	w.reportApp("app:bad", appStuck)
 	w.awaitCondition("set", "RollingOut", metav1.ConditionFalse, "halted at Cluster real", "/app has exceeded its progress deadline")
-	w.awaitVerdict("set", metav1.ConditionFalse, "halted at Cluster real")
+	w.awaitResourcesApplied("set", metav1.ConditionFalse, "halted at Cluster real")
 	w.must(mentions(w.command(1, "status", "set", "-n", w.namespace, "--watch").Stdout, "halted at Cluster real", "the rollout is halted"))
 
 	// Neither a restart, nor a recovery, nor a source that goes and returns, nor a slip clears it.
@@ -48,14 +48,14 @@ func TestAFailedWaveHaltsUntilARevert(t *testing.T) {
 	w.reportApp("app:bad", appReady)
 	w.must(w.client.CoreV1().ConfigMaps(w.namespace).Delete(w.ctx, "set", metav1.DeleteOptions{}))
 	w.start(resyncOften)
-	w.awaitVerdict("set", metav1.ConditionFalse, "does not exist")
+	w.awaitResourcesApplied("set", metav1.ConditionFalse, "does not exist")
 	w.annotateSet("set", "tether/rollout", "a fifth")
 	w.writeSource("set", app("app:bad"))
 	w.awaitCondition("set", "InvalidAnnotations", metav1.ConditionTrue, "a fifth")
 	late := w.addCluster("late")
 	w.awaitResyncs()
 	w.annotateSet("set", "tether/rollout", "20%")
-	w.awaitIdentified("late")
+	w.awaitClusterUIDRecorded("late")
 	w.awaitResyncs()
 	w.expectWrites(late, 0)
 	w.expectImage("app:1", others...)
@@ -66,7 +66,7 @@ func TestAFailedWaveHaltsUntilARevert(t *testing.T) {
 	w.writeSource("set", app("app:1"))
 	w.reportApp("app:1", appReady)
 	w.awaitNoCondition("set", "RollingOut")
-	w.awaitVerdict("set", metav1.ConditionTrue)
+	w.awaitResourcesApplied("set", metav1.ConditionTrue)
 	w.expectImage("app:1", append(others, late)...)
 }
 
@@ -119,7 +119,7 @@ func TestWhatHaltsARollout(t *testing.T) {
 func TestAClusterThatTheEditCutsOffHaltsTheRollout(t *testing.T) {
 	w := withoutStock(t)
 	name := "sim"
-	for compareRanks(name, realName) > 0 {
+	for compareRolloutOrder(name, realName) > 0 {
 		name += "x"
 	}
 	first, set := w.addCluster(name), w.namespace
@@ -127,13 +127,13 @@ func TestAClusterThatTheEditCutsOffHaltsTheRollout(t *testing.T) {
 	w.start()
 	w.writeSource(set, app("app:1"), realConfigMap("leaves", "a: b"))
 	w.addSetWith(set, "rollout=50%", "prune=true")
-	w.awaitVerdict(set, metav1.ConditionTrue)
+	w.awaitResourcesApplied(set, metav1.ConditionTrue)
 	written := len(w.writesSince(workload, 0))
 
 	w.writeSource(set, strings.Replace(app("app:2"), "availableReplicas: 1", "availableReplicas: 0", 1))
 	w.awaitCondition(set, "RollingOut", metav1.ConditionTrue, "Pods not available")
 	first.StartOutage()
-	w.awaitVerdict(set, metav1.ConditionFalse, "cannot connect")
+	w.awaitResourcesApplied(set, metav1.ConditionFalse, "cannot connect")
 	w.annotateSet(set, "tether/rollout-timeout", "1s")
 	w.awaitCondition(set, "RollingOut", metav1.ConditionFalse, "Cluster "+name, "cannot connect")
 	if writes := w.writesSince(workload, written); len(writes) > 0 {

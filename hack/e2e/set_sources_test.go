@@ -17,16 +17,16 @@ func TestASourceThatDoesNotParseAppliesNothingAndKeepsItsRecord(t *testing.T) {
 			w.start(resyncOften)
 			good := w.writeSource("addon", setting("first", "1"))
 			w.addSet("set", strategy, "addon")
-			before := w.awaitRecord("a", "set", "addon", good)
+			before := w.awaitSourceApplied("a", "set", "addon", good)
 
 			w.writeSource("addon", setting("first", "2"), "---\nkind: [\n")
-			w.awaitVerdict("set", metav1.ConditionFalse, "ConfigMap addon", "key "+sourceKey, "document 2")
+			w.awaitResourcesApplied("set", metav1.ConditionFalse, "ConfigMap addon", "key "+sourceKey, "document 2")
 			w.awaitResyncs()
 			w.writeSource("addon", good)
-			w.awaitVerdict("set", metav1.ConditionTrue)
+			w.awaitResourcesApplied("set", metav1.ConditionTrue)
 
 			w.expectWrites(cluster, 1)
-			if after := w.awaitRecord("a", "set", "addon", good); !reflect.DeepEqual(after.Spec, before.Spec) {
+			if after := w.awaitSourceApplied("a", "set", "addon", good); !reflect.DeepEqual(after.Spec, before.Spec) {
 				t.Errorf("the record changed from %v to %v", before.Spec, after.Spec)
 			}
 		})
@@ -39,12 +39,12 @@ func TestAMissingSourceIsReportedUntilItAppears(t *testing.T) {
 	w.start()
 	w.writeSource("present", setting("present", "1"))
 	set := w.addSet("set", applyOnce, "late", "present")
-	w.awaitVerdict("set", metav1.ConditionFalse, "ConfigMap late: does not exist")
+	w.awaitResourcesApplied("set", metav1.ConditionFalse, "ConfigMap late: does not exist")
 	w.awaitSetting(cluster, "present", "1")
 
 	w.writeSource("late", setting("late", "1"))
 	w.awaitSetting(cluster, "late", "1")
-	w.awaitVerdict("set", metav1.ConditionTrue)
+	w.awaitResourcesApplied("set", metav1.ConditionTrue)
 	w.must(ownedBy(set)(w.source("late")))
 }
 
@@ -54,7 +54,7 @@ func TestBinaryDataIsReported(t *testing.T) {
 	w.writeSource("addon", setting("a", "1"))
 	w.patchSource("addon", `{"binaryData":{"utf16.yaml":"//5hAA=="}}`)
 	w.addSet("set", applyOnce, "addon")
-	w.awaitVerdict("set", metav1.ConditionFalse, "utf16.yaml", "binaryData")
+	w.awaitResourcesApplied("set", metav1.ConditionFalse, "utf16.yaml", "binaryData")
 }
 
 func TestASecretOfAnotherTypeIsNeitherSentNorOwned(t *testing.T) {
@@ -63,8 +63,8 @@ func TestASecretOfAnotherTypeIsNeitherSentNorOwned(t *testing.T) {
 	w.start(resyncOften)
 	w.createSecret("private", corev1.SecretTypeOpaque, setting("a", "1"))
 	w.addSetOf("set", applyOnce, secretRef("private"))
-	if verdict := w.awaitVerdict("set", metav1.ConditionFalse, "Secret private"); verdict.Reason != "WrongSecretType" {
-		t.Errorf("the reason is %s", verdict.Reason)
+	if condition := w.awaitResourcesApplied("set", metav1.ConditionFalse, "Secret private"); condition.Reason != "WrongSecretType" {
+		t.Errorf("the reason is %s", condition.Reason)
 	}
 	w.awaitResyncs()
 	w.expectWrites(cluster, 0)
@@ -78,7 +78,7 @@ func TestADroppedSourceOutlivesItsSet(t *testing.T) {
 	w.writeSource("kept", setting("kept", "1"))
 	content := w.writeSource("dropped", setting("dropped", "1"))
 	w.addSet("set", applyOnce, "kept", "dropped")
-	w.awaitRecord("a", "set", "dropped", content)
+	w.awaitSourceApplied("a", "set", "dropped", content)
 
 	w.editSet("set", func(set *addonsv1.ClusterResourceSet) { set.Spec.Resources = set.Spec.Resources[:1] })
 	w.eventually(func() error { return ownedBy()(w.source("dropped")) })
@@ -94,11 +94,11 @@ func TestAnEditReachesEverySetThatListsTheSource(t *testing.T) {
 	w.writeSource("shared", setting("a", "1"))
 	for _, set := range []string{"first", "second"} {
 		w.addSet(set, reconcile, "shared")
-		w.awaitVerdict(set, metav1.ConditionTrue)
+		w.awaitResourcesApplied(set, metav1.ConditionTrue)
 	}
 	edited := w.writeSource("shared", setting("a", "2"))
-	w.awaitRecord("a", "first", "shared", edited)
-	w.awaitRecord("a", "second", "shared", edited)
+	w.awaitSourceApplied("a", "first", "shared", edited)
+	w.awaitSourceApplied("a", "second", "shared", edited)
 }
 
 func TestStrippedOwnersAndFinalizersReturn(t *testing.T) {
@@ -107,7 +107,7 @@ func TestStrippedOwnersAndFinalizersReturn(t *testing.T) {
 	w.start()
 	content := w.writeSource("addon", setting("a", "1"))
 	set := w.addSet("set", applyOnce, "addon")
-	w.awaitRecord("a", "set", "addon", content)
+	w.awaitSourceApplied("a", "set", "addon", content)
 
 	w.patchSource("addon", `{"metadata":{"ownerReferences":null}}`)
 	w.done(w.bindings().Update(w.ctx, "a", func(binding *addonsv1.ClusterResourceSetBinding) {
@@ -116,7 +116,7 @@ func TestStrippedOwnersAndFinalizersReturn(t *testing.T) {
 	w.editSet("set", func(set *addonsv1.ClusterResourceSet) { set.Finalizers = nil })
 
 	w.eventually(func() error { return ownedBy(set)(w.source("addon")) })
-	w.awaitMembers("a", set)
+	w.awaitBindingEntries("a", set)
 	w.eventually(func() error { return hasFinalizer(w.getSet("set"), "addons.cluster.x-k8s.io") })
 	w.expectWrites(cluster, 1)
 }

@@ -18,14 +18,14 @@ func TestTheConditionIsUnknownWhileAClusterProvisions(t *testing.T) {
 	w.start()
 	w.writeSource("addon", setting("a", "1"))
 	set := w.addSet("set", applyOnce, "addon")
-	w.awaitVerdict("set", metav1.ConditionUnknown, "1 of 2 clusters", "Cluster late: its infrastructure is not provisioned yet")
+	w.awaitResourcesApplied("set", metav1.ConditionUnknown, "1 of 2 clusters", "Cluster late: its infrastructure is not provisioned yet")
 
 	w.done(w.client.AdvanceCluster(w.ctx, w.namespace, "late", lab.InfrastructureOnly))
-	w.awaitVerdict("set", metav1.ConditionUnknown, "Cluster late: cannot connect")
+	w.awaitResourcesApplied("set", metav1.ConditionUnknown, "Cluster late: cannot connect")
 
 	// A control plane may need its add-ons before it counts as initialized.
 	late.EndOutage()
-	w.awaitVerdict("set", metav1.ConditionTrue)
+	w.awaitResourcesApplied("set", metav1.ConditionTrue)
 	w.awaitEvent(corev1.EventTypeNormal, "Applied", "2 in all")
 	if status := w.getSet("set").Status; status.ObservedGeneration != set.Generation || status.Deprecated.V1Beta1.Conditions[0].Status != corev1.ConditionTrue {
 		t.Errorf("the status is %+v", status)
@@ -44,7 +44,7 @@ func TestAFailureIsNamedAndStaysSteady(t *testing.T) {
 	w.addSet("set", applyOnce, "fine", "mixed")
 
 	parts := []string{"1 of 3 clusters (2 applied, 0 waiting)", "Cluster b", "ConfigMap default/refused from ConfigMap mixed", "over quota"}
-	w.awaitVerdict("set", metav1.ConditionFalse, parts...)
+	w.awaitResourcesApplied("set", metav1.ConditionFalse, parts...)
 	w.awaitEvent(corev1.EventTypeWarning, "NotApplied", parts...)
 	w.awaitSetting(strict, "after", "1")
 
@@ -59,7 +59,7 @@ func TestAFailureIsNamedAndStaysSteady(t *testing.T) {
 	w.expectNoWritesButEvents(written)
 
 	strict.AcceptWrites("refused")
-	w.awaitVerdict("set", metav1.ConditionTrue)
+	w.awaitResourcesApplied("set", metav1.ConditionTrue)
 	if _, back := strict.Object("configmaps", "default", "fine"); back {
 		t.Error("a retry repeated a source that was recorded as applied")
 	}
@@ -72,8 +72,8 @@ func TestASettledFleetCostsNoWritesAndNoWorkloadRequests(t *testing.T) {
 	w.writeSource("addon", setting("a", "1"))
 	w.addSet("once", applyOnce, "addon")
 	w.addSet("always", reconcile, "addon")
-	w.awaitVerdict("once", metav1.ConditionTrue)
-	w.awaitVerdict("always", metav1.ConditionTrue)
+	w.awaitResourcesApplied("once", metav1.ConditionTrue)
+	w.awaitResourcesApplied("always", metav1.ConditionTrue)
 	w.awaitResyncs()
 	written, asked := len(w.writesSince(w.server, 0)), len(requestsFromTether(cluster))
 

@@ -45,7 +45,7 @@ func TestAllWorkersTogetherHaveOneInformerForEachKind(t *testing.T) {
 func TestTheOwnershipWorkerLeavesAnObjectToItsOwnWorker(t *testing.T) {
 	w := withoutStock(t).withWorkers()
 	withFinalizer := func(md *deployment) { md.Finalizers = []string{clusterv1.MachineDeploymentFinalizer} }
-	w.addDeployment(1, tethers, withFinalizer)
+	w.addDeployment(1, handOverDeployment, withFinalizer)
 	w.addDeployment(1, named("stocks"), withFinalizer)
 
 	w.start(resyncOften)

@@ -14,7 +14,7 @@ func TestDiffChangesNothingOnASimulatedCluster(t *testing.T) {
 	w.writeSource("set", setting("edited", "old"))
 	w.addSetWith("set")
 	w.start()
-	w.awaitVerdict("set", metav1.ConditionTrue)
+	w.awaitResourcesApplied("set", metav1.ConditionTrue)
 	w.stop()
 	before := cluster.Objects("configmaps")
 	writes := cluster.Writes()

@@ -35,7 +35,7 @@ const (
 // objects lack the hand-over annotation, as under --manage=all.
 func (w *world) withUpgradeFleet(handOver bool) *upgradeFleet {
 	w.Helper()
-	f := &upgradeFleet{world: w.withWorkers(), simulated: w.addRanked(2), pruningSet: w.namespace}
+	f := &upgradeFleet{world: w.withWorkers(), simulated: w.addClustersInRolloutOrder(2), pruningSet: w.namespace}
 	annotated := func(annotations data) data {
 		if handOver {
 			annotations[clusterv1.PausedAnnotation] = "tether"
@@ -48,7 +48,7 @@ func (w *world) withUpgradeFleet(handOver bool) *upgradeFleet {
 		set := lab.NewResourceSet(name, strategy, fleetLabels, name)
 		set.Annotations = annotated(annotations)
 		w.createSet(set)
-		w.awaitVerdict(name, metav1.ConditionTrue)
+		w.awaitResourcesApplied(name, metav1.ConditionTrue)
 	}
 	withMachines := poolKind{infra: provider.MachinePool, config: provider.Config, spec: provider.Spec{WithMachines: true}}
 	w.addPool(withMachines, 2, func(p *pool) { p.Annotations = annotated(data{}) })
@@ -69,7 +69,7 @@ func (w *world) withUpgradeFleet(handOver bool) *upgradeFleet {
 	w.awaitRunning(workers)
 	w.awaitSizes("3/3/3")
 	w.awaitRolledOut(workers)
-	w.census.Reset()
+	w.machineCounter.Reset()
 	w.editDeployment(template(heldTemplate))
 	w.awaitSizes("3/3/3", "1/1/0")
 	return f
@@ -78,7 +78,7 @@ func (w *world) withUpgradeFleet(handOver bool) *upgradeFleet {
 // replaceOneMachine moves the MachineDeployment's rollout on by one of its three steps.
 func (f *upgradeFleet) replaceOneMachine() {
 	f.Helper()
-	f.launchOne()
+	f.provisionOneMachine()
 	f.awaitSizes("2/2/2", "2/2/1")
 	// The provider creates and deletes Nodes a little after their Machines.
 	f.eventually(func() error {
@@ -169,17 +169,17 @@ func (f *upgradeFleet) finishWork() {
 	f.writeSource(haltedSet, app("app:2"))
 	f.reportApp("app:2", appReady)
 	f.awaitNoCondition(haltedSet, "RollingOut")
-	f.awaitVerdict(haltedSet, metav1.ConditionTrue)
+	f.awaitResourcesApplied(haltedSet, metav1.ConditionTrue)
 	f.expectImage("app:2", f.simulated...)
 	f.must(gone(f.realConfigMap("once")))
 
-	f.launchOne()
-	f.launchOne()
+	f.provisionOneMachine()
+	f.provisionOneMachine()
 	f.awaitRolledOut(workers)
 	f.awaitSizes("3/3/3")
 	// Over both versions, the rollout replaced each Machine once. The pool has two more.
-	f.expectChurn(1, 3, 3)
-	f.expectBounds(4+2, 3+2)
+	f.expectCreatedAndDeleted(1, 3, 3)
+	f.expectMachineBounds(4+2, 3+2)
 
 	f.editPool(func(p *pool) { p.Spec.Replicas = new(int32(3)) })
 	f.awaitRunning(workers)

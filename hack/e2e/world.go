@@ -19,8 +19,8 @@ import (
 )
 
 const (
-	// patience is far beyond what any step takes, even on a small and busy machine.
-	patience = 90 * time.Second
+	// waitTimeout is far beyond what any step takes, even on a small and busy machine.
+	waitTimeout = 90 * time.Second
 	// resyncOften is for tests that call awaitResyncs. The others keep the default
 	// of 10 minutes, so that a resync cannot hide a missed event.
 	resyncOften = "--sync-period=1s"
@@ -39,8 +39,8 @@ type world struct {
 	// manager is the "tether run" that was started last.
 	manager *lab.Manager
 	// These are set by withProvider.
-	census       *lab.Census
-	stopProvider func()
+	machineCounter *lab.MachineCounter
+	stopProvider   func()
 	// restarted is set once the API server was restarted. A 403 in tether's log then fails
 	// no test, because a new server refuses every request until it has read its roles.
 	restarted atomic.Bool
@@ -93,7 +93,7 @@ func (w *world) done(_ metav1.Object, err error) {
 
 func (w *world) eventually(check func() error) {
 	w.Helper()
-	w.must(poll.Until(w.ctx, patience, func(context.Context) error { return check() }))
+	w.must(poll.Until(w.ctx, waitTimeout, func(context.Context) error { return check() }))
 }
 
 func (w *world) key(name string) kube.Key { return kube.Key{Namespace: w.namespace, Name: name} }

@@ -38,11 +38,11 @@ func rollOut(ctx context.Context, s *stage) error {
 	}
 	saw("Stock's MachineSet controller has made the Machines, and all are available")
 
-	census, err := lab.StartCensus(ctx, s.management.Config(plane.Admin), namespace)
+	machineCounter, err := lab.StartMachineCounter(ctx, s.management.Config(plane.Admin), namespace)
 	if err != nil {
 		return err
 	}
-	census.Reset()
+	machineCounter.Reset()
 	doing("Changing the version to %s", nextVersion)
 	start := time.Now()
 	md, err := s.client.Deployments(namespace).Update(ctx, deploymentName, func(md *clusterv1.MachineDeployment) { md.Spec.Template.Spec.Version = nextVersion })
@@ -52,11 +52,11 @@ func rollOut(ctx context.Context, s *stage) error {
 	if err := s.followRollout(ctx, md); err != nil {
 		return err
 	}
-	tally := census.Tally()
-	if tally.SetsMade != 1 || tally.MachinesMade != replicas || tally.MostMachines > replicas+1 || tally.FewestAvailable < replicas {
-		return fmt.Errorf("the rollout broke its bounds: %+v", tally)
+	counts := machineCounter.Counts()
+	if counts.SetsMade != 1 || counts.MachinesMade != replicas || counts.MostMachines > replicas+1 || counts.FewestAvailable < replicas {
+		return fmt.Errorf("the rollout broke its bounds: %+v", counts)
 	}
-	saw("Done after %s, with never more than %d Machines and never fewer than %d available", since(start), tally.MostMachines, tally.FewestAvailable)
+	saw("Done after %s, with never more than %d Machines and never fewer than %d available", since(start), counts.MostMachines, counts.FewestAvailable)
 	return nil
 }
 

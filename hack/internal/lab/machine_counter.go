@@ -14,15 +14,15 @@ import (
 	"github.com/tether/tether/kube"
 )
 
-// A Census follows every change to a namespace's Machines and MachineSets, so
+// A MachineCounter follows every change to a namespace's Machines and MachineSets, so
 // that it misses nothing that was true for only a moment.
-type Census struct {
-	mu    sync.Mutex
-	tally Tally
+type MachineCounter struct {
+	mu     sync.Mutex
+	counts Counts
 }
 
-// A Tally is what a Census has seen.
-type Tally struct {
+// Counts are what a MachineCounter has seen.
+type Counts struct {
 	Machines, Available int
 	// The rest count from the last Reset.
 	SetsMade, MachinesMade, MachinesDeleted int
@@ -31,37 +31,38 @@ type Tally struct {
 	EverPaused bool
 }
 
-// StartCensus counts until ctx ends.
-func StartCensus(ctx context.Context, config *rest.Config, namespace string) (*Census, error) {
+// StartMachineCounter counts until ctx ends.
+func StartMachineCounter(ctx context.Context, config *rest.Config, namespace string) (*MachineCounter, error) {
 	api, err := kube.NewAPI(config, namespace)
 	if err != nil {
 		return nil, err
 	}
-	c := &Census{tally: Tally{FewestAvailable: math.MaxInt}}
+	c := &MachineCounter{counts: Counts{FewestAvailable: math.MaxInt}}
 	kube.NewCache(api, kube.Machines, kube.CacheOptions[*clusterv1.Machine]{}).OnChange(c.machineChanged)
 	kube.NewCache(api, kube.MachineSets, kube.CacheOptions[*clusterv1.MachineSet]{}).OnChange(func(change kube.Change[*clusterv1.MachineSet]) {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		c.tally.SetsMade += count(change.Old == nil)
-		c.tally.EverPaused = c.tally.EverPaused || change.New != nil && metav1.HasAnnotation(change.New.ObjectMeta, clusterv1.PausedAnnotation)
+		c.counts.SetsMade += count(change.Old == nil)
+		c.counts.EverPaused = c.counts.EverPaused || change.New != nil && metav1.HasAnnotation(change.New.ObjectMeta, clusterv1.PausedAnnotation)
 	})
 	go api.Run(klog.NewContext(ctx, klog.Logger{}))
 	return c, api.WaitForCaches(ctx)
 }
 
-func (c *Census) machineChanged(change kube.Change[*clusterv1.Machine]) {
+func (c *MachineCounter) machineChanged(change kube.Change[*clusterv1.Machine]) {
 	living := func(m *clusterv1.Machine) bool { return m != nil && m.DeletionTimestamp == nil }
 	available := func(m *clusterv1.Machine) bool {
 		return living(m) && meta.IsStatusConditionTrue(m.Status.Conditions, clusterv1.MachineAvailableCondition)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	t := &c.tally
+	t := &c.counts
 	t.Machines += count(change.New != nil) - count(change.Old != nil)
 	t.Available += count(available(change.New)) - count(available(change.Old))
 	t.MachinesMade += count(change.Old == nil)
 	t.MachinesDeleted += count(living(change.Old) && !living(change.New))
-	t.MostMachines, t.FewestAvailable = max(t.MostMachines, t.Machines), min(t.FewestAvailable, t.Available)
+	t.MostMachines = max(t.MostMachines, t.Machines)
+	t.FewestAvailable = min(t.FewestAvailable, t.Available)
 	t.EverPaused = t.EverPaused || change.New != nil && metav1.HasAnnotation(change.New.ObjectMeta, clusterv1.PausedAnnotation)
 }
 
@@ -72,17 +73,17 @@ func count(holds bool) int {
 	return 0
 }
 
-// Tally returns the counts so far.
-func (c *Census) Tally() Tally {
+// Counts returns the counts so far.
+func (c *MachineCounter) Counts() Counts {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.tally
+	return c.counts
 }
 
 // Reset starts counting from the present state.
-func (c *Census) Reset() {
+func (c *MachineCounter) Reset() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	t := c.tally
-	c.tally = Tally{Machines: t.Machines, Available: t.Available, MostMachines: t.Machines, FewestAvailable: t.Available, EverPaused: t.EverPaused}
+	t := c.counts
+	c.counts = Counts{Machines: t.Machines, Available: t.Available, MostMachines: t.Machines, FewestAvailable: t.Available, EverPaused: t.EverPaused}
 }
