@@ -53,8 +53,7 @@ var Definition = &worker.Definition{
 				Version:      env.ClusterAPIVersion,
 				Concurrency:  5, // Repairs are never urgent, so this is low and has no flag.
 				SyncPeriod:   env.SyncPeriod,
-				RunningKinds: runningKinds(env.Controllers),
-				Mode:         env.Mode,
+				OtherWorkers: &OtherWorkers{Kinds: runningKinds(env.Controllers), Mode: env.Mode},
 				Metrics:      env.QueueMetrics,
 				Registry:     env.Registry,
 			})

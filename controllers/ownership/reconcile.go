@@ -95,7 +95,11 @@ func awaitsFirstReconcile(obj *object) bool {
 
 // hasRunningWorker reports whether another of tether's workers runs obj.
 func (w *Worker) hasRunningWorker(obj *object) bool {
-	return slices.Contains(w.config.RunningKinds, obj.kind) && lifecycle.Decide(lifecycle.Facts{Mode: w.config.Mode, Object: obj}) == lifecycle.Run
+	others := w.config.OtherWorkers
+	if others == nil || !slices.Contains(others.Kinds, obj.kind) {
+		return false
+	}
+	return lifecycle.Decide(lifecycle.Facts{Mode: others.Mode, Object: obj}) == lifecycle.Run
 }
 
 // shouldRepair decides whether a finding is this worker's to repair.

@@ -33,14 +33,19 @@ type Config struct {
 	Concurrency int
 	// SyncPeriod is how often everything is looked at again. It must be positive.
 	SyncPeriod time.Duration
-	// RunningKinds are those of MachineDeployment, MachinePool and ClusterResourceSet
-	// whose workers run beside this one, and Mode is their mode. A missing reference
-	// that one of those workers is about to add is left to it.
-	RunningKinds []schema.GroupKind
-	Mode         controllers.Mode
+	// OtherWorkers is nil if none run beside this one.
+	OtherWorkers *OtherWorkers
 	// Metrics and Registry may be nil.
 	Metrics  *queue.Metrics
 	Registry prometheus.Registerer
+}
+
+// OtherWorkers describes the workers that run in the same process. A missing
+// reference that one of them is about to add is left to it.
+type OtherWorkers struct {
+	// Kinds are those of MachineDeployment, MachinePool and ClusterResourceSet that they run.
+	Kinds []schema.GroupKind
+	Mode  controllers.Mode
 }
 
 // A Worker keeps the owner references of every ClusterResourceSet, MachineDeployment
