@@ -12,6 +12,8 @@ import (
 	"maps"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/api/equality"
+
 	"github.com/tether/tether/kube"
 )
 
@@ -66,8 +68,8 @@ func (o *Object[T]) write(ctx context.Context, change func(T), patch func(ctx co
 	return nil
 }
 
-// Confirm fails with ErrStaleCache unless the server still has the spec, the
-// annotations and the finalizers that the reconcile read. It asks at most once.
+// Confirm fails with ErrStaleCache unless the server still has the spec and the
+// metadata that the reconcile read. A newer status is taken over. It asks at most once.
 func (o *Object[T]) Confirm(ctx context.Context) error {
 	if o.confirmed {
 		return nil
@@ -80,6 +82,8 @@ func (o *Object[T]) Confirm(ctx context.Context) error {
 	unchanged := live != none &&
 		live.GetUID() == o.current.GetUID() &&
 		live.GetGeneration() == o.current.GetGeneration() &&
+		maps.Equal(live.GetLabels(), o.current.GetLabels()) &&
+		equality.Semantic.DeepEqual(live.GetOwnerReferences(), o.current.GetOwnerReferences()) &&
 		maps.Equal(live.GetAnnotations(), o.current.GetAnnotations()) &&
 		slices.Equal(live.GetFinalizers(), o.current.GetFinalizers())
 	if !unchanged {

@@ -74,6 +74,8 @@ func TestConfirm(t *testing.T) {
 		"the status changed":   {meanwhile: edit(func(c *clusterv1.Cluster) { c.Status.Phase = "Provisioned" })},
 		"the spec changed":     {meanwhile: edit(func(c *clusterv1.Cluster) { c.Spec.Paused = new(true) }), wantStale: true},
 		"an annotation came":   {meanwhile: edit(func(c *clusterv1.Cluster) { c.Annotations = map[string]string{"tether/paused": "true"} }), wantStale: true},
+		"a label came":         {meanwhile: edit(func(c *clusterv1.Cluster) { c.Labels = map[string]string{"team": "blue"} }), wantStale: true},
+		"an owner came":        {meanwhile: edit(func(c *clusterv1.Cluster) { c.OwnerReferences = []metav1.OwnerReference{{Name: "a"}} }), wantStale: true},
 		"a finalizer came":     {meanwhile: edit(func(c *clusterv1.Cluster) { c.Finalizers = []string{metav1.FinalizerOrphanDependents} }), wantStale: true},
 		"it was deleted":       {meanwhile: remove, wantStale: true},
 		"it was created again": {meanwhile: replace, wantStale: true},

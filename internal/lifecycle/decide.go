@@ -21,7 +21,7 @@ const (
 	Release Action = "Release"
 	// Paused writes only the finalizer and the conditions that report the pause.
 	Paused Action = "Paused"
-	// Delete cleans up after a terminating object, and then removes the finalizer.
+	// Delete does the work that the finalizer holds a terminating object for, and then removes it.
 	Delete Action = "Delete"
 	// Run brings the object to its desired state.
 	Run Action = "Run"
@@ -58,8 +58,13 @@ func Decide(facts Facts) Action {
 		if !facts.Auxiliary {
 			return Release
 		}
+		// A forced release overrides the pause only for the worker that carries it out.
+		if handover.IsPausedByTether(facts.Object) {
+			return Paused
+		}
 	case handover.Paused:
-		// Beside stock, this pause has replaced any hand-over, and stock reports it.
+		// Beside stock, this pause has overwritten the value "tether" if it was there. So
+		// the object is no longer known to be tether's, and stock reports the pause.
 		if facts.Mode != handover.All {
 			return Ignore
 		}

@@ -41,10 +41,11 @@ func TestDecide(t *testing.T) {
 		"handed over":            {annotations: handedOver, besideStock: Run, manageAll: Run, auxiliary: Run},
 		"a kind with no Cluster": {annotations: handedOver, needsNoCluster: true, besideStock: Run, manageAll: Run, auxiliary: Run},
 
-		"the hand-over was simply removed": {hasTetherConditions: true, besideStock: CleanUp, manageAll: Run, auxiliary: Run},
-		"a release":                        {annotations: releasing, besideStock: Release, manageAll: Release, auxiliary: Run},
-		"a release while terminating":      {annotations: releasing, terminating: true, besideStock: Release, manageAll: Release, auxiliary: Delete},
-		"a release in a paused Cluster":    {annotations: releasing, cluster: pausedCluster, besideStock: Release, manageAll: Release, auxiliary: Paused},
+		"the hand-over was simply removed":    {hasTetherConditions: true, besideStock: CleanUp, manageAll: Run, auxiliary: Run},
+		"a release":                           {annotations: releasing, besideStock: Release, manageAll: Release, auxiliary: Run},
+		"a forced release of a paused object": {annotations: annotations{pausedKey: "tether", handover.PausedAnnotation: "true", handover.ReleasingAnnotation: "forced"}, besideStock: Release, manageAll: Release, auxiliary: Paused},
+		"a release while terminating":         {annotations: releasing, terminating: true, besideStock: Release, manageAll: Release, auxiliary: Delete},
+		"a release in a paused Cluster":       {annotations: releasing, cluster: pausedCluster, besideStock: Release, manageAll: Release, auxiliary: Paused},
 
 		"Cluster API's pause":                     {annotations: pausedByUser, besideStock: Ignore, manageAll: Paused, auxiliary: Paused},
 		"Cluster API's pause after tether ran it": {annotations: pausedByUser, hasTetherConditions: true, besideStock: Ignore, manageAll: Paused, auxiliary: Paused},

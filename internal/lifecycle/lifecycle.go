@@ -1,10 +1,13 @@
-// Package lifecycle is the part of a reconcile that is the same for every kind:
-// the hand-over from stock and back, pausing, the finalizer, the Paused condition,
-// and the retry after a lost race.
+// Package lifecycle is the part of a reconcile that is the same for every kind: whether
+// tether or stock (the ordinary Cluster API manager) runs the object, handing it back
+// to stock, pausing, the finalizer, the Paused condition, and the retry after a lost race.
 //
 // A worker's sync function is [Reconcile] with that worker's [Hooks]. Reconcile reads
 // the object, has [Decide] choose one of six actions, and carries it out. Only Run
 // and Delete do anything that is particular to the kind.
+//
+// Right after a hand-over, stock's last reconcile may still be writing. What that can
+// harm differs by kind, so Run decides how long to wait: see handover.StockHasStopped.
 package lifecycle
 
 import (
@@ -55,11 +58,11 @@ type Hooks[T Object] struct {
 
 	// Run reconciles an object that is tether's, not paused and not terminating.
 	Run func(context.Context, *Request[T]) (queue.Outcome, error)
-	// Delete cleans up after a terminating object that still has the Finalizer. The
-	// finalizer is removed once Delete has finished, with no error.
+	// Delete is Run for a terminating object that still has the Finalizer. Once it has
+	// finished with no error, the finalizer is removed and outcome is not used.
 	Delete func(context.Context, *Request[T]) (finished bool, outcome queue.Outcome, err error)
 
-	// Stop is called when the object is gone, and before any action but Run and Delete.
+	// Stop is called whenever neither Run nor Delete is, also when the object is gone.
 	// It drops what the worker keeps in memory, and ends work that goes on outside this
 	// reconcile. While that work has not ended, it returns false, and the worker must
 	// add the key again when it has.
@@ -123,7 +126,7 @@ func (r *Request[T]) carryOut(ctx context.Context, action Action) (queue.Outcome
 		return r.finalize(ctx)
 	}
 
-	// Neither a pause nor a release may be confirmed while tether is still writing.
+	// Neither a pause nor a release may be reported as done while tether is still writing.
 	stopped := r.hooks.stop(kube.KeyOf(r.Object()))
 	if !stopped || r.hooks.Auxiliary {
 		return queue.Done(), nil
@@ -145,7 +148,7 @@ func (r *Request[T]) reportPause(ctx context.Context) error {
 	if err := r.EnsureFinalizer(ctx); err != nil {
 		return err
 	}
-	return r.EditStatus(ctx, func(T) {})
+	return r.object.EditStatus(ctx, r.setPauseConditions)
 }
 
 // reportResume corrects a status that still says "paused" before any work is done,
@@ -155,7 +158,7 @@ func (r *Request[T]) reportResume(ctx context.Context, action Action) error {
 	if r.hooks.Auxiliary || !resumed || !reportsPause(r.hooks.Mode, r.Object()) {
 		return nil
 	}
-	return r.EditStatus(ctx, func(T) {})
+	return r.object.EditStatus(ctx, r.setPauseConditions)
 }
 
 func (r *Request[T]) release(ctx context.Context) error {
@@ -166,6 +169,7 @@ func (r *Request[T]) release(ctx context.Context) error {
 		}
 	}
 	// The status goes first, so that tether writes nothing once stock has the object.
+	// r.Edit and r.EditStatus would add the finalizer and the pause conditions.
 	if err := r.object.EditStatus(ctx, r.hooks.clearStatus); err != nil {
 		return err
 	}
@@ -173,15 +177,13 @@ func (r *Request[T]) release(ctx context.Context) error {
 }
 
 func (r *Request[T]) finalize(ctx context.Context) (queue.Outcome, error) {
-	if r.hooks.Auxiliary {
-		r.hooks.stop(kube.KeyOf(r.Object()))
-		return queue.Done(), nil
-	}
-	if r.hooks.Delete != nil && r.hasFinalizer() {
+	if r.hooks.Delete != nil && r.usesFinalizer() && r.hasFinalizer() {
 		finished, outcome, err := r.hooks.Delete(ctx, r)
 		if err != nil || !finished {
 			return outcome, err
 		}
+	} else if stopped := r.hooks.stop(kube.KeyOf(r.Object())); !stopped || r.hooks.Auxiliary {
+		return queue.Done(), nil
 	}
 	return queue.Done(), r.object.Edit(ctx, func(obj T) {
 		guard.RemoveFinalizer(obj, r.hooks.Finalizer)

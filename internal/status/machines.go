@@ -68,7 +68,9 @@ func OfMachines(machines []*clusterv1.Machine, now time.Time) []metav1.Condition
 // on any, and otherwise Unknown.
 func aggregate(conditionType string, machines []*clusterv1.Machine, machineCondition string) metav1.Condition {
 	failing := Having(machines, machineCondition, metav1.ConditionFalse)
-	notTrue := slices.DeleteFunc(slices.Clone(machines), func(m *clusterv1.Machine) bool { return meta.IsStatusConditionTrue(m.Status.Conditions, machineCondition) })
+	notTrue := slices.DeleteFunc(slices.Clone(machines), func(m *clusterv1.Machine) bool {
+		return meta.IsStatusConditionTrue(m.Status.Conditions, machineCondition)
+	})
 	switch {
 	case len(machines) == 0:
 		return metav1.Condition{Type: conditionType, Status: metav1.ConditionTrue, Reason: clusterv1.NoReplicasReason}
