@@ -17,6 +17,7 @@ func serveOneCluster(w http.ResponseWriter, r *http.Request) {
 	case r.URL.Query().Has("sendInitialEvents"):
 		http.Error(w, "list instead", http.StatusBadRequest)
 	case r.URL.Query().Has("watch"):
+		_ = http.NewResponseController(w).Flush()
 		<-r.Context().Done()
 	case resource == "clusters":
 		fmt.Fprint(w, `{"apiVersion":"cluster.x-k8s.io/v1beta2","kind":"ClusterList","items":[{"metadata":{"namespace":"fleet","name":"prod"}}]}`)

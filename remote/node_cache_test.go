@@ -68,7 +68,9 @@ func TestAllUsersShareOneWatchUntilTheLastLeaves(t *testing.T) {
 		if err != nil || len(view.ByName) != 3 {
 			t.Errorf("the last user got %v and %v, want 3 Nodes", view, err)
 		}
-		if lists, watches := f.workload.count(listingNodes), f.workload.count(watchingNodes); lists != 1 || watches != 1 {
+		lists := f.workload.count(listingNodes)
+		watches := f.workload.count(watchingNodes)
+		if lists != 1 || watches != 1 {
 			t.Errorf("got %d lists and %d watches, want one of each", lists, watches)
 		}
 		if wakeUps.Load() != 1 {
@@ -118,7 +120,8 @@ func TestAListIsPagedAndAWatchIsResumed(t *testing.T) {
 		time.Sleep(time.Hour)
 		f.workload.remove("node-0")
 		synctest.Wait()
-		lists, watches := f.workload.count(listingNodes), f.workload.count(watchingNodes)
+		lists := f.workload.count(listingNodes)
+		watches := f.workload.count(watchingNodes)
 		if len(nodes.List()) != 249 || lists != 3 || watches < 6 {
 			t.Errorf("got %d Nodes from %d pages and %d watches, want 249 from 3 and at least 6", len(nodes.List()), lists, watches)
 		}
@@ -313,7 +316,9 @@ func TestAnAddOnsTimeoutEndsTheWatchOnlyIfTheClusterIsGone(t *testing.T) {
 		timeOut()
 		f.connect(f.prod).Release()
 		f.nodes(f.prod, "pool")
-		lists, watches, checks := f.workload.count(listingNodes), f.workload.count(watchingNodes), f.workload.count(getService)
+		lists := f.workload.count(listingNodes)
+		watches := f.workload.count(watchingNodes)
+		checks := f.workload.count(getService)
 		if lists != 1 || watches != 1 || checks != 2 {
 			t.Errorf("got %d lists, %d watches and %d checks, want 1, 1 and 2", lists, watches, checks)
 		}
@@ -335,6 +340,7 @@ func TestNodesThatCannotBeWatchedAreReportedLoggedAndRecover(t *testing.T) {
 	}{
 		{name: "the list times out", request: listingNodes, handler: hang, wantCause: "no answer in time"},
 		{name: "the list is forbidden", request: listingNodes, handler: answerCode(http.StatusForbidden), wantCause: "403"},
+		{name: "the watch gets no answer", request: watchingNodes, handler: hang, wantCause: "no answer in time"},
 		{name: "the watch is forbidden", request: watchingNodes, handler: answerCode(http.StatusForbidden), wantCause: "403"},
 		{name: "the watch ends at once", request: watchingNodes, handler: answerCode(http.StatusOK), wantCause: errWatchCutOff.Error()},
 		{name: "the dial is refused", request: getService, handler: answerCode(http.StatusUnauthorized), wantCause: "401"},
@@ -381,7 +387,8 @@ func TestTheCacheAgreesWithTheClusterAfterRandomChanges(t *testing.T) {
 			unsent := 0
 			for step := range 100 {
 				name := fmt.Sprint("node-", random.IntN(4))
-				live, cached := f.workload.node(name), nodes.Get(name)
+				live := f.workload.node(name)
+				cached := nodes.Get(name)
 				upToDate := live != nil && cached != nil && live.ResourceVersion == cached.ResourceVersion
 				action := random.IntN(4)
 				switch {
@@ -410,7 +417,8 @@ func TestTheCacheAgreesWithTheClusterAfterRandomChanges(t *testing.T) {
 			wantByID := map[string][]string{}
 			for i := range 4 {
 				name := fmt.Sprint("node-", i)
-				live, cached := f.workload.node(name), nodes.Get(name)
+				live := f.workload.node(name)
+				cached := nodes.Get(name)
 				if (live == nil) != (cached == nil) || live != nil && live.ResourceVersion != cached.ResourceVersion {
 					t.Fatalf("seed %d: the cluster has %v, and the cache %v", seed, live, cached)
 				}

@@ -2,39 +2,17 @@ package remote
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/tether/tether/queue"
 )
 
-const (
-	// nodePageSize keeps a reply well under maxReplyBytes.
-	nodePageSize = 100
-	// maxNodes is four times what Kubernetes supports.
-	maxNodes = 20_000
-	// listTimeout is for all pages together. Each has requestTimeout.
-	listTimeout = 2 * time.Minute
-	// minWatchTimeout is the least time after which the server is asked to end a watch request.
-	minWatchTimeout = 5 * time.Minute
-	// stableWatch is how long a watch must last for its end to be no failure.
-	stableWatch = 25 * time.Second
-)
-
-var (
-	errTooManyNodes = fmt.Errorf("the cluster has more than %d Nodes", maxNodes)
-	errNotNodeList  = errors.New("the reply is not a list of Nodes")
-	errWatchCutOff  = errors.New("the watch was cut off")
-)
+// stableWatch is how long a watch must last for its end to be no failure.
+const stableWatch = 25 * time.Second
 
 // A nodeWatch keeps one cluster's Nodes known. It stands in for an informer, which
 // would go on serving old Nodes while it is cut off, and costs far more per cluster.
@@ -159,7 +137,7 @@ func (w *nodeWatch) setUnknown(cause error) {
 }
 
 // listAndWatch always ends in an error, which is safe to show. It also returns
-// how long the Nodes were known, which is 0 if the list failed.
+// how long the Nodes were known, which is 0 if they never were.
 func (w *nodeWatch) listAndWatch(ctx context.Context, store *nodeStore) (watched time.Duration, err error) {
 	w.mu.Lock()
 	w.store = store
@@ -169,93 +147,20 @@ func (w *nodeWatch) listAndWatch(ctx context.Context, store *nodeStore) (watched
 	if err != nil {
 		return 0, fmt.Errorf("listing Nodes: %w", newRequestError(err))
 	}
+	// The Nodes count as known only once changes to them can arrive too.
+	request, err := openWatch(ctx, store, version)
+	if err != nil {
+		return 0, fmt.Errorf("watching Nodes: %w", newRequestError(err))
+	}
 	store.finishList()
 	w.setKnown()
 
 	started := time.Now()
 	for err == nil {
-		version, err = w.watchNodes(ctx, store, version)
+		version, err = w.follow(request, store, version)
+		if err == nil {
+			request, err = openWatch(ctx, store, version)
+		}
 	}
 	return time.Since(started), fmt.Errorf("watching Nodes: %w", newRequestError(err))
-}
-
-// listNodes fills the store, and returns the resourceVersion to watch from.
-func listNodes(ctx context.Context, store *nodeStore) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, listTimeout)
-	defer cancel()
-	options := metav1.ListOptions{Limit: nodePageSize}
-	for {
-		page, err := listNodePage(ctx, store, options)
-		if err != nil {
-			return "", err
-		}
-		for i := range page.Items {
-			store.observe(trimNode(&page.Items[i]))
-		}
-		if store.size() > maxNodes {
-			return "", errTooManyNodes
-		}
-		if page.Continue == "" {
-			return page.ResourceVersion, nil
-		}
-		options.Continue = page.Continue
-	}
-}
-
-func listNodePage(ctx context.Context, store *nodeStore, options metav1.ListOptions) (*corev1.NodeList, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	reply, err := store.nodeClient.Source(metav1.NamespaceNone, "", "").ListWithContext(ctx, options)
-	if err != nil {
-		return nil, err
-	}
-	page, ok := reply.(*corev1.NodeList)
-	if !ok || page.ResourceVersion == "" {
-		return nil, errNotNodeList
-	}
-	return page, nil
-}
-
-// watchNodes makes one watch request. If the server ends it at the time that was
-// asked for, it returns the resourceVersion to resume from.
-func (w *nodeWatch) watchNodes(ctx context.Context, store *nodeStore, version string) (string, error) {
-	started := time.Now()
-	timeout := wait.Jitter(minWatchTimeout, 1)
-	ctx, cancel := context.WithTimeout(ctx, timeout+requestTimeout)
-	defer cancel()
-	events, err := store.nodeClient.Source(metav1.NamespaceNone, "", "").WatchWithContext(ctx, metav1.ListOptions{
-		ResourceVersion:     version,
-		AllowWatchBookmarks: true,
-		TimeoutSeconds:      new(int64(timeout.Seconds())),
-	})
-	if err != nil {
-		return "", err
-	}
-	defer events.Stop()
-
-	for event := range events.ResultChan() {
-		if status, ok := event.Object.(*metav1.Status); ok {
-			return "", &apierrors.StatusError{ErrStatus: *status}
-		}
-		node, ok := event.Object.(*corev1.Node)
-		if !ok {
-			return "", errWatchCutOff
-		}
-		version = node.ResourceVersion
-		switch event.Type {
-		case watch.Added, watch.Modified:
-			w.notify(store.observe(trimNode(node))...)
-		case watch.Deleted:
-			w.notify(store.observeDeletion(node)...)
-		}
-		if store.size() > maxNodes {
-			return "", errTooManyNodes
-		}
-	}
-
-	endedEarly := time.Since(started) < timeout-time.Second
-	if endedEarly || ctx.Err() != nil {
-		return "", errWatchCutOff
-	}
-	return version, nil
 }
