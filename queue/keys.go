@@ -89,8 +89,8 @@ func (k *keys[K]) add(key K, priority Priority) {
 	}
 }
 
-// addAfter calls add after delay, unless a timer of that priority fires sooner.
-func (k *keys[K]) addAfter(key K, priority Priority, delay time.Duration) {
+// setTimer calls fire after delay, unless the key's timer of that priority fires sooner.
+func (k *keys[K]) setTimer(key K, priority Priority, delay time.Duration, fire func()) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if k.stopped {
@@ -106,7 +106,7 @@ func (k *keys[K]) addAfter(key K, priority Priority, delay time.Duration) {
 	}
 	next.Timer = time.AfterFunc(delay, func() {
 		k.forgetTimer(id, next)
-		k.add(key, priority)
+		fire()
 	})
 	k.timers[id] = next
 }

@@ -10,7 +10,7 @@ const minKeysToPrune = 64
 // returns false are dropped from time to time, and get no sync. So exists must be
 // true for as long as a sync of the key would have anything to clean up.
 //
-// Call it before the first Add. exists is called from Add, on its goroutine.
+// Call it before the first Add. exists is called from Add, or from the timer of AddAfter.
 func (q *Queue[K]) PruneBeforeRun(exists func(K) bool) {
 	q.pruner.exists = exists
 }

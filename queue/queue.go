@@ -69,18 +69,18 @@ func New[K comparable](cfg Config, sync Sync[K]) *Queue[K] {
 // Add asks for a sync of key. A key that is already due keeps one place, at the
 // higher of its priorities. A key that is being synced is synced again afterwards.
 func (q *Queue[K]) Add(key K, priority Priority) {
-	q.AddAfter(key, priority, 0)
+	q.keys.add(key, priority)
+	q.pruner.pruneIfGrown(q.keys)
 }
 
 // AddAfter is Add after a delay. Of a key's pending calls with one priority, only
 // the earliest takes effect. Calls with other priorities, and Add, leave it alone.
 func (q *Queue[K]) AddAfter(key K, priority Priority, delay time.Duration) {
-	if delay > 0 {
-		q.keys.addAfter(key, priority, delay)
-	} else {
-		q.keys.add(key, priority)
+	if delay <= 0 {
+		q.Add(key, priority)
+		return
 	}
-	q.pruner.pruneIfGrown(q.keys)
+	q.keys.setTimer(key, priority, delay, func() { q.Add(key, priority) })
 }
 
 // Resync adds every key as Bulk once in each period, until ctx ends.

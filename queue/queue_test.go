@@ -233,7 +233,8 @@ func TestTimersAndEventsKeepTheirOwnPriorities(t *testing.T) {
 
 func TestAStandbyKeepsNoKeysOfDeletedObjects(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		const kept, deleted = 10, 10_000
+		const kept = 10
+		const deleted = 10_000
 		existing := sets.New[int]()
 		synced := sets.New[int]()
 		q := queue.New(queue.Config{}, func(_ context.Context, key int) (queue.Outcome, error) {

@@ -67,6 +67,7 @@ func New(config Config) *Worker {
 		return lifecycle.Reconcile(ctx, hooks, key)
 	}
 	w.queue = queue.New(queue.Config{Name: "machinedeployment", Concurrency: config.Concurrency, Metrics: config.Metrics}, sync)
+	w.queue.PruneBeforeRun(func(key kube.Key) bool { return w.stores.deployments.Get(key) != nil })
 	w.addEventHandlers()
 	return w
 }

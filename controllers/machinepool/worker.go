@@ -95,6 +95,7 @@ func New(config Config) *Worker {
 		ClearStatus: ClearStatus,
 	}
 	w.queue = queue.New(queue.Config{Name: "machinepool", Concurrency: config.Concurrency, Metrics: config.Metrics}, w.reconcile)
+	w.queue.PruneBeforeRun(func(key kube.Key) bool { return w.pools.Get(key) != nil })
 	w.registerHandlers()
 	return w
 }

@@ -69,6 +69,7 @@ type Worker struct {
 func New(config Config) *Worker {
 	w := &Worker{config: config, versions: config.Definitions.Find, stores: newObjectStores(config.API, config.Version)}
 	w.queue = queue.New(queue.Config{Name: "ownership", Concurrency: config.Concurrency, Metrics: config.Metrics}, w.reconcile)
+	w.queue.PruneBeforeRun(func(id objectID) bool { return id.name == "" || w.get(id) != nil })
 	w.repairs = promauto.With(config.Registry).NewCounterVec(prometheus.CounterOpts{
 		Name: "tether_ownership_repairs_total", Help: "Owner references that the ownership worker has repaired, by fault.",
 	}, []string{"fault"})

@@ -81,9 +81,28 @@ func New(config Config) *Worker {
 	w.clusterQueue = w.newQueue("clusterresourcesetbinding", func(ctx context.Context, key kube.Key) (queue.Outcome, error) {
 		return lifecycle.RequeueLostRace(w.syncCluster(ctx, key))
 	})
+	w.setQueue.PruneBeforeRun(func(key kube.Key) bool { return w.sets.Get(key) != nil })
+	w.clusterQueue.PruneBeforeRun(w.keepClusterKey)
 	registerMetrics(config.Registry, w.catalog)
 	w.watch()
 	return w
+}
+
+// keepClusterKey tells a standby whether a Cluster's key may still have work. If
+// not, it also forgets the Cluster's deletion, which only a reconcile would otherwise do.
+func (w *Worker) keepClusterKey(key kube.Key) bool {
+	if w.config.Clusters.Get(key) != nil || w.bindings.Get(key) != nil {
+		return true
+	}
+	gone, seenToGo := w.deleted.Load(key)
+	if !seenToGo {
+		return false
+	}
+	if time.Since(gone.(departure).at) <= recentlyGone {
+		return true // The leader may be creating the binding just now.
+	}
+	w.deleted.CompareAndDelete(key, gone)
+	return false
 }
 
 func (w *Worker) newQueue(name string, sync queue.Sync[kube.Key]) *queue.Queue[kube.Key] {
