@@ -69,7 +69,7 @@ func ExampleNodeCache() {
 	worker := queue.New(queue.Config{Name: "machine"}, func(ctx context.Context, key kube.Key) (queue.Outcome, error) {
 		nodes, err := pool.Nodes().View(ctx, clusters.Get(key), "Machine/worker")
 		if err != nil {
-			return queue.Parked(), nil // The Node cache wakes the key.
+			return queue.Parked(), nil //nolint:nilerr // The Nodes are not known yet, and the cache will wake the key.
 		}
 		for _, node := range nodes.ByProviderID("aws:///i-0a1b") {
 			fmt.Println("the instance is the Node", node.Name)
