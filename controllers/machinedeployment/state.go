@@ -24,8 +24,8 @@ type state struct {
 	firstReconcile time.Time
 	// blocked times the grace period of the Stalled condition.
 	blocked blockedTimer
-	// lastStatusWrite spaces the writes of the status (see minStatusInterval).
-	lastStatusWrite time.Time
+	// statusTimer delays writes of the status, so that close changes share one.
+	statusTimer statusTimer
 }
 
 // states holds a state for each MachineDeployment. The zero value is empty.

@@ -34,23 +34,21 @@ func (r *reconciler) updateStatus(ctx context.Context, reconcileErr error) error
 	return err
 }
 
-// writeStatus leaves a change to a later reconcile if it comes too soon after the previous write.
+// writeStatus leaves a change that can wait to a later reconcile.
 func (r *reconciler) writeStatus(ctx context.Context) error {
 	before := r.md()
 	after := kube.Copy(before)
 	setStatus(after, r.status, r.now)
 
-	interval := minStatusInterval(before, after)
-	if due := r.state.lastStatusWrite.Add(interval); interval > 0 && r.now.Before(due) {
-		r.requeueAt(due, queue.Bulk)
+	timer := &r.state.statusTimer
+	if !timer.isDue(statusDelay(before, after), r.now) {
+		r.requeueAt(timer.due, queue.Bulk)
 		return nil
 	}
 	if err := r.request.EditStatus(ctx, func(md *deployment) { md.Status = after.Status }); err != nil {
 		return err
 	}
-	if r.md().ResourceVersion != before.ResourceVersion {
-		r.state.lastStatusWrite = time.Now()
-	}
+	timer.reset()
 	return nil
 }
 

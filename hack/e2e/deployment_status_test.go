@@ -109,8 +109,8 @@ func TestStatusChangesThatComeCloseTogetherShareAWrite(t *testing.T) {
 		return nil
 	})
 
-	// One write a second is the limit on a machine of any speed. The other two are
-	// the first, and one from before that the audit log may not have had yet.
+	// One write a second is the limit on a machine of any speed. The other two allow
+	// for writes that were pending, or not yet in the audit log, at the start.
 	patches := slices.DeleteFunc(w.writesSince(w.server, written), func(r plane.Request) bool { return r.Subresource != "status" })
 	if limit := int(time.Since(started).Seconds()) + 2; len(patches) > limit {
 		t.Errorf("%d changes took %d status patches, want at most %d", changes, len(patches), limit)

@@ -11,24 +11,23 @@ import (
 
 // Each Machine changes a dozen times while it comes up, and every write of a
 // MachineDeployment's status wakes stock's Cluster and MachineSet controllers.
-// So a change waits until the previous write is this old, and all changes up to
-// then share the next write. A change after a quiet spell is written at once.
+// So a change waits a little, and all that come meanwhile share its write.
 const (
-	statusInterval = time.Second
-	// messageInterval applies if only the messages of conditions changed.
-	messageInterval = 5 * time.Second
+	// counterDelay applies to the counters, and to the status and reason of conditions.
+	counterDelay = time.Second
+	// messageDelay applies if only the messages of conditions changed.
+	messageDelay = 5 * time.Second
 )
 
-// minStatusInterval is how old the previous write must be before the status
-// may change from that of before to that of after.
-func minStatusInterval(before, after *deployment) time.Duration {
+// statusDelay is how long the change from before's status to after's may wait.
+func statusDelay(before, after *deployment) time.Duration {
 	switch {
 	case equality.Semantic.DeepEqual(before.Status, after.Status), isAwaited(before, after):
 		return 0
 	case equality.Semantic.DeepEqual(withoutMessages(&before.Status), withoutMessages(&after.Status)):
-		return messageInterval
+		return messageDelay
 	}
-	return statusInterval
+	return counterDelay
 }
 
 // isAwaited reports whether this is a change that scripts and GitOps tools wait
@@ -63,3 +62,21 @@ func withoutMessages(status *clusterv1.MachineDeploymentStatus) *clusterv1.Machi
 	}
 	return status
 }
+
+// A statusTimer holds the time at which the pending changes to a status are
+// written. The zero value has none pending.
+type statusTimer struct {
+	due time.Time
+}
+
+// isDue takes the statusDelay of the pending changes, and reports whether to
+// write them now. Further changes can bring the time forward but never put it
+// off, so a status that keeps changing is still written.
+func (t *statusTimer) isDue(delay time.Duration, now time.Time) bool {
+	if latest := now.Add(delay); t.due.IsZero() || latest.Before(t.due) {
+		t.due = latest
+	}
+	return !now.Before(t.due)
+}
+
+func (t *statusTimer) reset() { t.due = time.Time{} }

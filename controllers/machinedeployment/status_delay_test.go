@@ -1,6 +1,7 @@
 package machinedeployment
 
 import (
+	"slices"
 	"testing"
 	"time"
 
@@ -10,7 +11,7 @@ import (
 	"github.com/tether/tether/kube"
 )
 
-func TestMinStatusInterval(t *testing.T) {
+func TestStatusDelay(t *testing.T) {
 	tests := []struct {
 		name string
 		// There are 3 replicas, of which 1 is available, or all if wasComplete.
@@ -22,19 +23,19 @@ func TestMinStatusInterval(t *testing.T) {
 		{
 			name:   "a Machine's message",
 			change: func(_ *deployment, in *statusInput) { in.machines[0].Status.Conditions[0].Message = "booting" },
-			want:   messageInterval,
+			want:   messageDelay,
 		},
 		{
 			name: "the status of a condition",
 			change: func(_ *deployment, in *statusInput) {
 				in.machines[0].Status.Conditions[0].Status = metav1.ConditionTrue
 			},
-			want: statusInterval,
+			want: counterDelay,
 		},
 		{
 			name:   "a counter",
 			change: func(_ *deployment, in *statusInput) { in.sets[0].Status.AvailableReplicas = new(int32(2)) },
-			want:   statusInterval,
+			want:   counterDelay,
 		},
 		{
 			name:   "the last replica becomes available",
@@ -82,8 +83,48 @@ func TestMinStatusInterval(t *testing.T) {
 			after := kube.Copy(before)
 			test.change(after, &in)
 			setStatus(after, in, epoch.Add(time.Millisecond))
-			if got := minStatusInterval(before, after); got != test.want {
+			if got := statusDelay(before, after); got != test.want {
 				t.Errorf("got %s, want %s", got, test.want)
+			}
+		})
+	}
+}
+
+func TestChangesShareAWrite(t *testing.T) {
+	tests := []struct {
+		name string
+		// changes has the delay of each change, by the tenth of a second at which it happens.
+		changes    map[int]time.Duration
+		wantWrites []int
+	}{
+		{name: "a burst", changes: map[int]time.Duration{0: counterDelay, 3: counterDelay, 9: messageDelay}, wantWrites: []int{10}},
+		{name: "messages wait longer", changes: map[int]time.Duration{0: messageDelay, 40: messageDelay}, wantWrites: []int{50}},
+		{name: "a counter takes a message along", changes: map[int]time.Duration{0: messageDelay, 20: counterDelay}, wantWrites: []int{30}},
+		{name: "an awaited change takes all along", changes: map[int]time.Duration{0: counterDelay, 2: 0}, wantWrites: []int{2}},
+		{
+			name:       "steady changes do not put the write off",
+			changes:    map[int]time.Duration{0: counterDelay, 6: counterDelay, 12: counterDelay, 18: counterDelay},
+			wantWrites: []int{10, 22},
+		},
+	}
+	for _, test := range tests {
+		t.Run(test.name, func(t *testing.T) {
+			var timer statusTimer
+			var pending []time.Duration
+			var writes []int
+			for tick := range 100 {
+				if delay, changed := test.changes[tick]; changed {
+					pending = append(pending, delay)
+				}
+				now := epoch.Add(time.Duration(tick) * 100 * time.Millisecond)
+				if len(pending) > 0 && timer.isDue(slices.Min(pending), now) {
+					writes = append(writes, tick)
+					pending = nil
+					timer.reset()
+				}
+			}
+			if !slices.Equal(writes, test.wantWrites) {
+				t.Errorf("got writes at %v, want %v", writes, test.wantWrites)
 			}
 		})
 	}
