@@ -77,7 +77,7 @@ func (w *identityWorker) recordIdentity(ctx context.Context, request *lifecycle.
 		return queue.Busy(), nil
 	}
 	if err != nil {
-		return queue.Parked(), nil //nolint:nilerr // The pool dials in the background, and then requeues the Cluster.
+		return queue.Parked(), nil // The pool dials in the background, and then requeues the Cluster.
 	}
 	defer connection.Release()
 
