@@ -2,8 +2,10 @@ package kube
 
 import (
 	"context"
+	"errors"
 	"sync/atomic"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metainternalversion "k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -16,6 +18,8 @@ import (
 
 // listPageSize is client-go's default.
 const listPageSize = 500
+
+var errListExpired = errors.New("the list expired before its last page was read")
 
 // An informer is client-go's, for one resource in one namespace or in all. It also
 // records what client-go does not tell: why it cannot sync, and when it last listed.
@@ -57,6 +61,11 @@ func (i *informer) listPage(ctx context.Context, options metav1.ListOptions) (ru
 	defer cancel()
 	page, err := i.source.ListWithContext(ctx, options)
 	i.requestError.Store(&err)
+	if apierrors.IsResourceExpired(err) {
+		// On that error, client-go asks once more with no limit and takes the answer for the
+		// whole list, though it would be one page. Any other error makes it start over.
+		return nil, errListExpired
+	}
 	if err != nil {
 		return nil, err
 	}

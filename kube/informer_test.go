@@ -30,6 +30,27 @@ func TestAListIsPagedWhereItCannotBeStreamed(t *testing.T) {
 	}
 }
 
+func TestAListThatExpiresBetweenPagesStartsOver(t *testing.T) {
+	server, api := newAPI(t)
+	expired := false
+	server.SetFault(func(r apitest.Request) apitest.Fault {
+		if r.Query.Has("continue") && !expired {
+			expired = true
+			return apitest.Fault{Refuse: http.StatusGone}
+		}
+		return withoutStreamingLists(r)
+	})
+	const count = 501
+	for i := range count {
+		create(t, api, kube.ConfigMaps, configMap(fmt.Sprint("map-", i), "first"))
+	}
+	store := kube.Shared(api, kube.ConfigMaps, nil)
+	start(t, api)
+	if got := len(store.Keys()); got != count {
+		t.Errorf("the cache has %d of %d objects", got, count)
+	}
+}
+
 func TestAChangeSaysWhetherStatesMayHaveBeenMissed(t *testing.T) {
 	for name, streams := range map[string]bool{"streamed lists": true, "paged lists": false} {
 		t.Run(name, func(t *testing.T) {

@@ -161,6 +161,9 @@ func statusFor(code int) metav1.Status {
 	if code != http.StatusOK {
 		status = apierrors.NewGenericServerResponse(code, http.MethodPatch, schema.GroupResource{}, "", fmt.Sprint("answered ", code), 0, false).ErrStatus
 	}
+	if code == http.StatusGone {
+		status.Reason = metav1.StatusReasonExpired
+	}
 	status.TypeMeta = metav1.TypeMeta{APIVersion: "v1", Kind: "Status"}
 	return status
 }
