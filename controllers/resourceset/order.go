@@ -8,6 +8,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
+
+	"github.com/tether/tether/internal/handover"
 )
 
 // A directory finds a set by name within one namespace, or returns nil.
@@ -41,6 +43,33 @@ func pathTo(goal string, from *addonsv1.ClusterResourceSet, find directory, seen
 		}
 	}
 	return nil
+}
+
+// stoppedDependency says why an errand must wait for a set that it comes after or shares
+// an object with, if tether has paused that set or has not resumed it yet. Such a set is
+// missing from the plan, so pausing a halted set would otherwise release those behind it.
+func (p *pass) stoppedDependency(e *errand, binding *addonsv1.ClusterResourceSetBinding) string {
+	for _, name := range entryNames(binding) {
+		if slices.ContainsFunc(p.matching, func(other *edition) bool { return other.set.Name == name }) {
+			continue
+		}
+		sharesObject := slices.Contains(strings.Fields(e.note.Shares), name) || slices.Contains(strings.Fields(notesIn(binding)[name].Shares), e.set.Name)
+		dependsOn := slices.Contains(e.after, name) || sharesObject && e.reconciles()
+		if !dependsOn {
+			continue
+		}
+		other := p.directory(p.key.Namespace)(name)
+		if other == nil || other.DeletionTimestamp != nil || !Selects(other, p.cluster) {
+			continue
+		}
+		switch handover.StateOf(p.config.Mode, other) {
+		case handover.PausedByTether:
+			return "it depends on the set " + name + ", which is paused"
+		case handover.Managed:
+			return "it depends on the set " + name + ", which has not started yet"
+		}
+	}
+	return ""
 }
 
 // awaitedBy says which of the sets that an edition comes after is not applied

@@ -70,6 +70,11 @@ func (p *pass) plan(binding *addonsv1.ClusterResourceSetBinding, unfinished ship
 			e.owed = true
 		}
 	}
+	for _, e := range all {
+		if e.hold == "" {
+			e.hold = p.stoppedDependency(e, binding)
+		}
+	}
 	return all
 }
 

@@ -229,3 +229,25 @@ func TestSourcesAreKeptIfTetherWasDownWhenAsked(t *testing.T) {
 	w.eventually(func() error { return gone(w.sets().Get(w.ctx, "set")) })
 	w.must(ownedBy()(w.source("set")))
 }
+
+func TestPausingASetDoesNotReleaseTheSetsThatComeAfterIt(t *testing.T) {
+	w := withoutStock(t)
+	cluster := w.addCluster("a")
+	w.writeSource("first", setting("first", "1"))
+	w.writeSource("second", setting("second", "1"))
+	w.addSetWith("first")
+	w.addSetWith("second")
+	w.annotateSet("second", "tether/after", "first")
+	w.start()
+	w.awaitSetting(cluster, "second", "1")
+
+	w.command(0, "pause", "crs/first", "-n", w.namespace)
+	w.writeSource("first", setting("first", "2"))
+	w.writeSource("second", setting("second", "2"))
+	w.awaitResourcesApplied("second", metav1.ConditionUnknown, "first, which is paused")
+	w.expectWrites(cluster, 2)
+
+	w.command(0, "resume", "crs/first", "-n", w.namespace)
+	w.awaitSetting(cluster, "second", "2")
+	w.awaitSetting(cluster, "first", "2")
+}
