@@ -111,7 +111,7 @@ func objectFromMetadata(kind schema.GroupKind, metadata *metav1.ObjectMeta) *obj
 
 func keepsAnnotation(key string) bool {
 	// An informer needs the first of these to know that its list has ended.
-	return key == metav1.InitialEventsAnnotationKey || key == handover.KeepSourcesAnnotation || slices.Contains(handover.PauseAnnotations, key)
+	return key == metav1.InitialEventsAnnotationKey || key == handover.KeepSourcesAnnotation || slices.Contains(handover.StateAnnotations, key)
 }
 
 // anyVersionRef has the fields of a reference in v1beta1 and in v1beta2.

@@ -27,6 +27,10 @@ import (
 // whole fleet of them in its queue.
 const newObjectGrace = 15 * time.Second
 
+// ownWorkerGrace is how long a missing reference is left to the object's own worker.
+// That worker may never add it, as when it waits for a stock manager that is down.
+const ownWorkerGrace = time.Minute
+
 var faultsThatTheWorkerRepairs = []Fault{MissingOwner, OldVersion, UnservedVersion}
 
 func (w *Worker) reconcile(ctx context.Context, key objectID) (queue.Outcome, error) {
@@ -38,6 +42,7 @@ func (w *Worker) reconcile(ctx context.Context, key objectID) (queue.Outcome, er
 	}
 	root := w.get(key)
 	if root == nil {
+		w.deferredSince.Delete(key)
 		return queue.Done(), nil
 	}
 	children, related := w.collect(ctx, root)
@@ -46,9 +51,19 @@ func (w *Worker) reconcile(ctx context.Context, key objectID) (queue.Outcome, er
 	}
 
 	g := newGraph(w.versions, slices.Concat([]*object{root}, children, related)...)
-	var failures, lostRaces []error
+	var all [][]Finding
 	for _, child := range children {
-		findings := slices.DeleteFunc(g.audit(child, nil), func(f Finding) bool { return !shouldRepair(g, f, w.hasRunningWorker) })
+		all = append(all, slices.DeleteFunc(g.audit(child, nil), func(f Finding) bool { return !shouldRepair(f) }))
+	}
+	deferred := func(f Finding) bool { return belongsToOwnWorker(g, f, w.hasRunningWorker) }
+	graceLeft := w.graceLeft(key, slices.ContainsFunc(slices.Concat(all...), deferred))
+
+	var failures, lostRaces []error
+	for i, child := range children {
+		findings := all[i]
+		if graceLeft > 0 {
+			findings = slices.DeleteFunc(findings, deferred)
+		}
 		for _, err := range []error{w.repair(ctx, findings), w.upgradeSpecReferences(ctx, g, child)} {
 			if guard.IsLostRace(err) {
 				lostRaces = append(lostRaces, err)
@@ -60,7 +75,21 @@ func (w *Worker) reconcile(ctx context.Context, key objectID) (queue.Outcome, er
 	if len(failures) > 0 {
 		return queue.Done(), errors.Join(failures...)
 	}
-	return lifecycle.RequeueLostRace(queue.Done(), errors.Join(lostRaces...))
+	outcome := queue.Done()
+	if graceLeft > 0 {
+		outcome = queue.After(graceLeft)
+	}
+	return lifecycle.RequeueLostRace(outcome, errors.Join(lostRaces...))
+}
+
+// graceLeft returns how much longer a root's deferred findings are left to other workers.
+func (w *Worker) graceLeft(root objectID, hasDeferredFindings bool) time.Duration {
+	if !hasDeferredFindings {
+		w.deferredSince.Delete(root)
+		return 0
+	}
+	since, _ := w.deferredSince.LoadOrStore(root, time.Now())
+	return ownWorkerGrace - time.Since(since.(time.Time))
 }
 
 // rootsUsingKind returns the roots that a change to a kind's CRD or watch concerns.
@@ -102,20 +131,20 @@ func (w *Worker) hasRunningWorker(obj *object) bool {
 	return lifecycle.Decide(lifecycle.Facts{Mode: others.Mode, Object: obj}) == lifecycle.Run
 }
 
-// shouldRepair decides whether a finding is this worker's to repair.
-func shouldRepair(g *graph, f Finding, hasRunningWorker func(*object) bool) bool {
-	switch {
-	case !f.Repairable || f.Paused || !slices.Contains(faultsThatTheWorkerRepairs, f.Fault):
-		return false
-	case f.Fault != MissingOwner:
-		return true
-	case f.child.DeletionTimestamp != nil:
+// shouldRepair decides whether a finding is one that the worker repairs.
+func shouldRepair(f Finding) bool {
+	if f.Fault == MissingOwner && f.child.DeletionTimestamp != nil {
 		return false
 	}
-	// An object's own worker adds its owners, adopts its children, and owns what its
-	// spec names. If this worker did too, one of every two patches would conflict.
+	return f.Repairable && !f.Paused && slices.Contains(faultsThatTheWorkerRepairs, f.Fault)
+}
+
+// belongsToOwnWorker reports whether another worker is about to repair a finding. An
+// object's own worker adds its owners, adopts its children, and owns what its spec
+// names. If this worker did too, one of every two patches would conflict.
+func belongsToOwnWorker(g *graph, f Finding, hasRunningWorker func(*object) bool) bool {
 	candidates := append([]*object{f.child, f.owner}, g.referrers(f.child, deploymentKind, poolKind)...)
-	return !slices.ContainsFunc(candidates, hasRunningWorker)
+	return f.Fault == MissingOwner && slices.ContainsFunc(candidates, hasRunningWorker)
 }
 
 // repair makes one write for the findings of one object.

@@ -46,7 +46,8 @@ func TestAMissingOwnerIsLeftToTheObjectsOwnWorker(t *testing.T) {
 				t.Fatal("there is no finding to decide on")
 			}
 			for _, f := range findings {
-				if got := shouldRepair(g, f, func(obj *object) bool { return obj == objects[test.running] }); got != test.wantRepair {
+				got := shouldRepair(f) && !belongsToOwnWorker(g, f, func(obj *object) bool { return obj == objects[test.running] })
+				if got != test.wantRepair {
 					t.Errorf("%s (%s): repaired is %t, want %t", f.Fault, f.Detail, got, test.wantRepair)
 				}
 			}
@@ -59,15 +60,21 @@ func TestNothingIsRepairedOnOrBelowAnObjectWithTetherPaused(t *testing.T) {
 	objects["MachineDeployment/md"].Annotations = map[string]string{"tether/paused": "true"}
 	objects["MachineDeployment/md"].OwnerReferences = nil
 	objects["MachineSet/set"].OwnerReferences = nil
-	g := newGraph(servingBoth, slices.Collect(maps.Values(objects))...)
 	findings := objects.audit()
 	if len(findings) != 2 {
 		t.Fatalf("got the findings %s, want two", describe(findings))
 	}
 	for _, f := range findings {
-		if !f.Paused || shouldRepair(g, f, func(*object) bool { return false }) {
+		if !f.Paused || shouldRepair(f) {
 			t.Errorf("%s/%s is not left alone", f.Kind, f.Name)
 		}
+	}
+}
+
+func TestAPendingReleaseDoesNotLookLikeAChangeSinceTheAudit(t *testing.T) {
+	live := &metav1.ObjectMeta{Annotations: map[string]string{clusterv1.PausedAnnotation: "tether", "tether/releasing": "true"}}
+	if !unchangedSinceAudit(live, objectFromMetadata(deploymentKind, live)) {
+		t.Error("an object differs from its own audited copy")
 	}
 }
 

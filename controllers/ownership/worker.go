@@ -12,6 +12,7 @@ package ownership
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -41,7 +42,7 @@ type Config struct {
 }
 
 // OtherWorkers describes the workers that run in the same process. A missing
-// reference that one of them is about to add is left to it.
+// reference that one of them is about to add is left to it for a minute.
 type OtherWorkers struct {
 	// Kinds are those of MachineDeployment, MachinePool and ClusterResourceSet that they run.
 	Kinds []schema.GroupKind
@@ -59,6 +60,8 @@ type Worker struct {
 	// with only a kind stands for a kind whose CRD or watch has changed.
 	queue   *queue.Queue[objectID]
 	repairs *prometheus.CounterVec
+	// deferredSince has, for each root with findings that are left to other workers, the time since when.
+	deferredSince sync.Map
 
 	// stores has Cluster API's own kinds, ConfigMaps and Secrets.
 	stores    map[schema.GroupKind]*objectStore

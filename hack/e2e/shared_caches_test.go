@@ -42,7 +42,7 @@ func TestAllWorkersTogetherHaveOneInformerForEachKind(t *testing.T) {
 }
 
 // No stock manager confirms the hand-over, so the MachineDeployment's own worker is still waiting.
-func TestTheOwnershipWorkerLeavesAnObjectToItsOwnWorker(t *testing.T) {
+func TestTheOwnershipWorkerLeavesAnObjectToItsOwnWorkerAtFirst(t *testing.T) {
 	w := withoutStock(t).withWorkers()
 	withFinalizer := func(md *deployment) { md.Finalizers = []string{clusterv1.MachineDeploymentFinalizer} }
 	w.addDeployment(1, handOverDeployment, withFinalizer)
@@ -53,8 +53,6 @@ func TestTheOwnershipWorkerLeavesAnObjectToItsOwnWorker(t *testing.T) {
 	w.awaitSyncs("ownership", 2)
 	w.must(checkOwners()(w.deployments().Get(w.ctx, workers)))
 
-	w.stop()
-	w.start(onlyOwnership)
 	w.eventually(func() error { return checkOwners("Cluster/real")(w.deployments().Get(w.ctx, workers)) })
 }
 

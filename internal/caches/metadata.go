@@ -20,13 +20,13 @@ func Secrets(api *kube.API) *kube.Store[*metav1.PartialObjectMetadata] {
 }
 
 // keepSourceMetadata keeps the owners, the cluster-name label, and the annotations
-// that forbid a write. Any other annotation might quote the object's body.
+// that say whether it may be written. Any other annotation might quote the object's body.
 func keepSourceMetadata(kept, whole *metav1.PartialObjectMetadata) {
 	kept.OwnerReferences = whole.OwnerReferences
 	if name, labelled := whole.Labels[clusterv1.ClusterNameLabel]; labelled {
 		metav1.SetMetaDataLabel(&kept.ObjectMeta, clusterv1.ClusterNameLabel, name)
 	}
-	for _, key := range handover.PauseAnnotations {
+	for _, key := range handover.StateAnnotations {
 		if value, annotated := whole.Annotations[key]; annotated {
 			metav1.SetMetaDataAnnotation(&kept.ObjectMeta, key, value)
 		}

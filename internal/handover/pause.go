@@ -53,6 +53,6 @@ func ClusterIsPaused(cluster *clusterv1.Cluster) bool {
 	return ptr.Deref(cluster.Spec.Paused, false) || IsMoving(cluster)
 }
 
-// PauseAnnotations are all the annotations that can forbid a write to an object. A
-// cache that drops annotations must keep these.
-var PauseAnnotations = []string{clusterv1.PausedAnnotation, PausedAnnotation, deleteForMoveAnnotation}
+// StateAnnotations are all the annotations that StateOf reads. A cache that drops
+// annotations must keep these.
+var StateAnnotations = []string{clusterv1.PausedAnnotation, PausedAnnotation, ReleasingAnnotation, deleteForMoveAnnotation}

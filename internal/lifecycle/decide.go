@@ -14,8 +14,8 @@ type Action string
 const (
 	// Ignore leaves the object alone: it is stock's, is being moved, or waits for its Cluster.
 	Ignore Action = "Ignore"
-	// CleanUp removes tether's conditions from an object that has gone back to stock
-	// without a release, because someone removed the hand-over annotation.
+	// CleanUp removes what tether left on an object that has gone back to stock without
+	// a release, because someone removed the hand-over annotation.
 	CleanUp Action = "CleanUp"
 	// Release hands the object back to stock.
 	Release Action = "Release"
@@ -50,7 +50,8 @@ func Decide(facts Facts) Action {
 	case handover.Moving:
 		return Ignore
 	case handover.ManagedByStock:
-		if facts.HasTetherConditions {
+		_, releaseRequested := facts.Object.GetAnnotations()[handover.ReleasingAnnotation]
+		if facts.HasTetherConditions || releaseRequested {
 			return CleanUp
 		}
 		return Ignore

@@ -42,6 +42,7 @@ func TestDecide(t *testing.T) {
 		"a kind with no Cluster": {annotations: handedOver, needsNoCluster: true, besideStock: Run, manageAll: Run, auxiliary: Run},
 
 		"the hand-over was simply removed":    {hasTetherConditions: true, besideStock: CleanUp, manageAll: Run, auxiliary: Run},
+		"the same during a release":           {annotations: annotations{handover.ReleasingAnnotation: "true"}, besideStock: CleanUp, manageAll: Run, auxiliary: Run},
 		"a release":                           {annotations: releasing, besideStock: Release, manageAll: Release, auxiliary: Run},
 		"a forced release of a paused object": {annotations: annotations{pausedKey: "tether", handover.PausedAnnotation: "true", handover.ReleasingAnnotation: "forced"}, besideStock: Release, manageAll: Release, auxiliary: Paused},
 		"a release while terminating":         {annotations: releasing, terminating: true, besideStock: Release, manageAll: Release, auxiliary: Delete},

@@ -137,9 +137,17 @@ func (r *Request[T]) carryOut(ctx context.Context, action Action) (queue.Outcome
 	case Release:
 		return queue.Done(), r.release(ctx)
 	case CleanUp:
-		return queue.Done(), r.object.EditStatus(ctx, r.hooks.clearStatus)
+		return queue.Done(), r.cleanUp(ctx)
 	}
 	return queue.Done(), nil
+}
+
+func (r *Request[T]) cleanUp(ctx context.Context) error {
+	if err := r.object.EditStatus(ctx, r.hooks.clearStatus); err != nil {
+		return err
+	}
+	// A request for a release that was left behind would undo the next hand-over.
+	return r.object.Edit(ctx, func(obj T) { delete(obj.GetAnnotations(), handover.ReleasingAnnotation) })
 }
 
 // reportPause also adds the finalizer, as stock does. An object that is deleted

@@ -227,11 +227,14 @@ func TestRemovingTheHandOverClearsOnlyTethersConditions(t *testing.T) {
 	w := newWorker(t, handover.OnlyHandedOver, handedOver)
 	w.reconcile()
 	w.edit(func(obj metav1.Object) {
-		obj.SetAnnotations(nil)
+		obj.SetAnnotations(annotations{handover.ReleasingAnnotation: "true"})
 		meta.SetStatusCondition(&obj.(*pool).Status.Conditions, metav1.Condition{Type: "Available", Status: metav1.ConditionTrue})
 	})
 	w.reconcile()
 	w.expectConditions("Available=True")
+	if left := w.live().Annotations; len(left) > 0 {
+		t.Errorf("the annotations %v are left", left)
+	}
 }
 
 func TestALostRaceIsRequeuedAndIsNoError(t *testing.T) {
