@@ -2,12 +2,9 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"path/filepath"
-	"strings"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
@@ -58,6 +55,11 @@ func (s *suite) create(ctx context.Context) error {
 	if err := s.createClass(ctx); err != nil {
 		return err
 	}
+	classObjects, err := s.listObjects(ctx)
+	if err != nil {
+		return err
+	}
+	s.classObjects = classObjects
 	if err := s.createCluster(ctx); err != nil {
 		return err
 	}
@@ -211,58 +213,4 @@ func (s *suite) checkOwnership(ctx context.Context) error {
 		return fmt.Errorf("it exited with %d:\n%s%s", result.ExitCode, result.Stdout, result.Stderr)
 	}
 	return nil
-}
-
-func (s *suite) deleteCluster(ctx context.Context) error {
-	if err := s.client.Clusters(namespace).Delete(ctx, clusterName, metav1.DeleteOptions{}); err != nil {
-		return err
-	}
-	err := s.await(ctx, func(ctx context.Context) error {
-		_, err := s.client.Clusters(namespace).Get(ctx, clusterName)
-		return checkGone("the Cluster", err)
-	})
-	if err != nil {
-		return err
-	}
-	// Every object that was made for the Cluster has a name that starts with the Cluster's.
-	return s.await(ctx, func(ctx context.Context) error {
-		return s.checkNothingNamed(ctx, clusterName)
-	})
-}
-
-// deleteResourceSet expects the source to go too, since the set owns it.
-func (s *suite) deleteResourceSet(ctx context.Context) error {
-	if err := s.client.ResourceSets(namespace).Delete(ctx, addonName, metav1.DeleteOptions{}); err != nil {
-		return err
-	}
-	return s.await(ctx, func(ctx context.Context) error {
-		return s.checkNothingNamed(ctx, addonName)
-	})
-}
-
-// checkNothingNamed looks at the kinds of Cluster API and its providers, and at Secrets and ConfigMaps.
-func (s *suite) checkNothingNamed(ctx context.Context, prefix string) error {
-	listing, err := s.management.Kubectl(ctx, "", "get", "cluster-api,secrets,configmaps", "--namespace", namespace, "--output=name")
-	if err != nil {
-		return err
-	}
-	var leftovers []error
-	for line := range strings.Lines(listing) {
-		if strings.Contains(line, "/"+prefix) {
-			leftovers = append(leftovers, fmt.Errorf("%s still exists", strings.TrimSpace(line)))
-		}
-	}
-	return errors.Join(leftovers...)
-}
-
-// checkGone takes the error of a Get.
-func checkGone(object string, err error) error {
-	switch {
-	case apierrors.IsNotFound(err):
-		return nil
-	case err != nil:
-		return err
-	default:
-		return fmt.Errorf("%s still exists", object)
-	}
 }

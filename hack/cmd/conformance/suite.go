@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/tether/tether/hack/internal/lab"
 	"github.com/tether/tether/hack/internal/plane"
 	"github.com/tether/tether/hack/internal/poll"
@@ -33,6 +35,9 @@ type suite struct {
 	// tether is nil in an install without it.
 	tether   *lab.Manager
 	commands lab.Tether
+
+	// classObjects are the ClusterClass and its templates, which must outlive the Cluster.
+	classObjects sets.Set[string]
 }
 
 func (s *suite) start(ctx context.Context, dir string) error {
