@@ -39,9 +39,11 @@ var steps = []step{
 	{name: "upgrade", run: (*suite).upgrade, writes: []write{applyMachineSet, deleteMachineSet, patchMachineDeploymentStatus}},
 	{name: "remediate a Machine", run: (*suite).remediate, writes: []write{patchMachineDeploymentStatus}},
 	upstreamAssertion("AssertOwnerReferences"),
+	// This comes before anything else pauses the Cluster. When a pause ends, stock adds
+	// topology's finalizer, which would hide that a handed-over MachineDeployment lacked it.
+	upstreamAssertion("ValidateFinalizersResilience"),
 	upstreamAssertion("ValidateOwnerReferencesResilience", patchMachineDeployment, patchBinding),
 	upstreamAssertion("ValidateOwnerReferencesOnUpdate", patchMachineDeployment, patchBinding),
-	upstreamAssertion("ValidateFinalizersResilience"),
 	upstreamAssertion("ValidateResourceVersionStable"),
 	{name: "tether check", run: (*suite).checkOwnership},
 	{name: "delete the Cluster", run: (*suite).deleteCluster, writes: []write{deleteMachineSet, patchMachineDeployment}},
