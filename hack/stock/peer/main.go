@@ -20,26 +20,32 @@ import (
 
 func main() { base.Main("peer", addReconcilers) }
 
-func addReconcilers(ctx context.Context, manager ctrl.Manager, workloads clustercache.ClusterCache) error {
-	secretNames, err := cache.New(manager.GetConfig(), cache.Options{
-		Scheme: manager.GetScheme(), Mapper: manager.GetRESTMapper(), HTTPClient: manager.GetHTTPClient(),
-		SyncPeriod: new(base.SyncPeriod), DefaultTransform: slim,
+func addReconcilers(ctx context.Context, manager ctrl.Manager, clusterCache clustercache.ClusterCache) error {
+	secretMetadata, err := cache.New(manager.GetConfig(), cache.Options{
+		Scheme:           manager.GetScheme(),
+		Mapper:           manager.GetRESTMapper(),
+		HTTPClient:       manager.GetHTTPClient(),
+		SyncPeriod:       new(base.SyncPeriod),
+		DefaultTransform: trimMetadata,
 	})
 	if err != nil {
 		return err
 	}
-	cached, live := manager.GetClient(), manager.GetAPIReader()
+	if err := manager.Add(secretMetadata); err != nil {
+		return err
+	}
+	cached := manager.GetClient()
+	live := manager.GetAPIReader()
 	return errors.Join(
-		manager.Add(secretNames),
-		(&clusterresourceset.Reconciler{Client: cached, ClusterCache: workloads}).SetupWithManager(ctx, manager, base.Workers(10), secretNames),
-		(&clusterresourcesetbinding.Reconciler{Client: cached}).SetupWithManager(ctx, manager, base.Workers(10)),
-		(&machinedeployment.Reconciler{Client: cached, APIReader: live}).SetupWithManager(ctx, manager, base.Workers(50)),
-		(&machinepool.Reconciler{Client: cached, APIReader: live, ClusterCache: workloads}).SetupWithManager(ctx, manager, base.Workers(50)),
+		(&clusterresourceset.Reconciler{Client: cached, ClusterCache: clusterCache}).SetupWithManager(ctx, manager, base.Concurrency(10), secretMetadata),
+		(&clusterresourcesetbinding.Reconciler{Client: cached}).SetupWithManager(ctx, manager, base.Concurrency(10)),
+		(&machinedeployment.Reconciler{Client: cached, APIReader: live}).SetupWithManager(ctx, manager, base.Concurrency(50)),
+		(&machinepool.Reconciler{Client: cached, APIReader: live, ClusterCache: clusterCache}).SetupWithManager(ctx, manager, base.Concurrency(50)),
 	)
 }
 
-// slim keeps the peer's cache of Secrets as small as stock's.
-func slim(obj any) (any, error) {
+// trimMetadata keeps the peer's cache of Secrets as small as stock's.
+func trimMetadata(obj any) (any, error) {
 	if metadata, ok := obj.(metav1.Object); ok {
 		metadata.SetManagedFields(nil)
 		metadata.SetAnnotations(nil)

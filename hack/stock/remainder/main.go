@@ -1,12 +1,11 @@
 // Command remainder is a Cluster API core manager for use with
-// "tether run --manage=all". It has stock's webhooks, and stock's reconcilers
-// but for ClusterResourceSets, MachineDeployments and MachinePools.
+// "tether run --manage=all". It has stock's webhooks, and all of stock's
+// reconcilers except those of ClusterResourceSets, MachineDeployments and MachinePools.
 package main
 
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -36,49 +35,73 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 )
 
+type reconciler interface {
+	SetupWithManager(context.Context, ctrl.Manager, controller.Options) error
+}
+
+type webhook interface {
+	SetupWebhookWithManager(ctrl.Manager) error
+}
+
 func main() {
 	pflag.StringVar(&base.Webhooks.Host, "webhook-host", "", "interface of the webhooks (default all)")
 	pflag.IntVar(&base.Webhooks.Port, "webhook-port", 9443, "port of the webhooks")
 	pflag.StringVar(&base.Webhooks.CertDir, "webhook-cert-dir", "", "folder with tls.crt and tls.key")
-	base.Main("remainder", func(ctx context.Context, manager ctrl.Manager, workloads clustercache.ClusterCache) error {
-		return errors.Join(addReconcilers(ctx, manager, workloads), addWebhooks(manager, workloads))
+	base.Main("remainder", func(ctx context.Context, manager ctrl.Manager, clusterCache clustercache.ClusterCache) error {
+		if err := addReconcilers(ctx, manager, clusterCache); err != nil {
+			return err
+		}
+		return addWebhooks(manager, clusterCache)
 	})
 }
 
-func addReconcilers(ctx context.Context, manager ctrl.Manager, workloads clustercache.ClusterCache) (err error) {
-	cached, live := manager.GetClient(), manager.GetAPIReader()
-	for _, reconciler := range []interface {
-		SetupWithManager(context.Context, ctrl.Manager, controller.Options) error
-	}{
-		&cluster.Reconciler{Client: cached, APIReader: live, ClusterCache: workloads, RemoteConnectionGracePeriod: 50 * time.Second},
-		&machine.Reconciler{Client: cached, APIReader: live, ClusterCache: workloads, RemoteConditionsGracePeriod: 5 * time.Minute},
-		&machineset.Reconciler{Client: cached, APIReader: live, ClusterCache: workloads, PreflightChecks: sets.New(clusterv1.MachineSetPreflightCheckAll)},
-		&machinehealthcheck.Reconciler{Client: cached, ClusterCache: workloads},
+func addReconcilers(ctx context.Context, manager ctrl.Manager, clusterCache clustercache.ClusterCache) error {
+	cached := manager.GetClient()
+	live := manager.GetAPIReader()
+	reconcilers := []reconciler{
+		&cluster.Reconciler{Client: cached, APIReader: live, ClusterCache: clusterCache, RemoteConnectionGracePeriod: 50 * time.Second},
+		&machine.Reconciler{Client: cached, APIReader: live, ClusterCache: clusterCache, RemoteConditionsGracePeriod: 5 * time.Minute},
+		&machineset.Reconciler{Client: cached, APIReader: live, ClusterCache: clusterCache, PreflightChecks: sets.New(clusterv1.MachineSetPreflightCheckAll)},
+		&machinehealthcheck.Reconciler{Client: cached, ClusterCache: clusterCache},
 		&clusterclass.Reconciler{Client: cached},
-		&topologycluster.Reconciler{Client: cached, APIReader: live, ClusterCache: workloads},
+		&topologycluster.Reconciler{Client: cached, APIReader: live, ClusterCache: clusterCache},
 		&topologydeployment.Reconciler{Client: cached, APIReader: live},
 		&topologyset.Reconciler{Client: cached, APIReader: live},
-	} {
-		err = errors.Join(err, reconciler.SetupWithManager(ctx, manager, base.Workers(50)))
 	}
-	return err
+	for _, r := range reconcilers {
+		if err := r.SetupWithManager(ctx, manager, base.Concurrency(50)); err != nil {
+			return fmt.Errorf("setting up %T: %w", r, err)
+		}
+	}
+	return nil
 }
 
-func addWebhooks(manager ctrl.Manager, workloads clustercache.ClusterCache) (err error) {
+func addWebhooks(manager ctrl.Manager, clusterCache clustercache.ClusterCache) error {
 	cached := manager.GetClient()
 	conversion.SetAPIVersionGetter(func(ctx context.Context, kind schema.GroupKind) (string, error) {
 		return contractVersion(ctx, cached, kind)
 	})
-	for _, webhook := range []interface{ SetupWebhookWithManager(ctrl.Manager) error }{
-		&admission.Cluster{Client: cached, ClusterCacheReader: workloads}, &admission.ClusterClass{Client: cached},
-		&admission.ClusterResourceSet{}, &admission.ClusterResourceSetBinding{}, &admission.ExtensionConfig{},
-		&admission.IPAddress{Client: manager.GetAPIReader()}, &admission.IPAddressClaim{},
-		&admission.Machine{}, &admission.MachineDeployment{}, &admission.MachineDrainRule{},
-		&admission.MachineHealthCheck{}, &admission.MachinePool{}, &admission.MachineSet{},
-	} {
-		err = errors.Join(err, webhook.SetupWebhookWithManager(manager))
+	webhooks := []webhook{
+		&admission.Cluster{Client: cached, ClusterCacheReader: clusterCache},
+		&admission.ClusterClass{Client: cached},
+		&admission.ClusterResourceSet{},
+		&admission.ClusterResourceSetBinding{},
+		&admission.ExtensionConfig{},
+		&admission.IPAddress{Client: manager.GetAPIReader()},
+		&admission.IPAddressClaim{},
+		&admission.Machine{},
+		&admission.MachineDeployment{},
+		&admission.MachineDrainRule{},
+		&admission.MachineHealthCheck{},
+		&admission.MachinePool{},
+		&admission.MachineSet{},
 	}
-	return errors.Join(err, manager.AddReadyzCheck("webhooks", manager.GetWebhookServer().StartedChecker()))
+	for _, w := range webhooks {
+		if err := w.SetupWebhookWithManager(manager); err != nil {
+			return fmt.Errorf("setting up %T: %w", w, err)
+		}
+	}
+	return manager.AddReadyzCheck("webhooks", manager.GetWebhookServer().StartedChecker())
 }
 
 // contractVersion gives a reference its apiVersion when an object is read as v1beta1.

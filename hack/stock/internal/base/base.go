@@ -3,12 +3,12 @@ package base
 
 import (
 	"context"
-	"errors"
 	"flag"
 	"time"
 
 	"github.com/spf13/pflag"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/klog/v2"
@@ -33,8 +33,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
 )
 
-// SyncPeriod is stock's default.
-const SyncPeriod = 10 * time.Minute
+// These are stock's defaults.
+const (
+	SyncPeriod    = 10 * time.Minute
+	burst         = 200
+	workloadBurst = 30
+)
 
 // The flags have stock's names and defaults.
 var (
@@ -43,40 +47,30 @@ var (
 	workloadQPS   = pflag.Float32("clustercache-client-qps", 20, "requests per second to each workload cluster; negative for no limit")
 )
 
-// Webhooks is for a program's own flags to fill.
+// Webhooks configures the webhook server. A program that serves webhooks binds its flags to it.
 var Webhooks webhook.Options
 
-// Workers sizes a controller.
-func Workers(count int) controller.Options { return controller.Options{MaxConcurrentReconciles: count} }
+// Concurrency returns the options of a controller that reconciles so many objects at once.
+func Concurrency(count int) controller.Options {
+	return controller.Options{MaxConcurrentReconciles: count}
+}
 
-// Main runs what add puts in the manager, until SIGTERM.
-func Main(name string, add func(context.Context, ctrl.Manager, clustercache.ClusterCache) error) {
+// SetupFunc adds a program's reconcilers and webhooks to the manager.
+type SetupFunc func(context.Context, ctrl.Manager, clustercache.ClusterCache) error
+
+// Main parses the flags, and runs a manager until SIGTERM.
+func Main(name string, addToManager SetupFunc) {
 	pflag.CommandLine.AddGoFlagSet(flag.CommandLine)
 	feature.MutableGates.AddFlag(pflag.CommandLine)
 	pflag.Parse()
 	ctrl.SetLogger(klog.Background())
-	if err := run(ctrl.SetupSignalHandler(), name, add); err != nil {
+	if err := run(ctrl.SetupSignalHandler(), name, addToManager); err != nil {
 		klog.Exit(err)
 	}
 }
 
-func run(ctx context.Context, name string, add func(context.Context, ctrl.Manager, clustercache.ClusterCache) error) error {
-	scheme := runtime.NewScheme()
-	if err := new(runtime.NewSchemeBuilder(
-		clientgoscheme.AddToScheme, apiextensionsv1.AddToScheme,
-		clusterv1.AddToScheme, addonsv1.AddToScheme, ipamv1.AddToScheme, runtimev1.AddToScheme,
-		clusterv1beta1.AddToScheme, addonsv1beta1.AddToScheme, ipamv1beta1.AddToScheme, ipamv1alpha1.AddToScheme, runtimev1alpha1.AddToScheme,
-	)).AddToScheme(scheme); err != nil {
-		return err
-	}
-	management := ctrl.GetConfigOrDie()
-	management.QPS, management.Burst = *qps, 200
-	manager, err := ctrl.NewManager(management, ctrl.Options{
-		Scheme: scheme, HealthProbeBindAddress: *healthAddress, Metrics: server.Options{BindAddress: "0"},
-		Cache: setup.ManagerCacheOptions(scheme, name, "", SyncPeriod), Client: setup.ManagerClientOptions(),
-		Controller:    config.Controller{UsePriorityQueue: new(feature.Gates.Enabled(feature.PriorityQueue))},
-		WebhookServer: webhook.NewServer(Webhooks),
-	})
+func run(ctx context.Context, name string, addToManager SetupFunc) error {
+	manager, err := newManager(name)
 	if err != nil {
 		return err
 	}
@@ -84,14 +78,49 @@ func run(ctx context.Context, name string, add func(context.Context, ctrl.Manage
 	if err != nil {
 		return err
 	}
-	workloads, err := clustercache.SetupWithManager(ctx, manager, clustercache.Options{
-		SecretClient: secrets, Cache: setup.ClusterCacheCacheOptions(), Client: setup.ClusterCacheClientOptions(name, *workloadQPS, 30),
-	}, Workers(100))
+	clusterCache, err := clustercache.SetupWithManager(ctx, manager, clustercache.Options{
+		SecretClient: secrets,
+		Cache:        setup.ClusterCacheCacheOptions(),
+		Client:       setup.ClusterCacheClientOptions(name, *workloadQPS, workloadBurst),
+	}, Concurrency(100))
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(index.AddDefaultIndexes(ctx, manager), manager.AddReadyzCheck("up", healthz.Ping), add(ctx, manager, workloads)); err != nil {
+	if err := index.AddDefaultIndexes(ctx, manager); err != nil {
+		return err
+	}
+	if err := manager.AddReadyzCheck("up", healthz.Ping); err != nil {
+		return err
+	}
+	if err := addToManager(ctx, manager, clusterCache); err != nil {
 		return err
 	}
 	return manager.Start(ctx)
+}
+
+func newManager(name string) (ctrl.Manager, error) {
+	// The older versions are for the conversion webhook.
+	types := runtime.NewSchemeBuilder(
+		clientgoscheme.AddToScheme, apiextensionsv1.AddToScheme,
+		clusterv1.AddToScheme, clusterv1beta1.AddToScheme,
+		addonsv1.AddToScheme, addonsv1beta1.AddToScheme,
+		ipamv1.AddToScheme, ipamv1beta1.AddToScheme, ipamv1alpha1.AddToScheme,
+		runtimev1.AddToScheme, runtimev1alpha1.AddToScheme,
+	)
+	scheme := runtime.NewScheme()
+	if err := types.AddToScheme(scheme); err != nil {
+		return nil, err
+	}
+	management := ctrl.GetConfigOrDie()
+	management.QPS = *qps
+	management.Burst = burst
+	return ctrl.NewManager(management, ctrl.Options{
+		Scheme:                 scheme,
+		HealthProbeBindAddress: *healthAddress,
+		Metrics:                server.Options{BindAddress: "0"},
+		Cache:                  setup.ManagerCacheOptions(scheme, name, metav1.NamespaceAll, SyncPeriod),
+		Client:                 setup.ManagerClientOptions(),
+		Controller:             config.Controller{UsePriorityQueue: new(feature.Gates.Enabled(feature.PriorityQueue))},
+		WebhookServer:          webhook.NewServer(Webhooks),
+	})
 }
