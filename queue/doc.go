@@ -8,21 +8,22 @@
 // # Concurrency
 //
 // A sync holds one of Config.Concurrency slots. It gives the slot back while it
-// is inside [Wait], which is where it talks to a workload cluster. So a slow
+// is inside [Wait], which is where it waits on others, above all on a workload cluster. So a slow
 // cluster takes no concurrency away from the others.
 //
 // # The window
 //
-// Waiting syncs still cost memory, so at most Config.Window syncs are in progress
-// at a time, and Urgent keys have a second window to themselves. A waiting sync
+// Waiting syncs still cost memory, so a window limits the syncs in progress to
+// Config.Window, and Urgent keys have a second window to themselves. A waiting sync
 // is stalled if none of its requests has been answered for 0.4 seconds (see
 // [Progress]), or if it began over 20 seconds ago. When nine tenths of a full
-// window are stalled, each of those syncs leaves the window and widens it by one
-// place until it ends.
+// window are stalled, each of those syncs makes room for two more until it ends.
 //
 // For example, healthy clusters are served 100 at a time, even if each takes
-// seconds. Hanging ones start in batches of 100, 200, 400 and 800, so a healthy
-// key behind 1,000 of them waits for 1.2 seconds.
+// seconds. Hanging ones start in batches of 100, 200, 400 and 800, with no ceiling,
+// so a healthy key behind 1,000 of them waits for 1.2 seconds.
+//
+// Priority is strict: while an Urgent key waits for room, no other key starts.
 //
 // # State and locks
 //

@@ -12,9 +12,10 @@ import (
 type Priority int8
 
 const (
-	// Bulk is for fleet-wide work: start-up, resyncs, fan-outs and retries.
+	// Bulk is for fleet-wide work: start-up, resyncs, fan-outs and retries after an error.
 	Bulk Priority = iota
-	// Resumed is for work that has begun, and should end before more begins.
+	// Resumed is for a key that was parked and can now go on, as when its cluster has
+	// connected. Work that has begun should end before more begins.
 	Resumed
 	// Urgent is for a change to one object.
 	Urgent

@@ -11,7 +11,7 @@ import (
 const (
 	firstErrorDelay = 100 * time.Millisecond
 	maxErrorDelay   = time.Minute
-	// Jitter up to doubles these two.
+	// Jitter can double these two.
 	firstBusyDelay = 10 * time.Millisecond
 	maxBusyDelay   = 250 * time.Millisecond
 	// conflictsBeforeLogging keeps ordinary lost races out of the log.
@@ -37,7 +37,8 @@ const (
 	failed
 )
 
-// outcomeLabels has each kind's label value in tether_syncs_total.
+// outcomeLabels has each kind's label value in tether_syncs_total. A conflict counts as
+// "busy", since both are contention and not errors, and dashboards know these five values.
 var outcomeLabels = [...]string{
 	done:     "done",
 	later:    "later",

@@ -26,8 +26,8 @@ type Config struct {
 	Name string
 	// Concurrency bounds the syncs that run outside Wait. The default is 1.
 	Concurrency int
-	// Window bounds the syncs in progress, those in Wait included, and so the
-	// memory of a burst. Urgent keys have a second window of the same size. The
+	// Window limits the syncs in progress, those in Wait included, and so the memory
+	// of a burst. It widens while they are stalled. Urgent keys have a second window of the same size. The
 	// default is 100, or Concurrency if that is larger.
 	Window int
 	// Metrics may be nil.
@@ -133,7 +133,7 @@ func (q *Queue[K]) waitForKey(ctx context.Context) bool {
 	for {
 		var checkForStalls <-chan time.Time
 		if priority, ok := q.keys.nextPriority(); ok {
-			if q.windowFor(priority).makeRoom() {
+			if q.windowFor(priority).widenAndCheckRoom() {
 				return true
 			}
 			checkForStalls = time.After(stallCheckPeriod)
@@ -151,7 +151,7 @@ func (q *Queue[K]) waitForKey(ctx context.Context) bool {
 // there is no key, or no room.
 func (q *Queue[K]) startNext() (key K, t *task) {
 	priority, ok := q.keys.nextPriority()
-	if !ok || !q.windowFor(priority).makeRoom() {
+	if !ok || !q.windowFor(priority).widenAndCheckRoom() {
 		return key, nil
 	}
 	key, ok = q.keys.start(priority)

@@ -31,9 +31,9 @@ func newWindow(size int) *window {
 	return &window{size: size, counted: sets.New[*task]()}
 }
 
-// makeRoom reports whether another sync may start, after widening the window if
+// widenAndCheckRoom reports whether another sync may start, after widening the window if
 // it is full of stalled syncs.
-func (w *window) makeRoom() bool {
+func (w *window) widenAndCheckRoom() bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if !w.full() {
@@ -53,6 +53,7 @@ func (w *window) makeRoom() bool {
 	if 10*len(stalled) < 9*len(w.counted) {
 		return false
 	}
+	// Each stalled sync gives up its place and adds another, so batches double.
 	w.counted.Delete(stalled...)
 	w.extra += len(stalled)
 	return !w.full()

@@ -20,9 +20,10 @@ type client struct {
 	rest rest.Interface
 	api  *kube.API
 
-	// ctx ends when the client is retired, and open when its sockets are closed.
-	ctx, open            context.Context
-	cancel, closeSockets context.CancelFunc
+	// untilRetired ends when the client takes no new holders, and untilClosed when the
+	// last holder has gone too and the sockets are closed.
+	untilRetired, untilClosed context.Context
+	cancel, closeSockets      context.CancelFunc
 
 	// idleSlots is a semaphore that the clients of a Pool share. An unused client
 	// that gets no slot is retired. If it is nil, none gets one.
@@ -30,9 +31,9 @@ type client struct {
 	// probe checks that the cluster still answers. It may be nil.
 	probe func(*client)
 
-	mu    sync.Mutex
-	users int
-	// watches is how many of the users are Node watches.
+	mu      sync.Mutex
+	holders int
+	// watches is how many of the holders are Node watches.
 	watches     int
 	hasIdleSlot bool
 	timer       *time.Timer
@@ -44,7 +45,7 @@ type clientOptions struct {
 	probe      func(*client)
 }
 
-// newClient sends no request. The caller is the client's first user.
+// newClient sends no request. The caller is the client's first holder.
 func newClient(config *rest.Config, options clientOptions) (*client, error) {
 	open, closeSockets := context.WithCancel(context.Background())
 	httpClient, err := newHTTPClient(open, config, options.dialSocket)
@@ -60,27 +61,27 @@ func newClient(config *rest.Config, options clientOptions) (*client, error) {
 	c := &client{
 		rest:         timeLimited{raw},
 		api:          kube.NewAPIOver(config, httpClient),
-		open:         open,
+		untilClosed:  open,
 		closeSockets: closeSockets,
 		idleSlots:    options.idleSlots,
 		probe:        options.probe,
-		users:        1,
+		holders:      1,
 	}
-	c.ctx, c.cancel = context.WithCancel(context.Background())
+	c.untilRetired, c.cancel = context.WithCancel(context.Background())
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.timer = time.AfterFunc(idleTimeout, c.onTimer)
 	return c, nil
 }
 
-// hold adds a user, unless the client is retired.
+// hold adds a holder, unless the client is retired.
 func (c *client) hold() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.retired() {
 		return false
 	}
-	c.users++
+	c.holders++
 	c.returnIdleSlot()
 	return true
 }
@@ -89,10 +90,10 @@ func (c *client) hold() bool {
 func (c *client) release() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.users == 1 && !c.takeIdleSlot() {
+	if c.holders == 1 && !c.takeIdleSlot() {
 		c.cancel()
 	}
-	c.removeUser()
+	c.removeHolder()
 }
 
 // releaseAndKeepOpen ends a dial's hold. The client needs no idle slot, since
@@ -100,10 +101,10 @@ func (c *client) release() {
 func (c *client) releaseAndKeepOpen() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.removeUser()
+	c.removeHolder()
 }
 
-// countWatch notes that a user has become a Node watch (1), or has ceased to be one (-1).
+// countWatch notes that a holder has become a Node watch (1), or has ceased to be one (-1).
 func (c *client) countWatch(delta int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -117,9 +118,9 @@ func (c *client) retire() {
 	c.closeIfUnused()
 }
 
-// retireUnlessWatched is for a failure that may concern one request only. A new
+// retireUnlessNodeWatchHoldsIt is for a failure that may concern one request only. A new
 // client is cheap, but not a new list of all Nodes.
-func (c *client) retireUnlessWatched() {
+func (c *client) retireUnlessNodeWatchHoldsIt() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.watches == 0 {
@@ -128,14 +129,14 @@ func (c *client) retireUnlessWatched() {
 	}
 }
 
-func (c *client) retired() bool { return c.ctx.Err() != nil }
+func (c *client) retired() bool { return c.untilRetired.Err() != nil }
 
 // onTimer retires an unused client, and probes a held one: a watch cannot tell
 // silence from a dead peer. HTTP/2 pings could, but their timer keeps a
 // connection's buffers for long after it has closed.
 func (c *client) onTimer() {
 	c.mu.Lock()
-	if c.users == 0 {
+	if c.holders == 0 {
 		c.cancel()
 		c.closeIfUnused()
 	}
@@ -152,17 +153,17 @@ func (c *client) onTimer() {
 
 // The methods below need c.mu.
 
-func (c *client) removeUser() {
-	c.users--
+func (c *client) removeHolder() {
+	c.holders--
 	if c.retired() {
 		c.closeIfUnused()
-	} else if c.users == 0 {
+	} else if c.holders == 0 {
 		c.timer.Reset(idleTimeout)
 	}
 }
 
 func (c *client) closeIfUnused() {
-	if c.users == 0 {
+	if c.holders == 0 {
 		c.timer.Stop()
 		c.returnIdleSlot()
 		c.closeSockets()

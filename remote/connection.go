@@ -25,7 +25,7 @@ type Connection struct {
 }
 
 func newConnection(client *client, identity types.UID) *Connection {
-	ctx, cancel := context.WithCancel(client.ctx)
+	ctx, cancel := context.WithCancel(client.untilRetired)
 	return &Connection{
 		Client:    client.rest,
 		Discovery: kube.NewDiscovery(client.rest),
@@ -43,7 +43,7 @@ func (c *Connection) Release() { c.client.release() }
 // The cluster's Node watch carries on, unless that dial gets no answer either.
 func (c *Connection) Retire() {
 	if !c.Retired() {
-		c.client.retireUnlessWatched()
+		c.client.retireUnlessNodeWatchHoldsIt()
 		c.cancel()
 	}
 }
@@ -56,6 +56,6 @@ func (c *Connection) Verify(ctx context.Context) {
 	}
 }
 
-// Retired reports whether the connection has been replaced, as it is when the
-// kubeconfig changes. A user should then send no more, and acquire a new one.
+// Retired reports whether the connection must no longer be used, as after a
+// change of kubeconfig or a call of Retire. The caller should then send no more, and acquire a new one.
 func (c *Connection) Retired() bool { return c.ctx.Err() != nil }

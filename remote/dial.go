@@ -111,7 +111,7 @@ func (p *Pool) openClient(e *entry, secret kubeconfigSecret) (*client, error) {
 }
 
 // waitForFirstUse keeps the dial's place in the queue's window until a worker has
-// taken the connection. Dials are faster than deliveries, and would otherwise run
+// taken the connection. Dials are faster than the work that follows them, and would otherwise run
 // ahead and open the whole fleet at once.
 func (p *Pool) waitForFirstUse(ctx context.Context, c *client, firstUse <-chan struct{}) {
 	queue.Wait(ctx, func(ctx context.Context) {
@@ -125,7 +125,7 @@ func (p *Pool) waitForFirstUse(ctx context.Context, c *client, firstUse <-chan s
 				return
 			case <-timeout:
 				return
-			case <-c.ctx.Done():
+			case <-c.untilRetired.Done():
 				return
 			case <-p.ctx.Done():
 				return

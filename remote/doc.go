@@ -14,17 +14,29 @@
 //
 // A cluster has at most one client, which is its credentials and its sockets. A
 // Connection is that client once the cluster is known to be ready for add-ons: it
-// has the Service default/kubernetes, and kube-system has a UID. A dial opens the
-// client if there is none, and then makes those two checks.
+// has the Service default/kubernetes, and kube-system has a UID. A "dial" is one attempt
+// to get a Connection: it opens the client if there is none, and then makes those two
+// checks. The metric of open connections counts clients.
 //
 // The Node watch uses the client directly. So it does not depend on the checks,
 // and it carries on when a Connection is retired after a failed request.
 //
-// Users hold a client, and release it. A held client is probed every 30 seconds,
+// Whoever uses a client holds it, and then releases it. A held client is probed every 30 seconds,
 // and retired if the cluster does not answer. One that nobody holds is retired
-// after 30 seconds, or at once if 100 others are idle. A changed kubeconfig
-// retires it too. A retired client gets no new users, and closes its sockets when
+// after 30 seconds, or at once if 100 others are idle, unless a dial has just opened it. A changed kubeconfig
+// retires it too. A retired client gets no new holders, and closes its sockets when
 // the last one has released it.
+//
+// # Failures
+//
+// Errors that are "safe to show" quote no credential and no body of a reply, so they
+// may go into logs, Events and conditions. A failed request has these effects:
+//
+//	                               Broken: the client     Counts against
+//	                               is of no more use      the Health
+//	No answer, TLS error, or 401   yes                    yes
+//	502, 503 or 504                no                     yes
+//	Any other answer, even 500     no                     no: an API server is there
 //
 // # State
 //
@@ -33,8 +45,9 @@
 //   - Pool (pool.go) has an entry for each Cluster that has been asked about.
 //   - entry (entry.go) has the kubeconfig, the client, the Connection, the state of
 //     the dial and the [Health]. It lasts as long as the Cluster with that UID.
-//   - client (client.go) has its users and its timer.
-//   - NodeCache (node_cache.go) has a nodeWatch for each Cluster that has a user.
+//   - client (client.go) has its number of holders and its timer.
+//   - NodeCache (node_cache.go) has a nodeWatch for each Cluster that has a user,
+//     which is a name under which some worker has asked for the Nodes.
 //   - nodeWatch (node_watch.go) is a goroutine that lists and watches. Each list
 //     fills a new nodeStore (node_store.go), which is what a view reads.
 //
@@ -44,7 +57,7 @@
 //
 //	entry.loading, then entry.mu, then client.mu
 //
-// entry.loading makes the reads of one kubeconfig Secret take turns. It is the
+// entry.loading also encloses reads of the Secret cache and queue.Progress. It makes the reads of one kubeconfig Secret take turns. It is the
 // only lock that is held during a request, and no worker ever takes it. No
 // subscriber is called under any lock, so a subscriber may call back into the Pool.
 package remote

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/tether/tether/kube"
+	"github.com/tether/tether/queue"
 )
 
 // An entry is a Pool's state for one Cluster. A new Cluster of the same name gets
@@ -36,16 +37,18 @@ type entry struct {
 	client     *client
 	connection *Connection
 	dial       dialState
-	// dialEnded is closed, and replaced, each time a dial ends.
+	// dialEnded is closed, and replaced, each time a dial ends and was not cancelled.
 	dialEnded chan struct{}
 }
 
 type dialState struct {
 	// wanted is set from when a dial is asked for until one has ended.
 	wanted bool
+	// priority is the highest with which the wanted dial has been queued.
+	priority queue.Priority
 	// cancel is set while a dial is in flight.
 	cancel context.CancelFunc
-	// firstUse is set from a successful dial until the client has its first user,
+	// firstUse is set from a successful dial until the client has its first holder,
 	// and is then closed.
 	firstUse chan struct{}
 	retry    retryState
@@ -66,7 +69,8 @@ func (e *entry) close() {
 	e.disconnect()
 }
 
-// inUse reports whether anyone has a client, or is waiting for one.
+// inUse reports whether anyone has a client or may be waiting for one. After a failed
+// dial that is assumed, since a parked worker does not say when it loses interest.
 func (e *entry) inUse() bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -121,13 +125,13 @@ func (e *entry) setClient(c *client) {
 	e.client = c
 	e.connection = nil
 	e.openClients.Inc()
-	context.AfterFunc(c.open, func() {
+	context.AfterFunc(c.untilClosed, func() {
 		e.openClients.Dec()
 		e.forgetClient(c)
 	})
 }
 
-// holdClient adds a user to the client, if there is one to use.
+// holdClient adds a holder to the client, if there is one to use.
 func (e *entry) holdClient() bool {
 	if e.client == nil || !e.client.hold() {
 		return false
@@ -139,9 +143,13 @@ func (e *entry) holdClient() bool {
 	return true
 }
 
-// wantDial reports whether the caller must queue a dial, and with what delay.
-func (e *entry) wantDial() (delay time.Duration, mustQueue bool) {
-	mustQueue = !e.dial.wanted
-	e.dial.wanted = true
+// wantDial reports whether the caller must queue a dial, and with what delay. A dial
+// that is queued already is queued again for a more urgent caller, to move it forward.
+func (e *entry) wantDial(priority queue.Priority) (delay time.Duration, mustQueue bool) {
+	mustQueue = !e.dial.wanted || priority > e.dial.priority
+	if mustQueue {
+		e.dial.wanted = true
+		e.dial.priority = priority
+	}
 	return time.Until(e.dial.retry.notBefore), mustQueue
 }

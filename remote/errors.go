@@ -89,7 +89,7 @@ func Broken(err error) bool {
 }
 
 // Explain describes a failed request in words that are the same each time it
-// fails the same way, and that hold nothing from the server's reply.
+// fails the same way, and that quote no Status or body that the server sent.
 func Explain(err error) string {
 	var (
 		status        apierrors.APIStatus

@@ -62,7 +62,7 @@ func (h Health) currentError() error {
 // probe asks whether the cluster still answers on a client, and is still the same
 // cluster. It retires what can no longer be used.
 func (e *entry) probe(c *client) {
-	identity, err := readIdentity(c.ctx, c.rest)
+	identity, err := readIdentity(c.untilRetired, c.rest)
 
 	e.mu.Lock()
 	defer e.mu.Unlock()

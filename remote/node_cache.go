@@ -52,11 +52,10 @@ func (c *NodeCache) Subscribe(wake func(NodeChange)) {
 // the Cluster is gone. A user's name must be unique among all workers, such as
 // "MachinePool/workers".
 func (c *NodeCache) View(ctx context.Context, cluster *clusterv1.Cluster, user string) (*ClusterNodes, error) {
-	e := c.pool.entryFor(cluster)
-	if c.pool.ctx.Err() != nil {
+	if c.pool.ctx.Err() != nil || c.pool.isReplaced(cluster) {
 		return nil, &NotConnectedError{}
 	}
-	return c.join(e, user, queue.PriorityOf(ctx)).view()
+	return c.join(c.pool.entryFor(cluster), user, queue.PriorityOf(ctx)).view()
 }
 
 func (c *NodeCache) join(e *entry, user string, priority queue.Priority) *nodeWatch {

@@ -111,8 +111,11 @@ func (s *nodeStore) observe(node *corev1.Node) []NodeChange {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	cached := s.byName[node.Name]
-	behindOwnPatch := cached != nil && cached.UID == node.UID && kube.NewerVersion(cached.ResourceVersion, node.ResourceVersion)
-	if behindOwnPatch || s.deleted.Has(node.UID) {
+	sameNode := cached != nil && cached.UID == node.UID
+	behindOwnPatch := sameNode && kube.NewerVersion(cached.ResourceVersion, node.ResourceVersion)
+	// A deletion cannot be undone, so a Node that is not terminating is from before it.
+	behindOwnDelete := s.deleted.Has(node.UID) || sameNode && cached.DeletionTimestamp != nil && node.DeletionTimestamp == nil
+	if behindOwnPatch || behindOwnDelete {
 		return nil
 	}
 	return s.set(node.Name, node)

@@ -78,7 +78,7 @@ func (w *nodeWatch) runOn(ctx context.Context, client *client) {
 	defer client.countWatch(-1)
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	unregister := context.AfterFunc(client.ctx, cancel)
+	unregister := context.AfterFunc(client.untilRetired, cancel)
 	defer unregister()
 
 	failures := 0

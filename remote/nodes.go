@@ -12,9 +12,9 @@ import (
 	"github.com/tether/tether/kube"
 )
 
-// Nodes is one caller's share of a Pool's [NodeCache], whose watches it uses. Its
-// views are copies, and its wake-ups do not name the Node, so [Pool.Nodes] suits
-// large clusters better.
+// Nodes is a simpler way into a Pool's [NodeCache], for forks. Its views are copies, and
+// its wake-ups do not name the Node. tether's own workers use [Pool.Nodes] and
+// [ClusterNodes] instead, which suit large clusters better.
 type Nodes struct {
 	cache *NodeCache
 

@@ -22,7 +22,7 @@ import (
 )
 
 const (
-	// maxIdleClients bounds the memory of idle connections after a fleet-wide delivery.
+	// maxIdleClients bounds the memory of idle connections after a worker has visited the whole fleet.
 	maxIdleClients = 100
 	// sweepPeriod is how often entries are looked for whose Cluster has gone.
 	sweepPeriod = time.Minute
@@ -140,6 +140,9 @@ func (p *Pool) Run(ctx context.Context) {
 // Acquire returns the Cluster's connection, [ErrBusy] or a [NotConnectedError].
 // It never waits. A dial that it queues has the priority of the sync that ctx belongs to.
 func (p *Pool) Acquire(ctx context.Context, cluster *clusterv1.Cluster) (*Connection, error) {
+	if p.isReplaced(cluster) {
+		return nil, &NotConnectedError{}
+	}
 	e := p.entryFor(cluster)
 	if !e.mu.TryLock() {
 		p.metrics.contended.Inc()
@@ -152,7 +155,7 @@ func (p *Pool) Acquire(ctx context.Context, cluster *clusterv1.Cluster) (*Connec
 		return connection, nil
 	}
 	cause := e.dial.retry.lastErr
-	delay, mustQueue := e.wantDial()
+	delay, mustQueue := e.wantDial(queue.PriorityOf(ctx))
 	e.mu.Unlock()
 
 	if mustQueue {
@@ -171,7 +174,7 @@ func (p *Pool) acquireClient(e *entry, priority queue.Priority) (*client, <-chan
 		return e.client, nil
 	}
 	dialEnded := e.dialEnded
-	delay, mustQueue := e.wantDial()
+	delay, mustQueue := e.wantDial(priority)
 	e.mu.Unlock()
 
 	if mustQueue {
@@ -185,6 +188,14 @@ func (p *Pool) existingEntry(key kube.Key) *entry {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.entries[key]
+}
+
+// isReplaced reports whether a caller has read a Cluster that has since been deleted and
+// created again. Serving it would end its successor's connection. The caller gets the
+// successor's event, and asks again.
+func (p *Pool) isReplaced(cluster *clusterv1.Cluster) bool {
+	current := p.management.cluster(kube.KeyOf(cluster))
+	return current != nil && current.UID != cluster.UID
 }
 
 // entryFor creates the entry if there is none for a Cluster with this UID.

@@ -114,10 +114,10 @@ func TestOldSetsKeepTheirSizeWhileTheNewOneCannotBeCreated(t *testing.T) {
 func TestAnnotationsThatHandOverOrPauseAreNotPropagated(t *testing.T) {
 	md := newDeployment("md", 3)
 	md.Annotations = map[string]string{
-		clusterv1.PausedAnnotation:   handover.Value,
-		handover.PausedAnnotation:    "true",
-		handover.ReleasingAnnotation: "true",
-		"team":                       "blue",
+		clusterv1.PausedAnnotation:      handover.Value,
+		handover.TetherPausedAnnotation: "true",
+		handover.ReleasingAnnotation:    "true",
+		"team":                          "blue",
 	}
 	md.Spec.Template.Annotations = md.Annotations
 

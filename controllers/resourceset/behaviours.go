@@ -79,7 +79,7 @@ func (b *behaviours) read(key, value string) (err error) {
 		b.wavePercent, err = parsePercent(value)
 	case rolloutStateAnnotation:
 		_, err = parseRollout(value)
-	case handover.ReleasingAnnotation, handover.PausedAnnotation:
+	case handover.ReleasingAnnotation, handover.TetherPausedAnnotation:
 	default:
 		err = errors.New("the keys are tether/ and prune, resync, after, recreate, keep-sources, paused, rollout or rollout-timeout")
 	}

@@ -56,7 +56,7 @@ func Selects(set *addonsv1.ClusterResourceSet, cluster *clusterv1.Cluster) bool 
 // ReleaseObstacles lists what stock would ignore or fail on in a set.
 func ReleaseObstacles(ctx context.Context, api *kube.API, set *addonsv1.ClusterResourceSet) (obstacles []string, err error) {
 	for _, key := range slices.Sorted(maps.Keys(set.Annotations)) {
-		if strings.HasPrefix(key, handover.Prefix) && key != handover.ReleasingAnnotation && key != handover.PausedAnnotation {
+		if strings.HasPrefix(key, handover.Prefix) && key != handover.ReleasingAnnotation && key != handover.TetherPausedAnnotation {
 			obstacles = append(obstacles, "stock would ignore the annotation "+key)
 		}
 	}

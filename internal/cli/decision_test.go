@@ -16,7 +16,7 @@ type annotations = map[string]string
 var (
 	handedOver       = annotations{clusterv1.PausedAnnotation: "tether"}
 	clusterAPIPause  = annotations{clusterv1.PausedAnnotation: ""}
-	tetherPause      = annotations{handover.PausedAnnotation: "true"}
+	tetherPause      = annotations{handover.TetherPausedAnnotation: "true"}
 	releaseRequested = annotations{handover.ReleasingAnnotation: "true"}
 	releaseForced    = annotations{handover.ReleasingAnnotation: "forced"}
 	moving           = annotations{"clusterctl.cluster.x-k8s.io/delete-for-move": ""}

@@ -79,7 +79,7 @@ func decidePause(obj worker.Metadata, stockLease string, dryRun bool) decision {
 	case !handover.IsHandedOver(obj) && stockLease != "":
 		// Without a stock manager, tether may be running the object under --manage=all.
 		return refuse(reasonManagedByStock, fmt.Sprintf(
-			"it is not handed over, and the stock manager that holds the Lease %s would ignore %s; run 'tether take' first", stockLease, handover.PausedAnnotation))
+			"it is not handed over, and the stock manager that holds the Lease %s would ignore %s; run 'tether take' first", stockLease, handover.TetherPausedAnnotation))
 	case alreadyRequested && pauseIsConfirmed(obj):
 		return decision{result: unchanged, reason: reasonAlreadyDone, message: "it is already paused"}
 	case alreadyRequested:

@@ -37,7 +37,7 @@ func TestDecidePause(t *testing.T) {
 		{name: "stock's object with an old confirmation", before: tetherPause, confirmed: true, stockLease: liveLease, want: expectation{result: refused, reason: reasonManagedByStock}},
 		{name: "already paused", before: both, confirmed: true, want: expectation{result: unchanged, reason: reasonAlreadyDone}},
 		{name: "requested but not confirmed", before: both, want: expectation{result: pending, reason: reasonNotConfirmed}},
-		{name: "the annotation is false", before: merge(handedOver, annotations{handover.PausedAnnotation: "false"}), want: expectation{result: pending, reason: reasonNotConfirmed, annotations: both}},
+		{name: "the annotation is false", before: merge(handedOver, annotations{handover.TetherPausedAnnotation: "false"}), want: expectation{result: pending, reason: reasonNotConfirmed, annotations: both}},
 		{name: "a forced release is cancelled", before: merge(both, releaseForced), confirmed: true, want: expectation{result: pending, reason: reasonNotConfirmed, annotations: both}},
 		{name: "a Cluster API pause", before: clusterAPIPause, want: expectation{result: refused, reason: reasonClusterAPIPause}},
 		{name: "a move", before: merge(handedOver, moving), want: expectation{result: refused, reason: reasonMoving}},

@@ -110,7 +110,7 @@ func decideRelease(obj worker.Metadata, facts releaseFacts) decision {
 		return decision{result: unchanged, reason: reasonAlreadyDone, message: "it is not handed over"}
 	case handover.IsPausedByTether(obj) && !facts.force:
 		// The other obstacles are listed too, since --force would override them all.
-		isPaused := "it is paused by the annotation " + handover.PausedAnnotation + ", which stock ignores, so stock would continue the paused work; run 'tether resume' first"
+		isPaused := "it is paused by the annotation " + handover.TetherPausedAnnotation + ", which stock ignores, so stock would continue the paused work; run 'tether resume' first"
 		return refuse(reasonPausedByTether, strings.Join(append([]string{isPaused}, facts.obstacles...), "; ")+anyway)
 	case len(facts.obstacles) > 0 && !facts.force:
 		return refuse(reasonStockObstacles, strings.Join(facts.obstacles, "; ")+anyway)

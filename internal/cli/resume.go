@@ -57,9 +57,9 @@ func decideResume(obj worker.Metadata) decision {
 		d.reason = reasonReleasePending
 		notes = append(notes, "a release was requested earlier, so it now goes back to stock")
 	}
-	if manager := handover.DeclaredBy(obj, handover.PausedAnnotation); manager != "" {
+	if manager := handover.DeclaredBy(obj, handover.TetherPausedAnnotation); manager != "" {
 		d.reason = reasonDeclared
-		notes = append(notes, fmt.Sprintf("%q declares the annotation %s and will put it back, so remove it from the manifest too", manager, handover.PausedAnnotation))
+		notes = append(notes, fmt.Sprintf("%q declares the annotation %s and will put it back, so remove it from the manifest too", manager, handover.TetherPausedAnnotation))
 	}
 	d.message = strings.Join(notes, "; ")
 	return d

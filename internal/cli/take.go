@@ -61,7 +61,7 @@ type takeFacts struct {
 }
 
 func decideTake(obj worker.Metadata, facts takeFacts) decision {
-	const staysPaused = "it stays paused by the annotation " + handover.PausedAnnotation + " until you run 'tether resume'"
+	const staysPaused = "it stays paused by the annotation " + handover.TetherPausedAnnotation + " until you run 'tether resume'"
 	alreadyTaken := handover.IsHandedOver(obj) && !releaseIsRequested(obj)
 	autoscalerWarning := handover.AutoscalerWarning(obj)
 	switch {

@@ -62,9 +62,9 @@ const (
 	Managed State = "Managed"
 	// Releasing objects go back to stock once tether's work in flight has ended.
 	Releasing State = "Releasing"
-	// Paused objects have cluster.x-k8s.io/paused with a value other than "tether",
+	// PausedByClusterAPI objects have cluster.x-k8s.io/paused with a value other than "tether",
 	// which stops both managers.
-	Paused State = "Paused"
+	PausedByClusterAPI State = "PausedByClusterAPI"
 	// PausedByTether objects are still tether's, and have tether/paused.
 	PausedByTether State = "PausedByTether"
 	// Moving objects are about to be deleted by clusterctl move.
@@ -80,7 +80,7 @@ func StateOf(mode Mode, obj metav1.Object) State {
 	case IsMoving(obj):
 		return Moving
 	case hasClusterAPIPause(obj):
-		return Paused
+		return PausedByClusterAPI
 	case releasing:
 		return Releasing
 	case !IsHandedOver(obj) && mode != All:
@@ -134,7 +134,7 @@ func Inheritable(annotations map[string]string) map[string]string {
 		delete(inheritable, clusterv1.PausedAnnotation)
 	}
 	delete(inheritable, ReleasingAnnotation)
-	delete(inheritable, PausedAnnotation)
+	delete(inheritable, TetherPausedAnnotation)
 	return inheritable
 }
 

@@ -10,9 +10,9 @@ import (
 )
 
 const (
-	// PausedAnnotation stops tether's work on an object without giving it back to stock.
-	PausedAnnotation = Prefix + "paused"
-	// PausedByTetherCondition confirms PausedAnnotation. It is True once the work
+	// TetherPausedAnnotation stops tether's work on an object without giving it back to stock.
+	TetherPausedAnnotation = Prefix + "paused"
+	// PausedByTetherCondition confirms TetherPausedAnnotation. It is True once the work
 	// in flight has ended, and absent otherwise. The Paused condition cannot say
 	// this, because stock keeps it True on every object that is handed over.
 	PausedByTetherCondition = "PausedByTether"
@@ -21,7 +21,7 @@ const (
 // IsPausedByTether reports whether obj has tether/paused. Every value but a false
 // one pauses, because ignoring a typo would continue the work that it was meant to stop.
 func IsPausedByTether(obj metav1.Object) bool {
-	value, annotated := obj.GetAnnotations()[PausedAnnotation]
+	value, annotated := obj.GetAnnotations()[TetherPausedAnnotation]
 	if !annotated {
 		return false
 	}
@@ -31,12 +31,12 @@ func IsPausedByTether(obj metav1.Object) bool {
 
 // Pause sets tether/paused, and cancels a pending release.
 func Pause(obj metav1.Object) {
-	annotate(obj, PausedAnnotation, "true")
+	annotate(obj, TetherPausedAnnotation, "true")
 	delete(obj.GetAnnotations(), ReleasingAnnotation)
 }
 
 // Resume removes tether/paused.
-func Resume(obj metav1.Object) { delete(obj.GetAnnotations(), PausedAnnotation) }
+func Resume(obj metav1.Object) { delete(obj.GetAnnotations(), TetherPausedAnnotation) }
 
 // IsPausedOrMoving reports whether every manager must leave obj alone. Neither
 // the hand-over nor tether/paused counts.
@@ -55,4 +55,4 @@ func ClusterIsPaused(cluster *clusterv1.Cluster) bool {
 
 // StateAnnotations are all the annotations that StateOf reads. A cache that drops
 // annotations must keep these.
-var StateAnnotations = []string{clusterv1.PausedAnnotation, PausedAnnotation, ReleasingAnnotation, deleteForMoveAnnotation}
+var StateAnnotations = []string{clusterv1.PausedAnnotation, TetherPausedAnnotation, ReleasingAnnotation, deleteForMoveAnnotation}

@@ -41,7 +41,7 @@ func (r *Request[T]) setPauseConditions(obj T) {
 			Type:    handover.PausedByTetherCondition,
 			Status:  metav1.ConditionTrue,
 			Reason:  clusterv1.PausedReason,
-			Message: fmt.Sprintf("tether does no work on this %s, and does not update its other conditions, while it has the annotation %s. Run 'tether resume' to continue", r.hooks.Kind, handover.PausedAnnotation),
+			Message: fmt.Sprintf("tether does no work on this %s, and does not update its other conditions, while it has the annotation %s. Run 'tether resume' to continue", r.hooks.Kind, handover.TetherPausedAnnotation),
 		})
 	} else {
 		meta.RemoveStatusCondition(&conditions, handover.PausedByTetherCondition)
@@ -55,11 +55,11 @@ func pausedCondition(kind string, obj metav1.Object, cluster *clusterv1.Cluster)
 	if cluster != nil && ptr.Deref(cluster.Spec.Paused, false) {
 		causes = append(causes, "Cluster spec.paused is set to true")
 	}
-	if handover.StateOf(handover.All, obj) == handover.Paused {
+	if handover.StateOf(handover.All, obj) == handover.PausedByClusterAPI {
 		causes = append(causes, fmt.Sprintf("%s has the %s annotation", kind, clusterv1.PausedAnnotation))
 	}
 	if handover.IsPausedByTether(obj) {
-		causes = append(causes, fmt.Sprintf("%s has the %s annotation", kind, handover.PausedAnnotation))
+		causes = append(causes, fmt.Sprintf("%s has the %s annotation", kind, handover.TetherPausedAnnotation))
 	}
 	if len(causes) == 0 {
 		return metav1.Condition{Type: clusterv1.PausedCondition, Status: metav1.ConditionFalse, Reason: clusterv1.NotPausedReason}

@@ -63,7 +63,7 @@ func Decide(facts Facts) Action {
 		if handover.IsPausedByTether(facts.Object) {
 			return Paused
 		}
-	case handover.Paused:
+	case handover.PausedByClusterAPI:
 		// Beside stock, this pause has overwritten the value "tether" if it was there. So
 		// the object is no longer known to be tether's, and stock reports the pause.
 		if facts.Mode != handover.All {

@@ -20,7 +20,7 @@ type annotations = map[string]string
 var (
 	handedOver     = annotations{pausedKey: "tether"}
 	pausedByUser   = annotations{pausedKey: "true"}
-	pausedByTether = annotations{pausedKey: "tether", handover.PausedAnnotation: "true"}
+	pausedByTether = annotations{pausedKey: "tether", handover.TetherPausedAnnotation: "true"}
 	releasing      = annotations{pausedKey: "tether", handover.ReleasingAnnotation: "true"}
 )
 
@@ -44,14 +44,14 @@ func TestDecide(t *testing.T) {
 		"the hand-over was simply removed":    {hasTetherConditions: true, besideStock: CleanUp, manageAll: Run, auxiliary: Run},
 		"the same during a release":           {annotations: annotations{handover.ReleasingAnnotation: "true"}, besideStock: CleanUp, manageAll: Run, auxiliary: Run},
 		"a release":                           {annotations: releasing, besideStock: Release, manageAll: Release, auxiliary: Run},
-		"a forced release of a paused object": {annotations: annotations{pausedKey: "tether", handover.PausedAnnotation: "true", handover.ReleasingAnnotation: "forced"}, besideStock: Release, manageAll: Release, auxiliary: Paused},
+		"a forced release of a paused object": {annotations: annotations{pausedKey: "tether", handover.TetherPausedAnnotation: "true", handover.ReleasingAnnotation: "forced"}, besideStock: Release, manageAll: Release, auxiliary: Paused},
 		"a release while terminating":         {annotations: releasing, terminating: true, besideStock: Release, manageAll: Release, auxiliary: Delete},
 		"a release in a paused Cluster":       {annotations: releasing, cluster: pausedCluster, besideStock: Release, manageAll: Release, auxiliary: Paused},
 
 		"Cluster API's pause":                     {annotations: pausedByUser, besideStock: Ignore, manageAll: Paused, auxiliary: Paused},
 		"Cluster API's pause after tether ran it": {annotations: pausedByUser, hasTetherConditions: true, besideStock: Ignore, manageAll: Paused, auxiliary: Paused},
 		"tether/paused":                           {annotations: pausedByTether, besideStock: Paused, manageAll: Paused, auxiliary: Paused},
-		"tether/paused with no hand-over":         {annotations: annotations{handover.PausedAnnotation: "true"}, besideStock: Ignore, manageAll: Paused, auxiliary: Paused},
+		"tether/paused with no hand-over":         {annotations: annotations{handover.TetherPausedAnnotation: "true"}, besideStock: Ignore, manageAll: Paused, auxiliary: Paused},
 		"tether/paused while terminating":         {annotations: pausedByTether, terminating: true, besideStock: Paused, manageAll: Paused, auxiliary: Paused},
 		"tether/paused with no Cluster":           {annotations: pausedByTether, clusterMissing: true, besideStock: Paused, manageAll: Paused, auxiliary: Paused},
 		"a paused Cluster":                        {annotations: handedOver, cluster: pausedCluster, besideStock: Paused, manageAll: Paused, auxiliary: Paused},

@@ -54,8 +54,8 @@ func (r *Request[T]) EditStatus(ctx context.Context, change func(T)) error {
 	})
 }
 
-// Confirm must precede a write to another object that would do harm if this one were
-// stale, or that Delete has to undo. It makes sure that the finalizer is there, and
+// Confirm checks that the object is not stale. It must precede a write to another object
+// that would do harm if it were, or that Delete has to undo. It makes sure that the finalizer is there, and
 // fails with guard.ErrStaleCache if the server has a change to more than the status.
 // It sends at most one request in a reconcile, and none after a write to the object.
 func (r *Request[T]) Confirm(ctx context.Context) error {
