@@ -207,7 +207,10 @@ func TestADeletedNodeWithAFinalizerShowsAsTerminating(t *testing.T) {
 		f.workload.put(node)
 		nodes := f.nodes(f.prod, "pool")
 		f.workload.pauseWatches()
+		must(t, nodes.Patch(t.Context(), nodes.Get("a"), labelled(nodes.Get("a"), "1")))
 		must(t, nodes.Delete(t.Context(), nodes.Get("a")))
+		f.workload.sendEvents(1) // The patch, from before the deletion.
+		synctest.Wait()
 		if got := nodes.Get("a"); got == nil || got.DeletionTimestamp == nil {
 			t.Errorf("got %v, want it with a deletionTimestamp", got)
 		}

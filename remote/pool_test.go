@@ -498,3 +498,33 @@ func becomesFree(lock tryLocker) bool {
 	}
 	return false
 }
+
+func TestAReplacedClusterDoesNotEndItsSuccessorsConnection(t *testing.T) {
+	withPool(t, func(t *testing.T, f *fixture) {
+		connection := f.connect(f.addCluster(f.prod.Name))
+		defer connection.Release()
+		_, acquireErr := f.pool.Acquire(t.Context(), f.prod)
+		_, viewErr := f.pool.Nodes().View(t.Context(), f.prod, "stale")
+		synctest.Wait()
+		if acquireErr == nil || viewErr == nil || connection.Retired() {
+			t.Errorf("the stale caller got %v and %v, and the connection is retired: %t", acquireErr, viewErr, connection.Retired())
+		}
+	})
+}
+
+func TestOnlyAMoreUrgentCallerQueuesAWantedDialAgain(t *testing.T) {
+	e := &entry{}
+	for i, step := range []struct {
+		priority  queue.Priority
+		wantQueue bool
+	}{
+		{priority: queue.Bulk, wantQueue: true},
+		{priority: queue.Bulk},
+		{priority: queue.Urgent, wantQueue: true},
+		{priority: queue.Resumed},
+	} {
+		if _, got := e.wantDial(step.priority); got != step.wantQueue {
+			t.Errorf("step %d: the dial is queued: %t, want %t", i, got, step.wantQueue)
+		}
+	}
+}

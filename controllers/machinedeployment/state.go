@@ -22,6 +22,8 @@ type state struct {
 	warnings map[string]string
 	// firstReconcile is when this process began to reconcile the object, or resumed after a pause.
 	firstReconcile time.Time
+	// stopped is set while the state is only kept for the sake of setsListed.
+	stopped bool
 	// blocked times the grace period of the Stalled condition.
 	blocked blockedTimer
 	// statusTimer delays writes of the status, so that close changes share one.
@@ -39,7 +41,9 @@ func (s *states) of(md *deployment, mode handover.Mode, now time.Time) *state {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	key := kube.KeyOf(md)
-	if existing := s.byKey[key]; existing != nil && existing.uid == md.UID {
+	existing := s.byKey[key]
+	sameObject := existing != nil && existing.uid == md.UID
+	if sameObject && !existing.stopped {
 		return existing
 	}
 	if s.byKey == nil {
@@ -48,15 +52,22 @@ func (s *states) of(md *deployment, mode handover.Mode, now time.Time) *state {
 	s.byKey[key] = &state{
 		uid: md.UID,
 		// Under --manage=all, stock creates no MachineSets.
-		setsListed:     mode == handover.All,
+		setsListed:     mode == handover.All && !sameObject,
 		warnings:       map[string]string{},
 		firstReconcile: now,
 	}
 	return s.byKey[key]
 }
 
-func (s *states) forget(key kube.Key) {
+// stop forgets a MachineDeployment that is gone. Of one that is paused or handed back,
+// it keeps that the MachineSets must be listed: a write may have lost its reply just before.
+func (s *states) stop(key kube.Key, exists bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	delete(s.byKey, key)
+	last := s.byKey[key]
+	if last == nil || last.setsListed || !exists {
+		delete(s.byKey, key)
+		return
+	}
+	last.stopped = true
 }

@@ -98,7 +98,7 @@ func (w *Worker) lifecycleHooks() *lifecycle.Hooks[*deployment] {
 			return finished, queue.Done(), err
 		},
 		Stop: func(key kube.Key) bool {
-			w.states.forget(key)
+			w.states.stop(key, w.stores.deployments.Get(key) != nil)
 			return true
 		},
 		ReadyToRelease: func(ctx context.Context, request *lifecycle.Request[*deployment]) (bool, error) {
