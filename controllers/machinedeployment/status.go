@@ -68,7 +68,7 @@ func setStatus(md *deployment, in statusInput, now time.Time) {
 		setDeprecatedStatus(md, desired.strategy, in.sets, now)
 	}
 
-	conditions := append(status.OfMachines(in.machines, now), rollingOutCondition(in.machines))
+	conditions := append(status.AggregateMachines(in.machines, now), rollingOutCondition(in.machines))
 	switch {
 	case in.setsUncertain:
 		message := "It is not yet certain which MachineSets belong to this MachineDeployment"
@@ -133,8 +133,8 @@ func phaseOf(md *deployment, s strategy) clusterv1.MachineDeploymentPhase {
 }
 
 func rollingOutCondition(machines []*clusterv1.Machine) metav1.Condition {
-	outdated := status.Having(machines, clusterv1.MachineUpToDateCondition, metav1.ConditionFalse)
-	return status.Flag(clusterv1.RollingOutCondition, len(outdated) > 0, status.Digest(outdated, clusterv1.MachineUpToDateCondition))
+	outdated := status.WithCondition(machines, clusterv1.MachineUpToDateCondition, metav1.ConditionFalse)
+	return status.Boolean(clusterv1.RollingOutCondition, len(outdated) > 0, status.SummarizeMessages(outdated, clusterv1.MachineUpToDateCondition))
 }
 
 // unknownReplicaConditions are the conditions that compare the counters with
@@ -154,9 +154,9 @@ func availableCondition(md *deployment, s strategy) metav1.Condition {
 		return status.Unknown(clusterv1.AvailableCondition, clusterv1.MachineDeploymentAvailableWaitingForAvailableReplicasSetReason,
 			"Waiting for a MachineSet to report its available replicas")
 	case int(*available) < s.minAvailable():
-		return status.Flag(clusterv1.AvailableCondition, false, tooFewAvailableMessage(*available, s))
+		return status.Boolean(clusterv1.AvailableCondition, false, tooFewAvailableMessage(*available, s))
 	}
-	return status.Flag(clusterv1.AvailableCondition, true, "")
+	return status.Boolean(clusterv1.AvailableCondition, true, "")
 }
 
 func tooFewAvailableMessage(available int32, s strategy) string {
@@ -181,10 +181,10 @@ func scalingConditions(md *deployment, s strategy, in statusInput, now time.Time
 
 func deletingCondition(md *deployment, in statusInput, now time.Time) metav1.Condition {
 	if md.DeletionTimestamp == nil {
-		return status.Flag(clusterv1.DeletingCondition, false, "")
+		return status.Boolean(clusterv1.DeletingCondition, false, "")
 	}
 	waiting := fmt.Sprintf("Waiting for %d MachineSets and %d Machines to be deleted", len(in.sets), len(in.machines))
-	return status.Flag(clusterv1.DeletingCondition, true, joinLines(waiting, slowDeletionsMessage(in.machines, now)))
+	return status.Boolean(clusterv1.DeletingCondition, true, joinLines(waiting, slowDeletionsMessage(in.machines, now)))
 }
 
 // slowDeletionsMessage is empty if no Machine has been terminating for long.
@@ -196,7 +196,7 @@ func slowDeletionsMessage(machines []*clusterv1.Machine, now time.Time) string {
 		return ""
 	}
 	return fmt.Sprintf("These Machines have been terminating for more than %.0f minutes:\n%s",
-		slowDeletionThreshold.Minutes(), status.Digest(slow, clusterv1.MachineDeletingCondition))
+		slowDeletionThreshold.Minutes(), status.SummarizeMessages(slow, clusterv1.MachineDeletingCondition))
 }
 
 func joinLines(first, second string) string {

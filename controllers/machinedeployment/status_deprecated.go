@@ -24,7 +24,7 @@ func setDeprecatedStatus(md *deployment, s strategy, sets []*machineSet, now tim
 	result.UnavailableReplicas = max(0, wanted-result.AvailableReplicas)
 
 	// MachineSetReady mirrors the current MachineSet's Ready condition, once there is one.
-	machineSetReady := status.DeprecatedFlag(clusterv1.MachineSetReadyV1Beta1Condition, false,
+	machineSetReady := status.DeprecatedBoolean(clusterv1.MachineSetReadyV1Beta1Condition, false,
 		clusterv1.ConditionSeverityInfo, clusterv1.WaitingForMachineSetFallbackV1Beta1Reason, "")
 	if current := currentMachineSet(md, sets, now); current != nil {
 		result.UpdatedReplicas = ptr.Deref(current.Status.Replicas, 0)
@@ -35,7 +35,7 @@ func setDeprecatedStatus(md *deployment, s strategy, sets []*machineSet, now tim
 	}
 
 	enoughAvailable := int(result.AvailableReplicas) >= s.minAvailable()
-	available := status.DeprecatedFlag(clusterv1.MachineDeploymentAvailableV1Beta1Condition, enoughAvailable,
+	available := status.DeprecatedBoolean(clusterv1.MachineDeploymentAvailableV1Beta1Condition, enoughAvailable,
 		clusterv1.ConditionSeverityWarning, clusterv1.WaitingForAvailableMachinesV1Beta1Reason, tooFewAvailableMessage(result.AvailableReplicas, s))
 	ready := available
 	ready.Type = clusterv1.ReadyV1Beta1Condition

@@ -22,9 +22,9 @@ import (
 
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
+	"github.com/tether/tether/controllers"
 	"github.com/tether/tether/internal/caches"
 	"github.com/tether/tether/internal/guard"
-	"github.com/tether/tether/internal/handover"
 	"github.com/tether/tether/internal/lifecycle"
 	"github.com/tether/tether/kube"
 	"github.com/tether/tether/queue"
@@ -39,7 +39,7 @@ type Config struct {
 	Clusters    *kube.Cache[*clusterv1.Cluster]
 	Definitions *kube.DefinitionCache
 	Events      *kube.Events
-	Mode        handover.Mode
+	Mode        controllers.Mode
 	Concurrency int
 	// SyncPeriod is how often every MachineDeployment is reconciled without a change. It must be positive.
 	SyncPeriod time.Duration

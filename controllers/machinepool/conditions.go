@@ -61,8 +61,8 @@ func conditionsOf(pool *clusterv1.MachinePool, state observedState, now time.Tim
 		providerCondition(clusterv1.InfrastructureReadyCondition, state.infra),
 		scalingUp,
 		scalingDown,
-		status.Flag(clusterv1.DeletingCondition, false, ""),
-		status.Flag(runByTetherCondition, true, ""),
+		status.Boolean(clusterv1.DeletingCondition, false, ""),
+		status.Boolean(runByTetherCondition, true, ""),
 	}
 	return append(conditions, replicaConditions(pool, state, now)...)
 }
@@ -107,7 +107,7 @@ func providerCondition(conditionType string, resolved resolvedRef) metav1.Condit
 // replicaConditions returns Available, MachinesReady, MachinesUpToDate and
 // Remediating. If the provider does not support Machines, they describe the Nodes.
 func replicaConditions(pool *clusterv1.MachinePool, state observedState, now time.Time) []metav1.Condition {
-	conditions := status.OfMachines(state.machines.items, now)
+	conditions := status.AggregateMachines(state.machines.items, now)
 	meta.SetStatusCondition(&conditions, availableCondition(pool, state.infra))
 	if !state.machines.supported && ptr.Deref(pool.Status.Replicas, 0) > 0 {
 		meta.SetStatusCondition(&conditions, nodesReadyCondition(pool))
@@ -153,11 +153,11 @@ func availableCondition(pool *clusterv1.MachinePool, infra resolvedRef) metav1.C
 	available := ptr.Deref(pool.Status.AvailableReplicas, 0)
 	switch {
 	case !infra.ready():
-		return status.Flag(clusterv1.AvailableCondition, false, fmt.Sprintf("%s is not ready. See the InfrastructureReady condition", infra))
+		return status.Boolean(clusterv1.AvailableCondition, false, fmt.Sprintf("%s is not ready. See the InfrastructureReady condition", infra))
 	case available < desiredReplicas(pool):
-		return status.Flag(clusterv1.AvailableCondition, false, fmt.Sprintf("%d of %d replicas are available", available, desiredReplicas(pool)))
+		return status.Boolean(clusterv1.AvailableCondition, false, fmt.Sprintf("%d of %d replicas are available", available, desiredReplicas(pool)))
 	}
-	return status.Flag(clusterv1.AvailableCondition, true, "")
+	return status.Boolean(clusterv1.AvailableCondition, true, "")
 }
 
 func nodesReadyCondition(pool *clusterv1.MachinePool) metav1.Condition {

@@ -64,7 +64,7 @@ func (r *reconciler) reconcileDelete(ctx context.Context) (finished bool, _ queu
 func (r *reconciler) setDeleting(ctx context.Context, message string) error {
 	return r.request.EditStatus(ctx, func(pool *clusterv1.MachinePool) {
 		pool.Status.Phase = string(clusterv1.MachinePoolPhaseDeleting)
-		status.Set(&pool.Status.Conditions, pool.Generation, metav1.NewTime(r.request.Now), status.Flag(clusterv1.DeletingCondition, true, message))
+		status.Set(&pool.Status.Conditions, pool.Generation, metav1.NewTime(r.request.Now), status.Boolean(clusterv1.DeletingCondition, true, message))
 	})
 }
 

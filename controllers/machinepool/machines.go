@@ -203,10 +203,10 @@ func setUpToDate(m *clusterv1.Machine, upToDate metav1.Condition) (changed bool)
 func machineUpToDateCondition(pool *clusterv1.MachinePool, m *clusterv1.Machine) metav1.Condition {
 	switch {
 	case m.DeletionTimestamp != nil:
-		return status.Flag(clusterv1.MachineUpToDateCondition, false, "The Machine is being deleted")
+		return status.Boolean(clusterv1.MachineUpToDateCondition, false, "The Machine is being deleted")
 	case isOutdated(pool, m.Spec.Version):
-		return status.Flag(clusterv1.MachineUpToDateCondition, false,
+		return status.Boolean(clusterv1.MachineUpToDateCondition, false,
 			fmt.Sprintf("The Node runs %s, and the MachinePool asks for %s", m.Spec.Version, pool.Spec.Template.Spec.Version))
 	}
-	return status.Flag(clusterv1.MachineUpToDateCondition, true, "")
+	return status.Boolean(clusterv1.MachineUpToDateCondition, true, "")
 }

@@ -84,7 +84,7 @@ func setReplicaCounts(pool *clusterv1.MachinePool, state observedState) {
 
 func countMachines(pool *clusterv1.MachinePool, machines []*clusterv1.Machine) {
 	count := func(conditionType string) *int32 {
-		return new(int32(len(status.Having(machines, conditionType, metav1.ConditionTrue))))
+		return new(int32(len(status.WithCondition(machines, conditionType, metav1.ConditionTrue))))
 	}
 	pool.Status.ReadyReplicas = count(clusterv1.MachineReadyCondition)
 	pool.Status.AvailableReplicas = count(clusterv1.MachineAvailableCondition)

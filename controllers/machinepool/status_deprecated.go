@@ -79,7 +79,7 @@ func setDeprecatedConditions(pool *clusterv1.MachinePool, state observedState, n
 	if state.nodes != nil || countedBefore {
 		replicas := ptr.Deref(pool.Status.Replicas, 0)
 		allReady := replicas == deprecated.ReadyReplicas && int(replicas) == len(pool.Status.NodeRefs)
-		conditions = append(conditions, status.DeprecatedFlag(clusterv1.ReplicasReadyV1Beta1Condition, allReady,
+		conditions = append(conditions, status.DeprecatedBoolean(clusterv1.ReplicasReadyV1Beta1Condition, allReady,
 			clusterv1.ConditionSeverityInfo, clusterv1.WaitingForReplicasReadyV1Beta1Reason, ""))
 	}
 
@@ -91,10 +91,10 @@ func setDeprecatedConditions(pool *clusterv1.MachinePool, state observedState, n
 // provider sets none, the condition follows ready, and is False with waitingReason.
 func mirrorReady(resolved resolvedRef, conditionType clusterv1.ConditionType, ready bool, waitingReason string) clusterv1.Condition {
 	if resolved.reason != "" {
-		return status.DeprecatedFlag(conditionType, false, clusterv1.ConditionSeverityError, clusterv1.IncorrectExternalRefV1Beta1Reason, resolved.message)
+		return status.DeprecatedBoolean(conditionType, false, clusterv1.ConditionSeverityError, clusterv1.IncorrectExternalRefV1Beta1Reason, resolved.message)
 	}
 	if resolved.object == nil || resolved.object.ReadyCondition() == nil {
-		return status.DeprecatedFlag(conditionType, ready, clusterv1.ConditionSeverityInfo, waitingReason, "")
+		return status.DeprecatedBoolean(conditionType, ready, clusterv1.ConditionSeverityInfo, waitingReason, "")
 	}
 	mirrored := sanitizeCondition(*resolved.object.ReadyCondition())
 	mirrored.Type = conditionType

@@ -15,6 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
+	"github.com/tether/tether/controllers"
 	"github.com/tether/tether/internal/caches"
 	"github.com/tether/tether/internal/handover"
 	"github.com/tether/tether/internal/lifecycle"
@@ -33,7 +34,7 @@ type Config struct {
 	Definitions *kube.DefinitionCache
 	Connections *remote.Pool
 	Events      *kube.Events
-	Mode        handover.Mode
+	Mode        controllers.Mode
 	Concurrency int
 	// SyncPeriod is how often every pool is reconciled without an event. It must be positive.
 	SyncPeriod time.Duration

@@ -35,5 +35,5 @@ func AutoscalerWarning(obj metav1.Object) string {
 	if !hasMin && !hasMax {
 		return ""
 	}
-	return "it has cluster-autoscaler's size annotations, and cluster-autoscaler ignores an object that is handed over"
+	return "cluster-autoscaler ignores an object that is handed over, and this one has its size annotations"
 }

@@ -76,16 +76,16 @@ func FindDeprecated(conditions clusterv1.Conditions, conditionType clusterv1.Con
 	return nil
 }
 
-// DeprecatedFlag is True, or else False with the given details.
-func DeprecatedFlag(conditionType clusterv1.ConditionType, isTrue bool, severity clusterv1.ConditionSeverity, reason, message string) clusterv1.Condition {
+// DeprecatedBoolean is True, or else False with the given details.
+func DeprecatedBoolean(conditionType clusterv1.ConditionType, isTrue bool, severity clusterv1.ConditionSeverity, reason, message string) clusterv1.Condition {
 	if isTrue {
 		return clusterv1.Condition{Type: conditionType, Status: corev1.ConditionTrue}
 	}
 	return clusterv1.Condition{Type: conditionType, Status: corev1.ConditionFalse, Severity: severity, Reason: reason, Message: message}
 }
 
-// Flag is a condition whose reason is its type, or "Not" and its type.
-func Flag(conditionType string, isTrue bool, message string) metav1.Condition {
+// Boolean is a condition whose reason is its type, or "Not" and its type.
+func Boolean(conditionType string, isTrue bool, message string) metav1.Condition {
 	if isTrue {
 		return metav1.Condition{Type: conditionType, Status: metav1.ConditionTrue, Reason: conditionType, Message: message}
 	}
@@ -99,8 +99,8 @@ func Unknown(conditionType, reason, message string) metav1.Condition {
 
 // Scaling returns the ScalingUp and ScalingDown conditions.
 func Scaling(have, want int32) (up, down metav1.Condition) {
-	up = Flag(clusterv1.ScalingUpCondition, have < want, "")
-	down = Flag(clusterv1.ScalingDownCondition, have > want, "")
+	up = Boolean(clusterv1.ScalingUpCondition, have < want, "")
+	down = Boolean(clusterv1.ScalingDownCondition, have > want, "")
 	if have < want {
 		up.Message = fmt.Sprintf("Scaling up from %d to %d replicas", have, want)
 	} else if have > want {

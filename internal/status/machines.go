@@ -39,21 +39,21 @@ func TrimMachine(machine *clusterv1.Machine) {
 	machine.Status = clusterv1.MachineStatus{Conditions: kept}
 }
 
-// Having returns the Machines whose condition of the given type has the given status.
-func Having(machines []*clusterv1.Machine, conditionType string, status metav1.ConditionStatus) []*clusterv1.Machine {
+// WithCondition returns the Machines whose condition of the given type has the given status.
+func WithCondition(machines []*clusterv1.Machine, conditionType string, status metav1.ConditionStatus) []*clusterv1.Machine {
 	return slices.DeleteFunc(slices.Clone(machines), func(m *clusterv1.Machine) bool {
 		return !meta.IsStatusConditionPresentAndEqual(m.Status.Conditions, conditionType, status)
 	})
 }
 
-// OfMachines returns the MachinesReady, MachinesUpToDate and Remediating conditions.
-func OfMachines(machines []*clusterv1.Machine, now time.Time) []metav1.Condition {
+// AggregateMachines returns the MachinesReady, MachinesUpToDate and Remediating conditions.
+func AggregateMachines(machines []*clusterv1.Machine, now time.Time) []metav1.Condition {
 	reporting := slices.DeleteFunc(slices.Clone(machines), func(m *clusterv1.Machine) bool {
 		return now.Sub(m.CreationTimestamp.Time) < NewMachineGrace && meta.FindStatusCondition(m.Status.Conditions, clusterv1.MachineUpToDateCondition) == nil
 	})
-	unhealthy := Having(machines, clusterv1.MachineHealthCheckSucceededCondition, metav1.ConditionFalse)
-	beingRemediated := Having(unhealthy, clusterv1.MachineOwnerRemediatedCondition, metav1.ConditionFalse)
-	remediating := Flag(clusterv1.RemediatingCondition, len(beingRemediated) > 0, Digest(beingRemediated, clusterv1.MachineOwnerRemediatedCondition))
+	unhealthy := WithCondition(machines, clusterv1.MachineHealthCheckSucceededCondition, metav1.ConditionFalse)
+	beingRemediated := WithCondition(unhealthy, clusterv1.MachineOwnerRemediatedCondition, metav1.ConditionFalse)
+	remediating := Boolean(clusterv1.RemediatingCondition, len(beingRemediated) > 0, SummarizeMessages(beingRemediated, clusterv1.MachineOwnerRemediatedCondition))
 	if len(beingRemediated) == 0 && len(unhealthy) > 0 {
 		remediating.Message = Names(unhealthy) + " failed a health check, and will not be remediated by this object's controller"
 	}
@@ -67,7 +67,7 @@ func OfMachines(machines []*clusterv1.Machine, now time.Time) []metav1.Condition
 // aggregate is True if machineCondition is True on every Machine, False if it is False
 // on any, and otherwise Unknown.
 func aggregate(conditionType string, machines []*clusterv1.Machine, machineCondition string) metav1.Condition {
-	failing := Having(machines, machineCondition, metav1.ConditionFalse)
+	failing := WithCondition(machines, machineCondition, metav1.ConditionFalse)
 	notTrue := slices.DeleteFunc(slices.Clone(machines), func(m *clusterv1.Machine) bool {
 		return meta.IsStatusConditionTrue(m.Status.Conditions, machineCondition)
 	})
@@ -75,15 +75,15 @@ func aggregate(conditionType string, machines []*clusterv1.Machine, machineCondi
 	case len(machines) == 0:
 		return metav1.Condition{Type: conditionType, Status: metav1.ConditionTrue, Reason: clusterv1.NoReplicasReason}
 	case len(failing) > 0:
-		return metav1.Condition{Type: conditionType, Status: metav1.ConditionFalse, Reason: "Not" + machineCondition, Message: Digest(failing, machineCondition)}
+		return metav1.Condition{Type: conditionType, Status: metav1.ConditionFalse, Reason: "Not" + machineCondition, Message: SummarizeMessages(failing, machineCondition)}
 	case len(notTrue) > 0:
-		return Unknown(conditionType, machineCondition+"Unknown", Digest(notTrue, machineCondition))
+		return Unknown(conditionType, machineCondition+"Unknown", SummarizeMessages(notTrue, machineCondition))
 	}
 	return metav1.Condition{Type: conditionType, Status: metav1.ConditionTrue, Reason: machineCondition}
 }
 
-// Digest lists the Machines' messages for one condition, the most common first.
-func Digest(machines []*clusterv1.Machine, conditionType string) string {
+// SummarizeMessages lists the Machines' messages for one condition, the most common first.
+func SummarizeMessages(machines []*clusterv1.Machine, conditionType string) string {
 	byMessage := map[string][]*clusterv1.Machine{}
 	for _, machine := range machines {
 		message := conditionType + " is not reported yet"

@@ -12,7 +12,7 @@ import (
 	"github.com/tether/tether/internal/status"
 )
 
-func TestOfMachines(t *testing.T) {
+func TestAggregateMachines(t *testing.T) {
 	now := time.Now()
 	for machines, want := range map[string]string{
 		"":                         "NoReplicas NoReplicas NotRemediating",
@@ -35,14 +35,14 @@ func TestOfMachines(t *testing.T) {
 			}
 			all = append(all, machine)
 		}
-		got := status.OfMachines(all, now)
+		got := status.AggregateMachines(all, now)
 		if reasons := got[0].Reason + " " + got[1].Reason + " " + got[2].Reason; reasons != want {
 			t.Errorf("%q: got %q, want %q", machines, reasons, want)
 		}
 	}
 }
 
-func TestDigestLeadsWithTheCommonestMessage(t *testing.T) {
+func TestTheMostCommonMessageIsListedFirst(t *testing.T) {
 	var machines []*clusterv1.Machine
 	for i, message := range []string{"w", "z", "z", "z", "z", "* one\n* two", "y"} {
 		machine := &clusterv1.Machine{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("m", i)}}
@@ -50,7 +50,7 @@ func TestDigestLeadsWithTheCommonestMessage(t *testing.T) {
 		machines = append(machines, machine)
 	}
 	const want = "* Machines m1, m2, m3 and 1 more: z\n* Machine m5:\n  * one\n  * two\n* Machine m0: w\n* 1 more, for other reasons"
-	if got := status.Digest(machines, "Ready"); got != want {
+	if got := status.SummarizeMessages(machines, "Ready"); got != want {
 		t.Errorf("got\n%s", got)
 	}
 }
