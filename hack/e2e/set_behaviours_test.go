@@ -246,6 +246,7 @@ func TestPausingASetDoesNotReleaseTheSetsThatComeAfterIt(t *testing.T) {
 	w.writeSource("second", setting("second", "2"))
 	w.awaitResourcesApplied("second", metav1.ConditionUnknown, "first, which is paused")
 	w.expectWrites(cluster, 2)
+	w.must(mentions(w.command(0, "status", "first", "-n", w.namespace).Stdout, " paused\n", "tether resume"))
 
 	w.command(0, "resume", "crs/first", "-n", w.namespace)
 	w.awaitSetting(cluster, "second", "2")

@@ -116,6 +116,10 @@ func (o *statusOptions) run(cmd *cobra.Command, args []string) error {
 
 func describeRollout(set resourceset.Progress) string {
 	switch {
+	case set.Paused && set.Halted:
+		return "halted, paused"
+	case set.Paused:
+		return "paused"
 	case set.Halted:
 		return "halted"
 	case set.Wave > 0:
