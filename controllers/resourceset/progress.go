@@ -24,7 +24,7 @@ type Progress struct {
 	Applied   int    `json:"applied"`
 	Waiting   int    `json:"waiting"`
 	Failed    int    `json:"failed"`
-	// Paused is set while the set has tether/paused.
+	// Paused is set while the set has tether/paused, once tether has confirmed that.
 	Paused bool `json:"paused,omitempty"`
 	// Wave is 0 unless an edit is going out in waves.
 	Wave   int  `json:"wave,omitempty"`
@@ -79,6 +79,11 @@ func ProgressOf(ctx context.Context, api *kube.API, key kube.Key) (all []Progres
 		if err != nil {
 			return nil, err
 		}
+		for _, e := range s.editions {
+			if !isRolloutEnforced(e.set) {
+				e.rollout.Store(nil)
+			}
+		}
 		deliveries := s.deliveries()
 		for _, e := range s.editions {
 			if wanted(e.set) {
@@ -87,6 +92,18 @@ func ProgressOf(ctx context.Context, api *kube.API, key kube.Key) (all []Progres
 		}
 	}
 	return all, nil
+}
+
+// isConfirmedPaused does not go by the annotation alone, which stock ignores.
+func isConfirmedPaused(set *addonsv1.ClusterResourceSet) bool {
+	return handover.IsPausedByTether(set) && meta.IsStatusConditionTrue(set.Status.Conditions, handover.PausedByTetherCondition)
+}
+
+// isRolloutEnforced is false for a set that has gone back to stock. Its stored rollout
+// stays, but stock sends an edit to every cluster, halted or not. Under --manage=all no
+// set is handed over, so there the condition shows that tether runs the rollout.
+func isRolloutEnforced(set *addonsv1.ClusterResourceSet) bool {
+	return metav1.HasAnnotation(set.ObjectMeta, clusterv1.PausedAnnotation) || meta.FindStatusCondition(set.Status.Conditions, rollingOutCondition) != nil
 }
 
 func (s *snapshot) deliveries() map[*edition][]Delivery {
@@ -102,7 +119,7 @@ func (s *snapshot) deliveries() map[*edition][]Delivery {
 
 func (s *snapshot) progress(e *edition, deliveries []Delivery) Progress {
 	p := Progress{Namespace: e.set.Namespace, Name: e.set.Name, Problems: []string{}, Clusters: append([]Delivery{}, deliveries...)}
-	p.Paused = handover.IsPausedByTether(e.set)
+	p.Paused = isConfirmedPaused(e.set)
 	for _, d := range deliveries {
 		switch d.State {
 		case Applied:
@@ -159,12 +176,12 @@ func (e *errand) delivery(cluster *clusterv1.Cluster, binding *addonsv1.ClusterR
 		return d
 	case paused != "":
 		d.Cause = paused
-	case handover.IsPausedByTether(e.set):
-		d.Cause = "the ClusterResourceSet is paused; 'tether resume' continues it"
 	case !e.owed && !inDoubt:
 		d.Cause = e.faults[0].text
 	case e.hold != "":
 		d.Cause = e.hold
+	case isConfirmedPaused(e.set):
+		d.Cause = "the ClusterResourceSet is paused; 'tether resume' continues it"
 	case refused != nil && !metav1.HasAnnotation(e.set.ObjectMeta, clusterv1.PausedAnnotation):
 		return Delivery{Cluster: cluster.Name, State: Failed, Source: d.Source, Cause: "it is recorded as not applied; see the set's conditions", Since: refused.LastAppliedTime}
 	case !ptr.Deref(cluster.Status.Initialization.InfrastructureProvisioned, false):

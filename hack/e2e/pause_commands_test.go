@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"strings"
 	"testing"
 
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -143,4 +144,23 @@ func (w *world) expectNoTraceOfAPause(name string) {
 	if len(set.Annotations) > 0 || meta.FindStatusCondition(set.Status.Conditions, "PausedByTether") != nil {
 		w.Errorf("the released set has the annotations %v and the conditions %v", set.Annotations, set.Status.Conditions)
 	}
+}
+
+// No tether runs, so the set stands as one that stock manages: with leftovers that nobody enforces.
+func TestStatusReportsNoPauseOrHaltThatStockIgnores(t *testing.T) {
+	w := withoutStock(t)
+	w.addCluster("a")
+	w.writeSource("set", setting("a", "1"))
+	w.addPlainSet("set", reconcile, "set")
+	w.annotateSet("set", "tether/paused", "true")
+	w.annotateSet("set", "tether/rollout", "50%")
+	w.annotateSet("set", "tether/rollout-state", `{"revision":"0123456789abcdef","wave":1,"halt":{"cluster":"a","cause":"refused"}}`)
+
+	output := w.command(0, "status", "set", "-n", w.namespace).Stdout
+	if strings.Contains(output, "paused") || strings.Contains(output, "halted") {
+		t.Errorf("the status is:\n%s", output)
+	}
+	w.annotateSet("set", "cluster.x-k8s.io/paused", "tether")
+	w.must(mentions(w.command(1, "status", "set", "-n", w.namespace).Stdout, "halted"))
+	w.must(mentions(w.command(2, "pause", "--all", "-n", w.namespace+"-typo").Stderr, "nothing was paused"))
 }

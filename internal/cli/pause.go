@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -36,6 +37,10 @@ the hand-over, and removing it gives the object to stock.`,
 }
 
 func pause(ctx context.Context, b *batch, timeout time.Duration) error {
+	// A script must not take a mistyped namespace or selector for a paused fleet.
+	if len(b.objects) == 0 {
+		return errors.New("nothing was paused, because no object is selected")
+	}
 	stockLease := findStockLease(ctx, b)
 	for _, object := range b.objects {
 		err := b.apply(ctx, object, func(obj worker.Metadata) decision { return decidePause(obj, stockLease, b.dryRun) })
@@ -84,6 +89,8 @@ func decidePause(obj worker.Metadata, stockLease string, dryRun bool) decision {
 		return decision{result: unchanged, reason: reasonAlreadyDone, message: "it is already paused"}
 	case alreadyRequested:
 		return pausePending(obj)
+	case dryRun && !handover.IsHandedOver(obj):
+		return decision{result: paused, edit: handover.Pause, message: "it is not handed over, so this takes effect only if tether runs with --manage=all"}
 	case dryRun:
 		return decision{result: paused, edit: handover.Pause}
 	}
@@ -112,7 +119,7 @@ func pauseIsConfirmed(obj worker.Metadata) bool {
 func pausePending(obj worker.Metadata) decision {
 	message := "the pause is stored, but no tether has confirmed it, so work may still be in flight; check that tether is running, and repeat the command to wait again"
 	if !handover.IsHandedOver(obj) {
-		message += "; it is not handed over, so only a tether with --manage=all can confirm"
+		message = "it is not handed over, so unless tether runs with --manage=all, stock manages it and ignores the pause; run 'tether take' to make the pause take effect, or 'tether resume' to remove it"
 	}
 	return decision{result: pending, reason: reasonNotConfirmed, message: message}
 }

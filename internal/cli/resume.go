@@ -13,8 +13,9 @@ import (
 
 func newResumeCommand(p program) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "resume [KIND [NAME...]]",
-		Short: "Continue tether's work on objects that 'tether pause' stopped",
+		Use:     "resume [KIND [NAME...]]",
+		Aliases: []string{"unpause"},
+		Short:   "Continue tether's work on objects that 'tether pause' stopped",
 		Long: `Continue tether's work on objects that 'tether pause' stopped.
 
 This removes the annotation tether/paused. tether continues where it stopped, so

@@ -98,7 +98,7 @@ func (s *selection) validate() error {
 // list reads the selected objects from the server, one kind after another.
 func (s *selection) list(ctx context.Context, api *kube.API, contextNamespace string) ([]worker.Object, error) {
 	query := worker.Query{Namespace: cmp.Or(s.namespace, contextNamespace), LabelSelector: s.labelSelector}
-	whereAndRemedy := "in namespace " + query.Namespace + "; choose another with -n"
+	whereAndRemedy := "in namespace " + query.Namespace + "; check the name, or choose another namespace with -n"
 	if s.allNamespaces {
 		query.Namespace = metav1.NamespaceAll
 		whereAndRemedy = "in any namespace; check the name"

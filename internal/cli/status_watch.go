@@ -31,7 +31,7 @@ func watchProgress(ctx context.Context, out io.Writer, read func(context.Context
 		display.printNewProblems(sets)
 		display.showBar(total)
 		complete := total.Waiting == 0 && total.Failed == 0 && total.Wave == 0
-		if complete || total.Halted {
+		if complete || total.Halted || total.Paused {
 			return sets, nil
 		}
 
@@ -52,6 +52,8 @@ func sumProgress(sets []resourceset.Progress) resourceset.Progress {
 		total.Failed += set.Failed
 		total.Wave = max(total.Wave, set.Wave)
 		total.Halted = total.Halted || set.Halted
+		// A paused set with something left to do will not finish, however long one waits.
+		total.Paused = total.Paused || set.Paused && set.Waiting+set.Failed+set.Wave > 0
 	}
 	return total
 }
