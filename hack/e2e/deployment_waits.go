@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
@@ -10,9 +11,31 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 )
 
+// maxRolloutSteps is far more than any test's rollout has. It ends the wait for one that never finishes.
+const maxRolloutSteps = 40
+
+// awaitRolledOut gives each step of a rollout the whole timeout. A rollout replaces
+// its Machines one after another, so no single limit suits rollouts of every size.
 func (w *world) awaitRolledOut(name string) {
 	w.Helper()
-	w.eventually(func() error { return w.client.CheckRolledOut(w.ctx, w.namespace, name) })
+	machineNames := func() (names []string) {
+		for _, machine := range w.machines() {
+			names = append(names, machine.Name)
+		}
+		return names
+	}
+	unfinished := errors.New("the rollout has not been checked")
+	for step := 0; unfinished != nil && step < maxRolloutSteps; step++ {
+		before := machineNames()
+		w.eventually(func() error {
+			unfinished = w.client.CheckRolledOut(w.ctx, w.namespace, name)
+			if unfinished != nil && slices.Equal(before, machineNames()) {
+				return unfinished
+			}
+			return nil
+		})
+	}
+	w.must(unfinished)
 	w.eventually(func() error {
 		if seen, want := w.machineCounter.Counts(), len(w.machines()); seen.Machines != want || seen.Available != want {
 			return fmt.Errorf("the Machine counts are %+v, want %d Machines, all available", seen, want)

@@ -12,8 +12,9 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	// Tests mostly wait, so more of them run at once than there are cores.
-	_ = flag.Set("test.parallel", "12")
+	// Tests mostly wait, so more of them run at once than there are cores. With more than
+	// this, the tests that roll Machines fill two cores, and each request takes seconds.
+	_ = flag.Set("test.parallel", "9")
 	flag.Parse()
 	os.Exit(command.Run("e2e", func(ctx context.Context, found *toolchain.Toolchain, dir string) error {
 		suiteCtx = ctx
