@@ -12,7 +12,8 @@ import (
 // A Connection leads to one workload cluster that is ready for add-ons. Several
 // users may hold it at once; each calls Release when done.
 type Connection struct {
-	// Client sends requests to any path, each with a 15-second limit.
+	// Client sends requests to any path, each with a 15-second limit. A reply with
+	// Retry-After is returned at once as an error: see the package's section on failures.
 	Client    rest.Interface
 	Discovery *kube.Discovery
 	// Identity is the UID of kube-system, which lasts as long as the cluster.

@@ -38,6 +38,11 @@
 //	502, 503 or 504                no                     yes
 //	Any other answer, even 500     no                     no: an API server is there
 //
+// No request is repeated because its reply has a Retry-After header. It fails at once,
+// and apierrors.SuggestsClientDelay gives the delay, from a second to an hour.
+// apierrors.IsTooManyRequests is true of it if the code was 429 or 503. Waiting is the
+// caller's job. Dials and the Node watch wait by themselves.
+//
 // # State
 //
 // All state is in memory, and is rebuilt on demand after a restart.

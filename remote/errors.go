@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 )
@@ -41,11 +42,19 @@ type requestError struct {
 	broken bool
 	// unreachable is also set if the answer was that no API server is available.
 	unreachable bool
+	// retryAfter is the delay that the server asked for, if it did.
+	retryAfter time.Duration
 }
 
 func newRequestError(err error) *requestError {
 	broken := Broken(err)
-	return &requestError{explanation: Explain(err), broken: broken, unreachable: broken || unavailable(err)}
+	seconds, _ := apierrors.SuggestsClientDelay(err)
+	return &requestError{
+		explanation: Explain(err),
+		broken:      broken,
+		unreachable: broken || unavailable(err),
+		retryAfter:  min(time.Duration(seconds)*time.Second, maxRetryAfter),
+	}
 }
 
 func (e *requestError) Error() string { return e.explanation }
@@ -70,6 +79,14 @@ func breaksClient(checkErr error) bool {
 func unreachable(checkErr error) bool {
 	failed, ok := errors.AsType[*requestError](checkErr)
 	return ok && failed.unreachable
+}
+
+// requestedDelay is how long the server asked to be left alone after a failed check, or 0.
+func requestedDelay(checkErr error) time.Duration {
+	if failed, ok := errors.AsType[*requestError](checkErr); ok {
+		return failed.retryAfter
+	}
+	return 0
 }
 
 // Broken reports whether err from a request means that the connection is of

@@ -101,7 +101,7 @@ func (w *nodeWatch) runOn(ctx context.Context, client *client) {
 			w.entry.probe(client)
 		}
 		select {
-		case <-time.After(retryDelay(failures)):
+		case <-time.After(max(retryDelay(failures), requestedDelay(err))):
 		case <-ctx.Done():
 		}
 	}

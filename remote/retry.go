@@ -39,7 +39,8 @@ func (r retryState) after(now time.Time, err error) retryState {
 		return retryState{lastErr: err, startingSince: since, notBefore: now.Add(serviceCheckDelay(now.Sub(since)))}
 	default:
 		failures := r.failures + 1
-		return retryState{lastErr: err, failures: failures, notBefore: now.Add(retryDelay(failures))}
+		delay := max(retryDelay(failures), requestedDelay(err))
+		return retryState{lastErr: err, failures: failures, notBefore: now.Add(delay)}
 	}
 }
 

@@ -71,7 +71,8 @@ func newHTTPClient(open context.Context, config *rest.Config, dial dialFunc) (*h
 		return nil, refuse("it has both a token and a password")
 	}
 	return &http.Client{
-		Transport: authenticated,
+		// Outermost, so that Config.Wrap sees the reply with its status code.
+		Transport: retryAfterFilter{authenticated},
 		// The credentials would follow a redirect to any host.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}, nil
@@ -94,7 +95,7 @@ func (c timeLimited) Verb(verb string) *rest.Request {
 }
 
 // A replyFilter sees every reply. It reports it to the queue as progress, and
-// bounds the memory and the time that an untrusted server can make it cost.
+// bounds the memory that an untrusted server can make it cost.
 type replyFilter struct{ next http.RoundTripper }
 
 func (f replyFilter) RoundTrip(request *http.Request) (*http.Response, error) {
@@ -108,10 +109,6 @@ func (f replyFilter) RoundTrip(request *http.Request) (*http.Response, error) {
 	isWatch := request.Method == http.MethodGet && response.StatusCode == http.StatusOK && request.URL.Query().Has("watch")
 	if !isWatch {
 		response.Body = http.MaxBytesReader(nil, response.Body, maxReplyBytes)
-	}
-	// client-go sleeps for as long as it is told to, up to ten times.
-	if response.Header.Get("Retry-After") != "" {
-		response.Header.Set("Retry-After", "1")
 	}
 	return response, nil
 }

@@ -124,21 +124,6 @@ func TestWritesShareTheConnectionsRateLimit(t *testing.T) {
 	})
 }
 
-func TestRetriesCountAgainstTheRateLimit(t *testing.T) {
-	withPool(t, func(t *testing.T, f *fixture) {
-		f.pool.config.QPS = 0.25
-		f.workload.override(otherRequest, func(w http.ResponseWriter, _ *http.Request) {
-			w.Header().Set("Retry-After", "1")
-			w.WriteHeader(http.StatusTooManyRequests)
-		})
-		_, err := f.connect(f.prod).Apply(t.Context(), configMaps, settings, anObject)
-		requests := f.workload.count(otherRequest)
-		if err == nil || Broken(err) || requests != 4 {
-			t.Errorf("got %v after %d requests, want a failure that keeps the connection, after one in each 4 of 15 seconds", err, requests)
-		}
-	})
-}
-
 func TestANameCannotLeadAWriteElsewhere(t *testing.T) {
 	withPool(t, func(t *testing.T, f *fixture) {
 		connection := f.connect(f.prod)
