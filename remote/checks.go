@@ -25,7 +25,7 @@ const (
 // Until it has, an add-on's Service could take that Service's address.
 var ErrStarting = errors.New("the default/kubernetes Service does not exist yet")
 
-var errNoIdentity = errors.New("the kube-system Namespace has no valid UID")
+var errBadNamespace = errors.New("the reply for the kube-system Namespace is not a valid object")
 
 // checkReady returns the cluster's identity if add-ons may be applied to it.
 // The text of its errors is safe to show.
@@ -40,15 +40,21 @@ func checkReady(ctx context.Context, client rest.Interface) (types.UID, error) {
 	return readIdentity(ctx, client)
 }
 
+// readIdentity returns the UID of kube-system, or "" if the server will not tell one.
 func readIdentity(ctx context.Context, client rest.Interface) (types.UID, error) {
 	body, err := client.Get().AbsPath(kubeSystemPath).DoRaw(ctx)
+	// Neither answer means that the cluster is still starting, once the kubernetes Service
+	// has been read: an API server creates kube-system first, and has loaded its roles.
+	if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
+		return "", nil
+	}
 	if err != nil {
 		return "", fmt.Errorf("reading the kube-system Namespace: %w", newRequestError(err))
 	}
 	var namespace corev1.Namespace
 	err = json.Unmarshal(body, &namespace)
-	if err != nil || namespace.UID == "" || len(namespace.UID) > maxUIDLength {
-		return "", errNoIdentity
+	if err != nil || len(namespace.UID) > maxUIDLength {
+		return "", errBadNamespace
 	}
 	return namespace.UID, nil
 }

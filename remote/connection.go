@@ -16,7 +16,9 @@ type Connection struct {
 	// Retry-After is returned at once as an error: see the package's section on failures.
 	Client    rest.Interface
 	Discovery *kube.Discovery
-	// Identity is the UID of kube-system, which lasts as long as the cluster.
+	// Identity is the UID of kube-system, which lasts as long as the cluster. It is
+	// empty if it is unknown: kube-system has no UID, does not exist or may not be read.
+	// An unknown identity says nothing about whether the cluster was rebuilt.
 	Identity types.UID
 
 	client *client
@@ -49,7 +51,8 @@ func (c *Connection) Retire() {
 	}
 }
 
-// Verify retires the connection unless the same cluster still answers on it.
+// Verify retires the connection unless the same cluster still answers on it. If the
+// identity is unknown, any cluster that is ready and tells none counts as the same.
 func (c *Connection) Verify(ctx context.Context) {
 	identity, err := checkReady(ctx, c.Client)
 	if err != nil || identity != c.Identity {

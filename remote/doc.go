@@ -14,9 +14,9 @@
 //
 // A cluster has at most one client, which is its credentials and its sockets. A
 // Connection is that client once the cluster is known to be ready for add-ons: it
-// has the Service default/kubernetes, and kube-system has a UID. A "dial" is one attempt
-// to get a Connection: it opens the client if there is none, and then makes those two
-// checks. The metric of open connections counts clients.
+// has the Service default/kubernetes. A "dial" is one attempt to get a Connection: it
+// opens the client if there is none, checks for that Service, and reads the cluster's
+// identity, which may turn out to be unknown. The metric of open connections counts clients.
 //
 // The Node watch uses the client directly. So it does not depend on the checks,
 // and it carries on when a Connection is retired after a failed request.

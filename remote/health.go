@@ -74,9 +74,14 @@ func (e *entry) probe(c *client) {
 	} else {
 		e.recordAttempt(nil)
 	}
-	rebuilt := err == nil && e.connection != nil && e.connection.Identity != identity
-	if breaksClient(err) || rebuilt {
+	identityChanged := err == nil && e.connection != nil && e.connection.Identity != identity
+	rebuilt := identityChanged && identity != "" && e.connection.Identity != ""
+	switch {
+	case breaksClient(err) || rebuilt:
 		c.retire()
+	case identityChanged:
+		// It has only become known or unknown, so the Node watch can carry on.
+		e.connection.cancel()
 	}
 }
 

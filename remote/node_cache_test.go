@@ -283,8 +283,7 @@ func TestOnlyAddOnsWaitForTheClusterToBeReady(t *testing.T) {
 	}{
 		{name: "no Service", request: getService, handler: http.NotFound},
 		{name: "Services are not served", request: getService, handler: answerCode(http.StatusInternalServerError)},
-		{name: "no kube-system", request: getNamespace, handler: http.NotFound},
-		{name: "kube-system has no UID", request: getNamespace, handler: func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "{}") }},
+		{name: "reading kube-system fails", request: getNamespace, handler: answerCode(http.StatusInternalServerError)},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			withPool(t, func(t *testing.T, f *fixture) {

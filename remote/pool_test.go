@@ -301,7 +301,7 @@ func TestAFailedDialSaysWhyWithoutQuotingTheServer(t *testing.T) {
 		{
 			name:    "no JSON",
 			handler: func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, secret) },
-			want:    errNoIdentity.Error(),
+			want:    errBadNamespace.Error(),
 		},
 		{
 			name:    "a huge reply",

@@ -41,7 +41,7 @@ func identityOf(binding *addonsv1.ClusterResourceSetBinding) identity {
 // identify records whom a binding describes. If that is another workload
 // cluster than before, the records are void, and all but stock's are dropped.
 func identify(binding *addonsv1.ClusterResourceSetBinding, now identity, members roster) {
-	if before := identityOf(binding); before.workload != "" && before.workload != now.workload {
+	if before := identityOf(binding); before.workload != "" && now.workload != "" && before.workload != now.workload {
 		for i, entry := range binding.Spec.Bindings {
 			if members(entry.ClusterResourceSetName).role != stocksSet {
 				binding.Spec.Bindings[i].Resources = nil

@@ -80,6 +80,9 @@ func (w *identityWorker) recordIdentity(ctx context.Context, request *lifecycle.
 		return queue.Parked(), nil // The pool dials in the background, and then requeues the Cluster.
 	}
 	defer connection.Release()
+	if connection.Identity == "" {
+		return queue.Done(), nil // The cluster does not tell it. The next resync asks again.
+	}
 
 	// The patch fails if the Cluster has changed, so a pause that the cache has not
 	// seen yet is respected too. The lifecycle turns that conflict into a requeue.
