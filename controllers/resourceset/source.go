@@ -69,6 +69,11 @@ func readSecret(secret *corev1.Secret) *source {
 
 func readValues(ref addonsv1.ResourceRef, values map[string][]byte) *source {
 	bundle, err := manifest.Parse(values)
+	for _, object := range bundle.Objects {
+		if object.Name == "" {
+			return faultySource(ref, sourceInvalid, excerpt(object.String())+": metadata.name is missing")
+		}
+	}
 	if err == nil {
 		s := &source{ref: ref, hash: manifest.Hash(values), bundle: bundle}
 		for key, value := range values {

@@ -40,10 +40,10 @@ func (p *parser) readValue(text, stored []byte) *Error {
 			return fault
 		}
 		for _, value := range values {
-			if value[0] == '[' && !stockSeesArray {
+			if value.is == listNode && !stockSeesArray {
 				p.beyondStock("has an array that does not start the value")
 			}
-			if err := p.addValue(value, 0); err != nil {
+			if err := p.addDocument(value); err != nil {
 				return &Error{Document: document, Line: line, Problem: err.Error()}
 			}
 			document++
@@ -52,37 +52,64 @@ func (p *parser) readValue(text, stored []byte) *Error {
 	}
 }
 
-// readPart returns the JSON of each document in a part that has content.
-func (p *parser) readPart(part []byte) ([]json.RawMessage, *Error) {
-	if values, ok := splitJSON(part); ok {
-		if len(values) > 1 {
+// readPart returns each document in a part that has content.
+func (p *parser) readPart(part []byte) ([]*node, *Error) {
+	documents, err := p.readJSON(part)
+	if limit, passed := errors.AsType[limitError](err); passed {
+		return nil, &Error{Problem: limit.Error()}
+	}
+	if err == nil {
+		if len(documents) > 1 {
 			p.beyondStock("has JSON documents with no --- between them")
 		}
-		return values, nil
+		return documents, nil
 	}
+	return p.readYAML(part)
+}
+
+var errNotJSON = errors.New("not a stream of JSON objects and arrays")
+
+// readJSON reads a stream of JSON objects and arrays, such as jq prints.
+func (p *parser) readJSON(part []byte) ([]*node, error) {
+	var documents []*node
+	reader := newJSONReader(part, p.nodesLeft)
+	for {
+		rest := bytes.TrimLeft(part[reader.tokens.InputOffset():], " \t\r\n")
+		if len(rest) == 0 {
+			p.nodesLeft = reader.nodesLeft
+			return documents, nil
+		}
+		if rest[0] != '{' && rest[0] != '[' {
+			return nil, errNotJSON
+		}
+		document, err := reader.read(0)
+		if err != nil {
+			return nil, err
+		}
+		documents = append(documents, document)
+	}
+}
+
+// readYAML converts a part to JSON with the library that kubectl and stock use,
+// so that yes, 010 and << mean what they mean there.
+func (p *parser) readYAML(part []byte) ([]*node, *Error) {
 	if fault := p.vetYAML(part); fault != nil {
 		return nil, fault
 	}
-	value, err := yaml.YAMLToJSON(part)
+	converted, err := yaml.YAMLToJSON(part)
 	if err != nil {
 		return nil, syntaxError(part, err)
 	}
-	if string(value) == "null" {
+	reader := newJSONReader(converted, p.nodesLeft)
+	document, err := reader.read(0)
+	if err != nil {
+		return nil, &Error{Problem: err.Error()}
+	}
+	p.nodesLeft = reader.nodesLeft
+	if document.isNull() {
 		return nil, nil
 	}
-	return []json.RawMessage{value}, nil
-}
-
-// splitJSON reads a stream of JSON objects and arrays, such as jq prints.
-func splitJSON(part []byte) ([]json.RawMessage, bool) {
-	var values []json.RawMessage
-	for decoder := json.NewDecoder(bytes.NewReader(part)); ; {
-		var value json.RawMessage
-		if err := decoder.Decode(&value); err != nil || (value[0] != '{' && value[0] != '[') {
-			return values, errors.Is(err, io.EOF)
-		}
-		values = append(values, value)
-	}
+	return []*node{document}, nil
 }
 
 // vetYAML looks at the syntax tree, where aliases are not yet expanded, for
@@ -105,7 +132,7 @@ func (p *parser) vetYAML(part []byte) *Error {
 		return &Error{Line: line, Problem: "kind is given twice; is a --- line missing?"}
 	}
 	if p.aliasBudget -= (expansion{}).addedBy(&document); p.aliasBudget < 0 {
-		return &Error{Problem: fmt.Sprintf("YAML aliases expand to more than the limit of %d MiB per source", MaxAliasBytes>>20)}
+		return &Error{Problem: errAliasesTooBig.Error()}
 	}
 	return nil
 }

@@ -15,13 +15,6 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// The limits on one source.
-const (
-	MaxObjects    = 2000
-	MaxAliasBytes = 4 << 20
-	maxListDepth  = 8
-)
-
 // stockMinimumBytes is how far stock reads to tell JSON from YAML. It fails on less.
 const stockMinimumBytes = 32
 
@@ -32,6 +25,9 @@ type Bundle struct {
 	// BeyondStock describes the first form in use that stock Cluster API cannot
 	// read. It is empty if there is none.
 	BeyondStock string
+	// EmptyKey is the first key that yields no object, as a failed template
+	// leaves one: blank, only comments, null or an empty list.
+	EmptyKey string
 }
 
 // Error says where a source does not parse, and why.
@@ -68,7 +64,7 @@ func Hash(values map[string][]byte) string {
 // Parse reads every value, in the order of the keys. It returns all of the
 // objects, or else [ErrEmpty] or an [*Error].
 func Parse(values map[string][]byte) (Bundle, error) {
-	p := parser{aliasBudget: MaxAliasBytes}
+	p := parser{nodesLeft: MaxNodes, aliasBudget: MaxAliasBytes}
 	blank := true
 	for _, key := range slices.Sorted(maps.Keys(values)) {
 		p.key = key
@@ -83,6 +79,9 @@ func Parse(values map[string][]byte) (Bundle, error) {
 			err.Key = key
 			return Bundle{}, err
 		}
+		if len(p.bundle.Objects) == first && p.bundle.EmptyKey == "" {
+			p.bundle.EmptyKey = key
+		}
 		slices.SortStableFunc(p.bundle.Objects[first:], func(a, b Object) int { return cmp.Compare(a.rank(), b.rank()) })
 	}
 	if blank {
@@ -94,6 +93,7 @@ func Parse(values map[string][]byte) (Bundle, error) {
 type parser struct {
 	bundle      Bundle
 	key         string
+	nodesLeft   int
 	aliasBudget int
 }
 

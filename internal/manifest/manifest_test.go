@@ -120,7 +120,7 @@ func TestFaultsNameTheirPlaceAndCause(t *testing.T) {
 		"no kind":         {"apiVersion: v1\nmetadata: {name: a}\n", "kind is missing"},
 		"no apiVersion":   {"kind: Pod\nmetadata: {name: a}\n", "apiVersion is missing"},
 		"no metadata":     {"apiVersion: v1\nkind: Pod\n", "metadata is missing"},
-		"generated name":  {"apiVersion: v1\nkind: Pod\nmetadata: {generateName: a}\n", "metadata.name is missing"},
+		"no name":         {"apiVersion: v1\nkind: Pod\nmetadata: {generateName: ''}\n", "metadata.name is missing"},
 		"numeric name":    {object("v1", "Pod", "123"), "metadata.name is not a string; put it in quotes"},
 		"path in name":    {object("v1", "Pod", "../x"), "holds / or %"},
 		"path in version": {object("../v1", "Pod", "a"), "apiVersion is not of the form"},
@@ -256,7 +256,7 @@ func FuzzParse(f *testing.F) {
 			t.Fatalf("an error of another type: %v", err)
 		}
 		for _, object := range bundle.Objects {
-			if object.Name == "" || object.Kind.Kind == "" || !json.Valid(object.JSON) {
+			if (object.Name == "") == (object.GenerateName == "") || object.Kind.Kind == "" || !json.Valid(object.JSON) {
 				t.Fatalf("an object that cannot be sent: %+v", object)
 			}
 		}
