@@ -2,18 +2,15 @@ package resourceset
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/klog/v2"
 
-	"github.com/tether/tether/internal/manifest"
+	"github.com/tether/tether/controllers/resourceset/internal/object"
 	"github.com/tether/tether/remote"
 )
 
@@ -120,45 +117,19 @@ func (c *courier) send(ctx context.Context, it *item, unavailable map[schema.Gro
 	if err := unavailable[it.Kind]; err != nil {
 		return err
 	}
-	target, err := c.target(ctx, it.Object)
+	desired, options := it.Object, object.ApplyOptions{WrittenByStock: it.inherited, Recreate: it.parcel.edition.recreate}
+	if it.parcel.edition.reconciles() {
+		desired, options.KeepCreated = combine(it.Object, c.matching)
+	}
+	client, err := object.Find(ctx, c.connection, desired)
 	if err != nil {
 		unavailable[it.Kind] = err
 		return err
 	}
-
-	if it.parcel.edition.reconciles() {
-		target.object, target.shared = combine(it.Object, c.matching)
+	if !it.parcel.edition.reconciles() {
+		return client.Create(ctx)
 	}
-	if it.inherited {
-		err = target.inherit(ctx)
-		it.inherited = err != nil
-	}
-	switch {
-	case err != nil:
-	case it.parcel.edition.reconciles():
-		if err = target.apply(ctx); it.parcel.edition.recreate && target.replaceable(ctx, err) {
-			klog.FromContext(ctx).Info("Recreating", "set", it.parcel.edition.set.Name, "object", it.String())
-			err = target.replace(ctx)
-		}
-	default:
-		err = target.create(ctx)
-	}
-	if isUnknownPath(err) {
-		c.connection.Discovery.Forget(it.Kind.GroupVersion())
-		return &meta.NoKindMatchError{GroupKind: it.Kind.GroupKind()}
-	}
+	err = client.Apply(ctx, options)
+	it.inherited = it.inherited && err != nil
 	return err
-}
-
-func (c *courier) target(ctx context.Context, object *manifest.Object) (target, error) {
-	endpoint, err := c.connection.Discovery.Find(ctx, object.Kind)
-	return target{connection: c.connection, endpoint: endpoint, object: object}, err
-}
-
-// isUnknownPath tells a kind that is not served from a missing Namespace or
-// role, which a server names in its answer.
-func isUnknownPath(err error) bool {
-	refusal, ok := errors.AsType[*apierrors.StatusError](err)
-	return ok && apierrors.IsNotFound(err) &&
-		(refusal.ErrStatus.Details == nil || refusal.ErrStatus.Details.Name == "" || apierrors.IsUnexpectedServerError(err))
 }

@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/tether/tether/controllers/resourceset/internal/object"
 	"github.com/tether/tether/internal/manifest"
 	"github.com/tether/tether/kube"
 	"github.com/tether/tether/remote"
@@ -35,7 +36,8 @@ const (
 // An inventory is a set's ApplySet in one workload cluster: a parent ConfigMap
 // that says where to look for members, which carry its id as a label.
 type inventory struct {
-	parent target
+	parent *manifest.Object
+	client object.Client
 	id     string
 	// scope is what the parent holds now.
 	scope scope
@@ -81,19 +83,17 @@ func (s scope) add(id objectID) {
 }
 
 func readInventory(ctx context.Context, connection *remote.Connection, set string) (*inventory, error) {
-	inv := &inventory{id: applySetID(set), parent: target{
-		connection: connection,
-		endpoint:   kube.Endpoint{Resource: corev1.SchemeGroupVersion.WithResource("configmaps"), Namespaced: true},
-		object:     &manifest.Object{Kind: kube.ConfigMaps.Kind, Namespace: metav1.NamespaceSystem, Name: parentName(set)},
-	}}
-	live, err := inv.parent.get(ctx)
+	parent := &manifest.Object{Kind: kube.ConfigMaps.Kind, Namespace: metav1.NamespaceSystem, Name: parentName(set)}
+	endpoint := kube.Endpoint{Resource: corev1.SchemeGroupVersion.WithResource("configmaps"), Namespaced: true}
+	inv := &inventory{id: applySetID(set), parent: parent, client: object.At(connection, endpoint, parent)}
+	live, err := inv.client.Metadata(ctx)
 	if apierrors.IsNotFound(err) {
 		return inv, nil
 	} else if err != nil {
 		return nil, err
 	}
 	if live.Labels[applySetIDLabel] != inv.id || !strings.HasPrefix(live.Annotations[toolingAnnotation], kube.FieldManager+"/") {
-		return nil, fmt.Errorf("%s exists, and is not tether's", inv.parent.object)
+		return nil, fmt.Errorf("%s exists, and is not tether's", inv.parent)
 	}
 	split := func(annotation string) sets.Set[string] {
 		return sets.New(strings.Split(live.Annotations[annotation], ",")...).Delete("")
@@ -111,7 +111,7 @@ func (inv *inventory) write(ctx context.Context, s scope) (err error) {
 	if maps.Equal(s.kinds, inv.scope.kinds) && maps.Equal(s.namespaces, inv.scope.namespaces) {
 		return nil
 	}
-	parent := inv.parent.object
+	parent := inv.parent
 	parent.JSON, _ = json.Marshal(&corev1.ConfigMap{ // Strings always encode.
 		TypeMeta: metav1.TypeMeta{APIVersion: parent.Kind.Version, Kind: parent.Kind.Kind},
 		ObjectMeta: metav1.ObjectMeta{
@@ -123,7 +123,7 @@ func (inv *inventory) write(ctx context.Context, s scope) (err error) {
 			},
 		},
 	})
-	if err = inv.parent.apply(ctx); err == nil {
+	if err = inv.client.Apply(ctx, object.ApplyOptions{}); err == nil {
 		inv.scope = s
 	}
 	return err

@@ -11,13 +11,11 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
 
+	"github.com/tether/tether/controllers/resourceset/internal/object"
 	"github.com/tether/tether/internal/handover"
 	"github.com/tether/tether/kube"
 	"github.com/tether/tether/ownerref"
 )
-
-// stockFieldManager is the name that API servers derive from stock's binary.
-const stockFieldManager = "manager"
 
 const moveLabel = "clusterctl.cluster.x-k8s.io/move"
 
@@ -112,7 +110,7 @@ func (w *Worker) spareSources(ctx context.Context, set *addonsv1.ClusterResource
 func disown(_ *source, metadata *metav1.ObjectMeta, set ownerref.Owner) bool {
 	ref, _ := ownerref.Find(metadata, set)
 	foreign := slices.ContainsFunc(metadata.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool {
-		return entry.Manager != kube.FieldManager && entry.Manager != stockFieldManager &&
+		return entry.Manager != kube.FieldManager && entry.Manager != object.StockFieldManager &&
 			entry.FieldsV1 != nil && bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(ref.UID))
 	})
 	return !foreign && ref.Controller == nil && ref.BlockOwnerDeletion == nil && ownerref.RemoveOwner(metadata, set)

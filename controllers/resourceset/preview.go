@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
+	"github.com/tether/tether/controllers/resourceset/internal/object"
 	"github.com/tether/tether/internal/manifest"
 	"github.com/tether/tether/kube"
 	"github.com/tether/tether/remote"
@@ -137,41 +138,30 @@ func (p Preview) ask(ctx context.Context, api *kube.API, s *snapshot, e *edition
 }
 
 // forecast returns the zero Change if the object would stay as it is.
-func (c *courier) forecast(ctx context.Context, e *edition, object *manifest.Object) (Change, error) {
-	confidential := isConfidential(object, c.matching)
-	t, err := c.target(ctx, object)
-	if t.object = object; e.reconciles() {
-		t.object, _ = combine(object, c.matching)
+func (c *courier) forecast(ctx context.Context, e *edition, desired *manifest.Object) (Change, error) {
+	confidential := isConfidential(desired, c.matching)
+	options := object.ApplyOptions{Recreate: e.recreate}
+	if e.reconciles() {
+		desired, options.KeepCreated = combine(desired, c.matching)
 	}
-	// The server's own version would have defaults that differ from cluster to cluster.
-	creation := func() (Change, error) { return describeChange("create", nil, t.object.JSON, confidential) }
-	if meta.IsNoMatchError(err) && c.awaitsFoundation(func(o *manifest.Object) bool { return o.Defines != nil && o.Defines.Kind == object.Kind.GroupKind() }) {
-		return creation()
-	} else if err != nil {
-		return Change{}, err
+	var prediction object.Prediction
+	client, err := object.Find(ctx, c.connection, desired)
+	if err == nil && e.reconciles() {
+		prediction, err = client.PredictApply(ctx, options)
+	} else if err == nil {
+		prediction, err = client.PredictCreate(ctx)
 	}
-
-	live, err := t.read(ctx)
-	absent := apierrors.IsNotFound(err)
-	if !absent && (err != nil || !e.reconciles()) {
-		return Change{}, err
-	}
-	request := t.dryApply()
-	if !e.reconciles() {
-		request = t.dryCreate()
-	}
-	after, err := wholeReply(ctx, request)
+	definesKind := func(o *manifest.Object) bool { return o.Defines != nil && o.Defines.Kind == desired.Kind.GroupKind() }
+	isNamespace := func(o *manifest.Object) bool { return o.Foundation() && o.Name == desired.Namespace }
 	switch {
-	case absent && err == nil:
-		return creation()
-	case apierrors.IsNotFound(err) && c.awaitsFoundation(func(o *manifest.Object) bool { return o.Foundation() && o.Name == object.Namespace }):
-		return creation()
-	case e.recreate && t.replaceable(ctx, err):
-		return Change{Action: "recreate", Cause: explain(err, confidential)}, nil
-	case err != nil:
+	case meta.IsNoMatchError(err) && c.awaitsFoundation(definesKind), apierrors.IsNotFound(err) && c.awaitsFoundation(isNamespace):
+		return describeChange("create", nil, desired.JSON, confidential)
+	case err != nil, prediction.Action == object.ActionNone:
 		return Change{}, err
+	case prediction.Action == object.ActionRecreate:
+		return Change{Action: "recreate", Cause: explain(prediction.Refusal, confidential)}, nil
 	}
-	return describeChange("update", live, after, confidential)
+	return describeChange(string(prediction.Action), prediction.Before, prediction.After, confidential)
 }
 
 // awaitsFoundation reports whether a set ships the Namespace or CRD that a dry run cannot put in place.

@@ -12,6 +12,8 @@ import (
 	"github.com/pmezard/go-difflib/difflib"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
+
+	"github.com/tether/tether/controllers/resourceset/internal/object"
 )
 
 // jsonFields is an object of any kind, with its values as they were written.
@@ -28,7 +30,7 @@ func describeChange(action string, before, after []byte, confidential bool) (Cha
 		if version != nil {
 			text, err := yaml.JSONToYAML(version)
 			if err != nil {
-				return Change{}, errBadReply
+				return Change{}, object.ErrBadReply
 			}
 			lines[i] = slices.Collect(strings.Lines(string(text)))
 		}

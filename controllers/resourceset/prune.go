@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -15,10 +14,10 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/klog/v2"
 
+	"github.com/tether/tether/controllers/resourceset/internal/object"
 	"github.com/tether/tether/internal/manifest"
 	"github.com/tether/tether/kube"
 )
@@ -72,9 +71,10 @@ func (e *edition) shipsAny(match func(objectID) bool) bool {
 
 // A leaver is a member of an inventory that its set no longer ships.
 type leaver struct {
-	target
-	id   objectID
-	live *metav1.ObjectMeta
+	client object.Client
+	object *manifest.Object
+	id     objectID
+	live   *metav1.ObjectMeta
 }
 
 // A fate is what becomes of a leaver.
@@ -125,41 +125,18 @@ func (c *courier) fateOf(ctx context.Context, l leaver, sets []*edition) fate {
 func (c *courier) leavers(ctx context.Context, inv *inventory, e *edition) (leavers []leaver, err error) {
 	for _, name := range sets.List(inv.scope.kinds) {
 		kind := schema.ParseGroupKind(name)
-		endpoint, members, err := c.members(ctx, kind, inv.id)
+		err := object.List(ctx, c.connection, kind, partOfLabel+"="+inv.id, func(endpoint kube.Endpoint, member *metav1.PartialObjectMetadata) {
+			if id := (objectID{kind, member.Namespace, member.Name}); !e.ships(id) {
+				named := &manifest.Object{Kind: kind.WithVersion(endpoint.Resource.Version), Namespace: id.namespace, Name: id.name}
+				leavers = append(leavers, leaver{object.At(c.connection, endpoint, named), named, id, &member.ObjectMeta})
+			}
+		})
 		if err != nil {
 			return nil, fmt.Errorf("listing each %s: %w", excerpt(name), err)
-		}
-		for i, member := range members {
-			if id := (objectID{kind, member.Namespace, member.Name}); !e.ships(id) {
-				object := &manifest.Object{Kind: kind.WithVersion(endpoint.Resource.Version), Namespace: id.namespace, Name: id.name}
-				leavers = append(leavers, leaver{target{connection: c.connection, endpoint: endpoint, object: object}, id, &members[i].ObjectMeta})
-			}
 		}
 	}
 	slices.SortStableFunc(leavers, func(a, b leaver) int { return cmp.Compare(tierOf(b.object), tierOf(a.object)) })
 	return leavers, nil
-}
-
-func (c *courier) members(ctx context.Context, kind schema.GroupKind, id string) (endpoint kube.Endpoint, members []metav1.PartialObjectMetadata, err error) {
-	if endpoint, err = c.connection.Discovery.Locate(ctx, kind); meta.IsNoMatchError(err) {
-		return endpoint, nil, nil // They went with their CRD.
-	} else if err != nil {
-		return endpoint, nil, err
-	}
-	everywhere := kube.Endpoint{Resource: endpoint.Resource}
-	result := everywhere.Address(c.connection.Client.Get(), "").Param("labelSelector", partOfLabel+"="+id).SetHeader("Accept", metadataListOnly).Do(ctx)
-	if err := result.Error(); apierrors.IsNotFound(err) {
-		c.connection.Discovery.Forget(endpoint.Resource.GroupVersion())
-		return endpoint, nil, err
-	} else if err != nil {
-		return endpoint, nil, err
-	}
-	body, _ := result.Raw()
-	var list metav1.PartialObjectMetadataList
-	if json.Unmarshal(body, &list) != nil {
-		return endpoint, nil, errBadReply
-	}
-	return endpoint, slices.DeleteFunc(list.Items, func(m metav1.PartialObjectMetadata) bool { return m.Labels[partOfLabel] != id }), nil
 }
 
 // prune deletes what has left an edition, and then narrows the inventory.
@@ -192,7 +169,7 @@ func (c *courier) prune(ctx context.Context, inv *inventory, e *edition) error {
 			err = l.bequeath(ctx, f.heir)
 		case f.doomed:
 			klog.FromContext(ctx).Info("Pruning", "set", e.set.Name, "object", l.object.String())
-			err = l.remove(ctx, metav1.Preconditions{UID: &l.live.UID, ResourceVersion: &l.live.ResourceVersion}, metav1.DeletePropagationBackground)
+			err = l.client.Delete(ctx, metav1.Preconditions{UID: &l.live.UID, ResourceVersion: &l.live.ResourceVersion}, metav1.DeletePropagationBackground)
 		default:
 			remaining.add(l.id)
 		}
@@ -210,12 +187,11 @@ func (c *courier) prune(ctx context.Context, inv *inventory, e *edition) error {
 
 // bequeath moves a leaver to its heir's inventory, or out of any.
 func (l leaver) bequeath(ctx context.Context, heir *edition) error {
-	label := "null"
+	label := ""
 	if heir.prune {
-		label = fmt.Sprintf("%q", applySetID(heir.set.Name))
+		label = applySetID(heir.set.Name)
 	}
-	patch := fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q,"labels":{%q:%s}}}`, l.live.ResourceVersion, partOfLabel, label)
-	return l.write(l.connection.Client.Patch(types.MergePatchType).Name(l.id.name), patch).Do(ctx).Error()
+	return l.client.SetLabel(ctx, l.live.ResourceVersion, partOfLabel, label)
 }
 
 // selecting reads every set that selects the Cluster, whoever runs it. It fails

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/utils/ptr"
 
+	"github.com/tether/tether/controllers/resourceset/internal/object"
 	"github.com/tether/tether/remote"
 )
 
@@ -23,7 +24,7 @@ func decoding[T appsv1.Deployment | appsv1.DaemonSet | appsv1.StatefulSet](judge
 	return func(live []byte) (trial, error) {
 		var workload T
 		if json.Unmarshal(live, &workload) != nil {
-			return trial{}, errBadReply
+			return trial{}, object.ErrBadReply
 		}
 		return judge(&workload), nil
 	}
@@ -32,16 +33,16 @@ func decoding[T appsv1.Deployment | appsv1.DaemonSet | appsv1.StatefulSet](judge
 // inspect reads an edition's workloads. A failure outweighs one that is not ready yet.
 func (c *courier) inspect(ctx context.Context, e *edition) trial {
 	verdict := trial{result: trialPassed}
-	for object := range e.allObjects() {
-		judge := workloads[object.Kind.GroupKind()]
+	for workload := range e.allObjects() {
+		judge := workloads[workload.Kind.GroupKind()]
 		if judge == nil {
 			continue
 		}
 		var live []byte
 		var one trial
-		target, err := c.target(ctx, object)
+		client, err := object.Find(ctx, c.connection, workload)
 		if err == nil {
-			live, err = target.read(ctx)
+			live, err = client.Read(ctx)
 		}
 		if err == nil {
 			one, err = judge(live)
@@ -49,7 +50,7 @@ func (c *courier) inspect(ctx context.Context, e *edition) trial {
 		if err != nil {
 			one = trial{why: "cannot be read: " + explain(err, true)}
 		}
-		one.why = excerpt(object.String()) + " " + one.why
+		one.why = excerpt(workload.String()) + " " + one.why
 		if one.result == trialFailed || remote.Broken(err) {
 			c.noteIfBroken(err)
 			return one

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
 
+	"github.com/tether/tether/controllers/resourceset/internal/object"
 	"github.com/tether/tether/internal/manifest"
 	"github.com/tether/tether/remote"
 )
@@ -196,7 +197,7 @@ func (s shipment) refusedForGood() bool {
 	return slices.ContainsFunc(s.unsent(), func(it *item) bool {
 		patience := 15 * time.Second
 		switch {
-		case it.err == nil, errors.Is(it.err, errStillDeleting):
+		case it.err == nil, errors.Is(it.err, object.ErrTerminating):
 			return false
 		case apierrors.IsInvalid(it.err), apierrors.IsBadRequest(it.err):
 			return true

@@ -1,8 +1,7 @@
-package resourceset
+package object
 
 import (
 	"context"
-	"errors"
 	"regexp"
 	"slices"
 
@@ -19,37 +18,35 @@ var immutable = regexp.MustCompile(`(?i)immutable|may not (be )?change|cannot (b
 // irreplaceable kinds take data with them, as Namespaces and CRDs do.
 var irreplaceable = []schema.GroupKind{{Kind: "PersistentVolume"}, {Kind: "PersistentVolumeClaim"}}
 
-// replaceable reports whether refusal, from an apply, is about an immutable
+// canRecreate reports whether refusal, from an apply, is about an immutable
 // field, and a new object would be accepted in the old one's place.
-func (t target) replaceable(ctx context.Context, refusal error) bool {
+func (c Client) canRecreate(ctx context.Context, refusal error) bool {
 	if !apierrors.IsInvalid(refusal) || !immutable.MatchString(refusal.Error()) ||
-		t.object.Foundation() || slices.Contains(irreplaceable, t.object.Kind.GroupKind()) {
+		c.object.Foundation() || slices.Contains(irreplaceable, c.object.Kind.GroupKind()) {
 		return false
 	}
 	// Validation and admission come before the check of the name.
-	err := t.dryCreate().Param("fieldValidation", metav1.FieldValidationStrict).Do(ctx).Error()
+	err := dryRun(c.createRequest(c.object.JSON)).Param("fieldValidation", metav1.FieldValidationStrict).Do(ctx).Error()
 	return err == nil || apierrors.IsAlreadyExists(err)
 }
 
-// replace deletes the object and applies it again.
-func (t target) replace(ctx context.Context) error {
+// recreate deletes the object and applies it again.
+func (c Client) recreate(ctx context.Context, o ApplyOptions) error {
 	propagation := metav1.DeletePropagationBackground
-	if t.object.Kind.GroupKind() == (schema.GroupKind{Group: appsv1.GroupName, Kind: "StatefulSet"}) {
+	if c.object.Kind.GroupKind() == (schema.GroupKind{Group: appsv1.GroupName, Kind: "StatefulSet"}) {
 		propagation = metav1.DeletePropagationOrphan // It may own its claims.
 	}
-	live, err := t.get(ctx)
+	live, err := c.Metadata(ctx)
 	if err == nil && live.DeletionTimestamp == nil {
-		err = t.remove(ctx, metav1.Preconditions{UID: &live.UID}, propagation)
+		err = c.Delete(ctx, metav1.Preconditions{UID: &live.UID}, propagation)
 	}
 	if err != nil && !apierrors.IsNotFound(err) {
 		return err
 	}
-	if err = t.apply(ctx); apierrors.IsInvalid(err) {
-		if old, getErr := t.get(ctx); apierrors.IsNotFound(getErr) || getErr == nil && old.DeletionTimestamp != nil {
-			return errStillDeleting
+	if err = c.apply(ctx, o); apierrors.IsInvalid(err) {
+		if old, getErr := c.Metadata(ctx); apierrors.IsNotFound(getErr) || getErr == nil && old.DeletionTimestamp != nil {
+			return ErrTerminating
 		}
 	}
 	return err
 }
-
-var errStillDeleting = errors.New("it is being recreated, and the old object is not gone yet")
