@@ -50,7 +50,7 @@ func NewCache[T Object](api *API, resource Resource[T], options CacheOptions[T])
 		}
 		return obj
 	}
-	c.overlay = overlay[T]{watchedVersion: c.watchedVersion, watchedObject: c.watchedObject}
+	c.overlay = overlay[T]{watchedPosition: c.watchedPosition, watchedObject: c.watchedObject}
 
 	namespaces := api.namespaces
 	if resource.ClusterScoped {
@@ -64,6 +64,7 @@ func NewCache[T Object](api *API, resource Resource[T], options CacheOptions[T])
 		}
 		source := client.Source(namespace, options.LabelSelector, options.FieldSelector)
 		informer := newInformer(description, source, resource.Empty, func(obj runtime.Object) runtime.Object { return c.trim(obj.(T)) })
+		informer.newestWrite = func() string { return c.overlay.newestVersion(namespace) }
 		if api.onListError != nil {
 			utilruntime.Must(informer.SetWatchErrorHandlerWithContext(api.onListError))
 		}
@@ -76,17 +77,39 @@ func NewCache[T Object](api *API, resource Resource[T], options CacheOptions[T])
 // emptyIndexer stands in for the informer of a namespace that is not covered.
 var emptyIndexer = cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil)
 
+// informerOf returns nil for a namespace that is not covered.
+func (c *Cache[T]) informerOf(namespace string) *informer {
+	if informer, ok := c.informers[metav1.NamespaceAll]; ok {
+		return informer
+	}
+	return c.informers[namespace]
+}
+
 func (c *Cache[T]) indexer(namespace string) cache.Indexer {
-	for _, scope := range [...]string{metav1.NamespaceAll, namespace} {
-		if informer, ok := c.informers[scope]; ok {
-			return informer.GetIndexer()
-		}
+	if informer := c.informerOf(namespace); informer != nil {
+		return informer.GetIndexer()
 	}
 	return emptyIndexer
 }
 
-func (c *Cache[T]) watchedVersion(namespace string) string {
-	return c.indexer(namespace).LastStoreSyncResourceVersion()
+func (c *Cache[T]) watchedPosition(namespace string) position {
+	if informer := c.informerOf(namespace); informer != nil {
+		return informer.epochs.position()
+	}
+	return position{}
+}
+
+// Epoch returns a number that grows whenever a namespace's objects are replaced by a
+// new list, before the handlers hear of them. It sends no request.
+//
+// Any list may follow a restore of etcd, after which an object can have an earlier
+// resourceVersion, or the same one with other content. So whoever remembers something
+// by resourceVersion must read the epoch first, and forget it when the epoch differs.
+func (c *Cache[T]) Epoch(namespace string) uint64 {
+	if informer := c.informerOf(namespace); informer != nil {
+		return informer.epochs.ofStoredObjects()
+	}
+	return 0
 }
 
 func (c *Cache[T]) watchedObject(key Key) T {
@@ -162,6 +185,7 @@ type Change[T Object] struct {
 	Inferred bool
 	// Relisted marks a change that may have come from a list, so that states between
 	// Old and New may have been missed. If it is false, New directly follows Old.
+	// A list reports every object, even if its resourceVersion is the same: see [Cache.Epoch].
 	Relisted bool
 }
 

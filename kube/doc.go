@@ -13,4 +13,8 @@
 //
 // Patches, applies and deletes carry the resourceVersion that the caller read, so a
 // write that is based on a stale read fails with a conflict.
+//
+// Restoring etcd from a backup takes resourceVersions back. An informer therefore lists
+// again after an outage, or if the server's version is behind its own. That list begins a
+// new [Cache.Epoch]: it replaces every earlier write, and reports every object as changed.
 package kube

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync/atomic"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -19,7 +20,10 @@ import (
 // listPageSize is client-go's default.
 const listPageSize = 500
 
-var errListExpired = errors.New("the list expired before its last page was read")
+var (
+	errListExpired = errors.New("the list expired before its last page was read")
+	errOutage      = errors.New("the server was unavailable")
+)
 
 // An informer is client-go's, for one resource in one namespace or in all. It also
 // records what client-go does not tell: why it cannot sync, and when it last listed.
@@ -31,7 +35,14 @@ type informer struct {
 	// synced has a checker for the informer, and one for each of its handlers.
 	synced []cache.DoneChecker
 
-	// listVersion is the resourceVersion of the last list.
+	epochs epochs
+	// newestWrite returns the latest resourceVersion that the cache holds on top of the informer.
+	newestWrite func() string
+	// watchEndsAt is when the server should end the last watch. It is zero if none has
+	// been opened since the last list. Only the list and watch functions use it, in turn.
+	watchEndsAt time.Time
+
+	// listVersion is the resourceVersion of the current epoch's list, once that is complete.
 	listVersion atomic.Pointer[string]
 	// requestError is the result of the last list or watch request.
 	requestError atomic.Pointer[error]
@@ -46,13 +57,27 @@ func newInformer(description string, source *cache.ListWatch, empty runtime.Obje
 			ObjectDescription: description,
 			Indexers:          cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc},
 		})
+	i.epochs.store = i.GetStore()
 	utilruntime.Must(i.SetTransform(func(obj any) (any, error) { return trim(obj.(runtime.Object)), nil }))
 	i.synced = append(i.synced, i.HasSyncedChecker())
 	return i
 }
 
+// beginEpoch is called when the store can only be brought up to date by a list.
+func (i *informer) beginEpoch(ctx context.Context) {
+	if listed := i.listVersion.Load() != nil; listed {
+		i.epochs.drain(ctx, i.LastSyncResourceVersion())
+	}
+	i.listVersion.Store(nil)
+	i.watchEndsAt = time.Time{}
+	i.epochs.begin()
+}
+
 // listPage is used where the server cannot stream a list, as in Kubernetes 1.33.
 func (i *informer) listPage(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+	if options.Continue == "" {
+		i.beginEpoch(ctx)
+	}
 	// With the resourceVersion that client-go asks for, the server ignores the
 	// limit and sends every object in one body.
 	options.ResourceVersion = ""
@@ -74,7 +99,9 @@ func (i *informer) listPage(ctx context.Context, options metav1.ListOptions) (ru
 	if err != nil {
 		return nil, err
 	}
-	i.listVersion.Store(new(listMeta.GetResourceVersion()))
+	if listMeta.GetContinue() == "" {
+		i.listVersion.Store(new(listMeta.GetResourceVersion()))
+	}
 
 	// client-go would trim only after it has collected every page.
 	trimmed := &metainternalversion.List{ListMeta: metav1.ListMeta{ResourceVersion: listMeta.GetResourceVersion(), Continue: listMeta.GetContinue()}}
@@ -86,15 +113,30 @@ func (i *informer) listPage(ctx context.Context, options metav1.ListOptions) (ru
 }
 
 func (i *informer) watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-	events, err := i.source.WatchWithContext(ctx, options)
-	i.requestError.Store(&err)
-	if err != nil || !ptr.Deref(options.SendInitialEvents, false) {
-		return events, err
+	if !ptr.Deref(options.SendInitialEvents, false) {
+		return i.resume(ctx, options)
+	}
+	i.beginEpoch(ctx)
+	// client-go asks for a list at least as new as the last that it saw. That may lack
+	// the latest writes, and a restored server may not have reached it.
+	options.ResourceVersion = ""
+	events, err := i.openWatch(ctx, options)
+	if err != nil {
+		return nil, err
 	}
 	forwarded := make(chan watch.Event)
 	proxy := watch.NewProxyWatcher(forwarded)
 	go i.forwardStreamedList(events, forwarded, proxy.StopChan())
 	return proxy, nil
+}
+
+func (i *informer) openWatch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+	events, err := i.source.WatchWithContext(ctx, options)
+	i.requestError.Store(&err)
+	if err == nil {
+		i.watchEndsAt = time.Now().Add(time.Duration(ptr.Deref(options.TimeoutSeconds, 0)) * time.Second)
+	}
+	return events, err
 }
 
 // forwardStreamedList passes on a watch that begins with a list, and records the

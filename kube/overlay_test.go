@@ -39,8 +39,8 @@ func TestAReadIsNeverOlderThanAWriteOrADelete(t *testing.T) {
 
 		watched, replied := 1, 1
 		o := overlay[*corev1.ConfigMap]{
-			watchedVersion: func(string) string { return strconv.Itoa(watched) },
-			watchedObject:  func(Key) *corev1.ConfigMap { return history[watched] },
+			watchedPosition: func(string) position { return position{version: strconv.Itoa(watched)} },
+			watchedObject:   func(Key) *corev1.ConfigMap { return history[watched] },
 		}
 		for range 40 {
 			version := min(max(2, watched-3+random.IntN(10)), len(history)-1)

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 )
@@ -45,6 +46,9 @@ func (p *Providers[T]) startWatch(contract Contract, labelSelector string) *prov
 	// These informers start and stop apart from the others, so they get an API of their own.
 	api := &API{config: p.api.config, http: p.api.http, namespaces: p.api.namespaces}
 	api.onListError = func(ctx context.Context, _ *cache.Reflector, err error) {
+		if apierrors.IsResourceExpired(err) {
+			return // A watch cannot be resumed. The list that follows reports any failure.
+		}
 		// A missing permission would otherwise be logged at every retry.
 		if previous := w.listError.Swap(&err); ctx.Err() == nil && (previous == nil || (*previous).Error() != err.Error()) {
 			klog.FromContext(ctx).Error(err, "Cannot list or watch a provider's kind, and will keep trying", "kind", kind.String())

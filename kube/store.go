@@ -68,7 +68,7 @@ func (s *Store[T]) Refresh(ctx context.Context, namespace string, having labels.
 	return s.client.Each(ctx, namespace, metav1.ListOptions{LabelSelector: having.String()}, func(obj T) { s.Observe(obj) })
 }
 
-// Observe enters an object that the server returned to some other client, as if it
+// Observe enters an object that the server has just returned to some other client, as if it
 // had been written through the store. It takes obj over, and returns what is kept of it.
 func (s *Store[T]) Observe(obj T) T {
 	// The write that removes a terminating object's last finalizer also deletes it.

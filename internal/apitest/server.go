@@ -9,6 +9,7 @@ package apitest
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"net/url"
@@ -57,8 +58,9 @@ type Server struct {
 	requests []Request
 	fault    func(Request) Fault
 	holding  bool
-	// expiries counts the calls of ExpireWatches.
-	expiries int
+	// expiries counts the calls of ExpireWatches, and cuts those of CutWatches.
+	expiries, cuts int
+	restores       int
 }
 
 // NewServer starts a server that ends with the test.
@@ -92,6 +94,25 @@ func (s *Server) HoldWatches() (release func()) {
 
 // ExpireWatches ends the open watches with 410 Gone, so that informers list again.
 func (s *Server) ExpireWatches() { s.update(func() { s.expiries++ }) }
+
+// CutWatches ends the open watches with no error, as a proxy does, so that informers resume them.
+func (s *Server) CutWatches() { s.update(func() { s.cuts++ }) }
+
+// Snapshot returns a function that takes the objects and the resourceVersion back to what
+// they are now. Open watches get no further event, so follow it with CutWatches.
+func (s *Server) Snapshot() (restore func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	objects := maps.Clone(s.objects)
+	history := slices.Clone(s.history)
+	return func() {
+		s.update(func() {
+			s.objects = maps.Clone(objects)
+			s.history = slices.Clone(history)
+			s.restores++
+		})
+	}
+}
 
 // Requests returns the requests so far that match.
 func (s *Server) Requests(matches func(Request) bool) []Request {

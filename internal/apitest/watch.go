@@ -36,13 +36,14 @@ func (s *Server) watch(ctx context.Context, w http.ResponseWriter, request Reque
 		next = len(s.history)
 	}
 
-	for expiries := s.expiries; ctx.Err() == nil; s.changed.Wait() {
+	cuts, restores := s.cuts, s.restores
+	for expiries := s.expiries; ctx.Err() == nil && s.cuts == cuts; s.changed.Wait() {
 		if s.expiries > expiries {
 			status, _ := json.Marshal(statusFor(http.StatusGone))
 			fmt.Fprintf(w, `{"type":"ERROR","object":%s}`, status)
 			return
 		}
-		for ; next < len(s.history) && !s.holding; next++ {
+		for ; next < len(s.history) && !s.holding && s.restores == restores; next++ {
 			if e := s.history[next]; request.selects(e.key, e.Object) {
 				_ = encoder.Encode(event{Type: e.Type, Object: e.Object.as(typeMeta)})
 			}
