@@ -37,6 +37,7 @@ type fixture struct {
 	clusters    map[kube.Key]*clusterv1.Cluster
 	secrets     map[kube.Key]*corev1.Secret
 	version     int
+	epoch       uint64
 	secretReads []string
 	secretErr   error
 	// wakeUps is closed and replaced when the Pool calls its subscribers.
@@ -66,7 +67,7 @@ func newFixture(t *testing.T) *fixture {
 	t.Cleanup(func() { _ = server.Close() })
 
 	config := Config{AllowInsecure: true, Registry: f.registry, QueueMetrics: queue.NewMetrics(f.registry)}
-	f.pool = newPool(config, management{cluster: f.cachedCluster, secretMetadata: f.cachedSecret, getSecret: f.getSecret})
+	f.pool = newPool(config, management{cluster: f.cachedCluster, secretMetadata: f.cachedSecret, secretEpoch: f.secretEpoch, getSecret: f.getSecret})
 	f.pool.dialSocket = f.workload.dial
 	f.pool.Subscribe(f.woken)
 	f.pool.Nodes().Subscribe(f.nodeChanged)
@@ -125,6 +126,12 @@ func (f *fixture) cachedSecret(key kube.Key) *metav1.PartialObjectMetadata {
 		return nil
 	}
 	return &metav1.PartialObjectMetadata{ObjectMeta: f.secrets[key].ObjectMeta}
+}
+
+func (f *fixture) secretEpoch(string) uint64 {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.epoch
 }
 
 func (f *fixture) getSecret(_ context.Context, key kube.Key) (*corev1.Secret, error) {

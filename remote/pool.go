@@ -66,11 +66,12 @@ type Pool struct {
 	entries map[kube.Key]*entry
 }
 
-// management is all that a Pool reads from the management cluster. The first two
-// read caches. Each returns nil for an object that does not exist.
+// management is all that a Pool reads from the management cluster. Only getSecret
+// sends a request. An object that does not exist is returned as nil.
 type management struct {
 	cluster        func(kube.Key) *clusterv1.Cluster
 	secretMetadata func(kube.Key) *metav1.PartialObjectMetadata
+	secretEpoch    func(namespace string) uint64
 	getSecret      func(context.Context, kube.Key) (*corev1.Secret, error)
 }
 
@@ -81,6 +82,7 @@ func NewPool(api *kube.API, clusters *kube.Cache[*clusterv1.Cluster], config Con
 	p := newPool(config, management{
 		cluster:        clusters.Get,
 		secretMetadata: secrets.Get,
+		secretEpoch:    secrets.Epoch,
 		getSecret:      kube.NewClient(api, kube.Secrets).Get,
 	})
 	secrets.OnChange(p.secretChanged)

@@ -16,7 +16,7 @@ import (
 
 // Only the metadata of Secrets is watched, because CA keys and bootstrap data
 // carry the same label as kubeconfigs. The body of a kubeconfig Secret is fetched
-// when it is first needed, and again when its resourceVersion has changed.
+// when it is first needed, and again when its version has changed.
 
 const (
 	kubeconfigSuffix  = "-kubeconfig"
@@ -33,9 +33,16 @@ type kubeconfigSecret struct {
 	// found is false if there is no such Secret with the cluster-name label.
 	found      bool
 	kubeconfig []byte
-	// version is the resourceVersion that the metadata cache showed before the
-	// Secret was fetched. The body is at least that new.
-	version string
+	// version is what the metadata cache showed before the Secret was fetched. The
+	// body is at least that new.
+	version secretVersion
+}
+
+// A secretVersion has the cache's epoch, because after a restore of etcd a Secret
+// can have the same resourceVersion with other content.
+type secretVersion struct {
+	epoch           uint64
+	resourceVersion string
 }
 
 // newKubeconfigSecret takes nil for a Secret that does not exist.
@@ -101,11 +108,13 @@ func (p *Pool) loadKubeconfig(ctx context.Context, e *entry) (changed bool, err 
 // currentSecret sends a request only if the entry's copy is out of date.
 func (p *Pool) currentSecret(ctx context.Context, e *entry) (kubeconfigSecret, error) {
 	key := kubeconfigKey(e.key)
+	epoch := p.management.secretEpoch(key.Namespace)
 	metadata := p.management.secretMetadata(key)
 	if metadata == nil || !hasClusterLabel(metadata) {
 		return kubeconfigSecret{}, nil
 	}
-	if kept := e.keptSecret(); kept != nil && kept.version == metadata.ResourceVersion {
+	version := secretVersion{epoch: epoch, resourceVersion: metadata.ResourceVersion}
+	if kept := e.keptSecret(); kept != nil && kept.version == version {
 		return *kept, nil
 	}
 
@@ -115,6 +124,6 @@ func (p *Pool) currentSecret(ctx context.Context, e *entry) (kubeconfigSecret, e
 	}
 	queue.Progress(ctx)
 	secret := newKubeconfigSecret(fetched)
-	secret.version = metadata.ResourceVersion
+	secret.version = version
 	return secret, nil
 }
