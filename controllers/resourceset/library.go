@@ -87,8 +87,7 @@ func (s *slot) agreesWith(watched *metav1.PartialObjectMetadata) bool {
 	if s.source == nil || (watched == nil) != (s.metadata == nil) {
 		return false
 	}
-	return watched == nil || watched.ResourceVersion == s.metadata.ResourceVersion ||
-		kube.NewerVersion(s.metadata.ResourceVersion, watched.ResourceVersion)
+	return watched == nil || watched.ResourceVersion == s.metadata.ResourceVersion
 }
 
 func (s *shelf) slot(key kube.Key) *slot {

@@ -40,6 +40,8 @@ type Plane struct {
 	processes  []*process.Process
 	etcd       *process.Process
 	apiServer  *process.Process
+	// launchEtcd starts etcd and waits until it is ready, the same way each time.
+	launchEtcd func(context.Context) error
 	// launch starts the API server, the same way each time.
 	launch func() (*process.Process, error)
 }
@@ -120,20 +122,23 @@ func (p *Plane) startEtcd(ctx context.Context) (url string, err error) {
 		return "", err
 	}
 	client, peer := "http://"+loopback(ports[0]), "http://"+loopback(ports[1])
-	p.etcd, err = p.run("etcd", program,
-		"--data-dir="+p.path("etcd"),
+	args := []string{
+		"--data-dir=" + p.path(etcdDir),
 		"--unsafe-no-fsync",
 		"--log-level=warn",
-		"--listen-client-urls="+client,
-		"--advertise-client-urls="+client,
-		"--listen-peer-urls="+peer,
-		"--initial-advertise-peer-urls="+peer,
-		"--initial-cluster=default="+peer,
-	)
-	if err != nil {
-		return "", err
+		"--listen-client-urls=" + client,
+		"--advertise-client-urls=" + client,
+		"--listen-peer-urls=" + peer,
+		"--initial-advertise-peer-urls=" + peer,
+		"--initial-cluster=default=" + peer,
 	}
-	return client, p.etcd.AwaitOK(ctx, startTimeout, client+"/readyz")
+	p.launchEtcd = func(ctx context.Context) (err error) {
+		if p.etcd, err = p.run("etcd", program, args...); err != nil {
+			return err
+		}
+		return p.etcd.AwaitOK(ctx, startTimeout, client+"/readyz")
+	}
+	return client, p.launchEtcd(ctx)
 }
 
 func (p *Plane) startAPIServer(ctx context.Context, etcd string, extraArgs []string) error {
