@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -30,6 +31,7 @@ type Cluster struct {
 	// released is non-nil while writes hang, and is closed to let them go.
 	released   chan struct{}
 	rejections map[string]metav1.Status
+	admission  Admission
 	requests   []Request
 	writes     int
 	lastWrite  time.Time
@@ -126,6 +128,18 @@ func (c *Cluster) AcceptWrites(name string) {
 	delete(c.rejections, name)
 }
 
+// An Admission sees each write before it is stored, as an admission webhook does. It
+// may block, and ctx ends when the client gives up. An error refuses the write: a
+// StatusError with its own status, and any other with 500.
+type Admission func(ctx context.Context, write Request) error
+
+// SetAdmission replaces the cluster's Admission. With nil, every write is admitted.
+func (c *Cluster) SetAdmission(admission Admission) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.admission = admission
+}
+
 // WithholdService removes the default/kubernetes Service, as on an API server
 // that has only just started.
 func (c *Cluster) WithholdService() { c.store.remove(kubernetesService) }
@@ -136,6 +150,10 @@ func (c *Cluster) ProvideService() { c.store.provideService() }
 // Rebuild makes this a new cluster at the same address: its objects are gone,
 // and its identity is another. Connections, faults and the request log stay.
 func (c *Cluster) Rebuild() { c.store.reset() }
+
+// ClearIdentity takes the UID off the kube-system namespace, which has none in
+// Cluster API's in-memory provider. Rebuild gives it one again.
+func (c *Cluster) ClearIdentity() { c.store.clearIdentity() }
 
 // Identity returns the UID of the kube-system namespace.
 func (c *Cluster) Identity() types.UID {

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -42,7 +43,9 @@ func (c *Cluster) serve(rw http.ResponseWriter, r *http.Request) {
 	authenticated := slices.Contains(c.tokens, request.Token)
 	latency := c.latency
 	var released <-chan struct{}
+	var admission Admission
 	if request.IsWrite() {
+		admission = c.admission
 		c.writes++
 		released = c.released
 	}
@@ -65,6 +68,16 @@ func (c *Cluster) serve(rw http.ResponseWriter, r *http.Request) {
 	}
 	if released != nil && !await(r.Context(), released) {
 		return
+	}
+	if admission != nil {
+		err := admission(r.Context(), request)
+		if r.Context().Err() != nil {
+			return
+		}
+		if err != nil {
+			w.fail(err)
+			return
+		}
 	}
 	if err := c.route(w, r, body, dryRun); err != nil {
 		w.fail(err)
@@ -118,6 +131,9 @@ func (w responder) fail(err error) {
 
 func (w responder) sendStatus(status metav1.Status) {
 	status.TypeMeta = metav1.TypeMeta{APIVersion: "v1", Kind: "Status"}
+	if status.Details != nil && status.Details.RetryAfterSeconds > 0 {
+		w.writer.Header().Set("Retry-After", strconv.Itoa(int(status.Details.RetryAfterSeconds)))
+	}
 	w.start(int(status.Code))
 	_ = json.NewEncoder(w.writer).Encode(status)
 }

@@ -80,6 +80,15 @@ func (s *store) provideService() {
 	s.seed(kubernetesService, "Service")
 }
 
+func (s *store) clearIdentity() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	key := Key{namespaces, "", metav1.NamespaceSystem}
+	// A write keeps the UID of the object that it replaces.
+	s.objects[key] = Object{Key: key, Created: s.objects[key].Created}
+	s.seed(key, "Namespace")
+}
+
 func (s *store) seed(key Key, kind string) {
 	content := &unstructured.Unstructured{}
 	content.SetGroupVersionKind(schema.GroupVersionKind{Version: "v1", Kind: kind})

@@ -2,6 +2,7 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"encoding/json"
@@ -46,6 +47,8 @@ func (r Request) Concerns(resource string) bool {
 type Fault struct {
 	// Code is answered in the server's place.
 	Code int
+	// Message goes with Code. If it is empty, the answer has the code's standard text.
+	Message string
 	// LoseReply breaks the connection once the server has answered.
 	LoseReply bool
 	// Before is called before the request is passed on, and After before the reply is.
@@ -157,7 +160,7 @@ func (p *Proxy) serve(w http.ResponseWriter, r *http.Request) {
 		fault.Before()
 	}
 	if fault.Code != 0 {
-		refuse(w, fault.Code)
+		refuse(w, fault.Code, cmp.Or(fault.Message, http.StatusText(fault.Code)))
 		return
 	}
 
@@ -207,11 +210,11 @@ func (b heldBody) Read(p []byte) (int, error) {
 	return b.ReadCloser.Read(p)
 }
 
-func refuse(w http.ResponseWriter, code int) {
+func refuse(w http.ResponseWriter, code int, message string) {
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(code)
 	_ = json.NewEncoder(w).Encode(metav1.Status{
 		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Status"},
-		Status:   metav1.StatusFailure, Code: int32(code), Message: "injected: " + http.StatusText(code),
+		Status:   metav1.StatusFailure, Code: int32(code), Message: "injected: " + message,
 	})
 }
