@@ -64,6 +64,13 @@ func (w *world) stop() {
 	w.must(w.manager.Stop())
 }
 
+// restart stops tether, and starts it with these arguments.
+func (w *world) restart(args ...string) {
+	w.Helper()
+	w.stop()
+	w.start(args...)
+}
+
 func (w *world) log() string {
 	w.Helper()
 	log, err := w.manager.Log()

@@ -72,7 +72,11 @@ func (w *world) reportApp(image string, status appsv1.DeploymentStatus) {
 		if deployment.Spec.Template.Spec.Containers[0].Image != image {
 			return fmt.Errorf("the real cluster lacks %s", image)
 		}
-		deployment.Status = status
+		deployment.Status = *status.DeepCopy()
+		for i := range deployment.Status.Conditions {
+			deployment.Status.Conditions[i].LastUpdateTime = metav1.Now()
+			deployment.Status.Conditions[i].LastTransitionTime = metav1.Now()
+		}
 		deployment.Status.ObservedGeneration = deployment.Generation
 		return exists(deployments.UpdateStatus(w.ctx, deployment, metav1.UpdateOptions{}))
 	})

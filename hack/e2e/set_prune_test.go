@@ -59,20 +59,28 @@ func TestPruneDeletesWhatLeftAndNothingElse(t *testing.T) {
 func TestPruneHoldsBackWhenInDoubt(t *testing.T) {
 	w := withoutStock(t)
 	set := w.withPruning(realConfigMap("a", "a: b"), realConfigMap("b", "a: b"))
+	w.restart(resyncOften)
+	expectHeld := func(cause string) {
+		t.Helper()
+		w.awaitCondition(set, "PruningHeld", metav1.ConditionTrue, cause)
+		w.awaitPruneDelay()
+		w.expectReal("a", "b")
+	}
 	w.writeSource(set, "# nothing\n")
-	w.awaitCondition(set, "PruningHeld", metav1.ConditionTrue, "is empty")
+	expectHeld("is empty")
 	w.must(w.client.SetSource(w.ctx, w.namespace, set, data{"a": strings.ReplaceAll(realConfigMap("a", "a: b"), "$NS", w.namespace), "b": "\n"}))
-	w.awaitCondition(set, "PruningHeld", metav1.ConditionTrue, "key b of")
+	expectHeld("key b of")
 	w.writeSource(set, "kind: [")
-	w.awaitCondition(set, "PruningHeld", metav1.ConditionTrue, "line 1")
+	expectHeld("line 1")
 	w.editSet(set, func(set *addonsv1.ClusterResourceSet) {
 		set.Spec.Resources = []addonsv1.ResourceRef{configMapRef("second"), configMapRef("missing")}
 	})
 	w.awaitSourceApplied(realName, set, "second", w.writeSource("second", realConfigMap("c", "a: b")))
-	w.awaitCondition(set, "PruningHeld", metav1.ConditionTrue, "missing: does not exist")
+	expectHeld("missing: does not exist")
 	w.addSet("other", applyOnce, "unknown")
 	w.writeSource("missing", realConfigMap("a", "a: b"))
-	w.awaitResourcesApplied(set, metav1.ConditionFalse, "cannot prune", "the set other may have what left")
+	w.awaitResourcesApplied(set, metav1.ConditionFalse, "other", "unknown")
+	w.awaitPruneDelay()
 	w.expectReal("a", "b", "c")
 
 	w.deleteSet("other", metav1.DeletePropagationBackground)
@@ -85,6 +93,7 @@ func TestPruneHoldsBackWhenInDoubt(t *testing.T) {
 	w.editSet(set, func(set *addonsv1.ClusterResourceSet) {
 		set.Spec.ClusterSelector.MatchLabels = map[string]string{"no": "match"}
 	})
+	w.awaitPruneDelay()
 	w.deleteSet(set, metav1.DeletePropagationForeground)
 	w.stop()
 	w.expectReal("a")

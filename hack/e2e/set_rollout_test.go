@@ -82,6 +82,8 @@ func TestAnEditThatChangesNothingDoesNotLetABadOneThrough(t *testing.T) {
 	w.writeSource("set", app("app:bad"))
 	w.reportApp("app:bad", appStuck)
 	w.awaitCondition("set", "RollingOut", metav1.ConditionFalse, "halted at Cluster real")
+	// The next edit leaves the Deployment as it is, so it is the timeout that halts it.
+	w.annotateSet("set", "tether/rollout-timeout", "2s")
 	halted := w.getSet("set").Annotations["tether/rollout-state"]
 	w.editSet("set", func(set *addonsv1.ClusterResourceSet) { set.Spec.Resources = set.Spec.Resources[:1] })
 	w.eventually(func() error {
