@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
+	utiljson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/client-go/rest"
 
 	"github.com/tether/tether/internal/manifest"
@@ -68,27 +69,36 @@ func (c Client) Delete(ctx context.Context, unchanged metav1.Preconditions, p me
 // SetLabel sets one label, or removes it if value is empty. It fails with a
 // conflict if the object is no longer at resourceVersion.
 func (c Client) SetLabel(ctx context.Context, resourceVersion, key, value string) error {
-	var patch struct {
-		Metadata struct {
-			ResourceVersion string             `json:"resourceVersion,omitempty"`
-			Labels          map[string]*string `json:"labels"`
-		} `json:"metadata"`
-	}
-	patch.Metadata.ResourceVersion = resourceVersion
-	patch.Metadata.Labels = map[string]*string{key: nil}
+	labels := map[string]*string{key: nil}
 	if value != "" {
-		patch.Metadata.Labels[key] = &value
+		labels[key] = &value
 	}
-	body, err := json.Marshal(patch)
+	return c.patchMetadata(ctx, metadataPatch{ResourceVersion: resourceVersion, Labels: labels})
+}
+
+// A metadataPatch is the metadata of a JSON merge patch.
+type metadataPatch struct {
+	ResourceVersion string                      `json:"resourceVersion,omitempty"`
+	Labels          map[string]*string          `json:"labels,omitempty"`
+	ManagedFields   []metav1.ManagedFieldsEntry `json:"managedFields,omitempty"`
+}
+
+func (c Client) patchMetadata(ctx context.Context, patch metadataPatch) error {
+	body, err := json.Marshal(map[string]metadataPatch{"metadata": patch})
 	if err != nil {
 		return err
 	}
 	return c.patchRequest(types.MergePatchType, body).Do(ctx).Error()
 }
 
-func (c Client) createRequest(body []byte) *rest.Request {
+func (c Client) createRequest(fieldManager string, body []byte) *rest.Request {
 	request := c.address(c.connection.Client.Post()).SetHeader("Content-Type", runtime.ContentTypeJSON)
-	return request.Param("fieldManager", kube.FieldManager).Body(body)
+	return request.Param("fieldManager", fieldManager).Body(body)
+}
+
+func (c Client) updateRequest(body []byte) *rest.Request {
+	request := c.named(c.connection.Client.Put()).SetHeader("Content-Type", runtime.ContentTypeJSON)
+	return request.Param("fieldManager", updateFieldManager).Body(body)
 }
 
 func (c Client) applyRequest(body []byte) *rest.Request {
@@ -116,9 +126,20 @@ func whole(request *rest.Request) *rest.Request {
 	return request.SetHeader("Accept", runtime.ContentTypeJSON)
 }
 
-// dryRun has the server check a write, and return the whole result without storing it.
-func dryRun(request *rest.Request) *rest.Request {
-	return whole(request).Param("dryRun", metav1.DryRunAll)
+// A mode says whether the server stores a write.
+type mode int
+
+const (
+	persist mode = iota
+	// dryRun has the server check a write and return the whole result.
+	dryRun
+)
+
+func (m mode) of(request *rest.Request) *rest.Request {
+	if m == dryRun {
+		return whole(request).Param("dryRun", metav1.DryRunAll)
+	}
+	return request
 }
 
 func send(ctx context.Context, request *rest.Request) ([]byte, error) {
@@ -136,4 +157,12 @@ func metadataIn(reply []byte) (*metav1.PartialObjectMetadata, error) {
 		return nil, ErrBadReply
 	}
 	return &object, nil
+}
+
+// decode reads an object of any kind. Integers keep all of their digits.
+func decode(object []byte) (content map[string]any, err error) {
+	if utiljson.Unmarshal(object, &content) != nil || content == nil {
+		return nil, ErrBadReply
+	}
+	return content, nil
 }

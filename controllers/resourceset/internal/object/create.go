@@ -6,17 +6,30 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 )
 
-// Create creates the object unless it exists. It never changes one that does.
+// Create creates the object unless it exists. It never changes one that does,
+// and returns ErrTerminating if that one is being deleted.
 func (c Client) Create(ctx context.Context) error {
-	_, err := c.connection.Create(ctx, c.endpoint, c.key().Namespace, c.object.JSON)
+	body, _ := withoutInjectedFields(c.object)
+	_, err := c.connection.Create(ctx, c.endpoint, c.key().Namespace, body)
+	if isNameTerminating(err) {
+		return errObjectTerminating
+	}
 	if apierrors.IsAlreadyExists(err) {
 		return nil
 	}
+	err = c.classify(err)
+
 	// Quota, and the allocation of a Service's address, come before the check of the name.
-	if apierrors.IsInvalid(err) || apierrors.IsForbidden(err) {
-		if _, getErr := c.Metadata(ctx); getErr == nil {
-			return nil
-		}
+	mayExist := apierrors.IsInvalid(err) || apierrors.IsForbidden(err)
+	if !mayExist {
+		return err
 	}
-	return c.classify(err)
+	live, getErr := c.Metadata(ctx)
+	switch {
+	case getErr != nil:
+		return err
+	case live.DeletionTimestamp != nil:
+		return errObjectTerminating
+	}
+	return nil
 }

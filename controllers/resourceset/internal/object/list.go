@@ -44,11 +44,35 @@ func List(ctx context.Context, c *remote.Connection, kind schema.GroupKind, sele
 		return err
 	}
 
-	everywhere := kube.Endpoint{Resource: endpoint.Resource}
-	limit, token := fullPage, ""
+	query := listQuery{endpoint: endpoint, selector: selector, accept: metadataListOnly}
+	err = eachPage(ctx, c, query, func(items []metav1.PartialObjectMetadata) {
+		for _, item := range items {
+			// An aggregated API server may ignore the selector, and the caller may delete what it is given.
+			if wanted.Matches(labels.Set(item.Labels)) {
+				delete(item.Annotations, corev1.LastAppliedConfigAnnotation)
+				each(endpoint, &item)
+			}
+		}
+	})
+	if apierrors.IsNotFound(err) {
+		c.Discovery.Forget(endpoint.Resource.GroupVersion())
+	}
+	return err
+}
+
+type listQuery struct {
+	endpoint         kube.Endpoint
+	selector, accept string
+}
+
+// eachPage lists a kind in all namespaces, in pages that fit in a reply.
+func eachPage[T any](ctx context.Context, c *remote.Connection, query listQuery, each func(items []T)) error {
+	everywhere := kube.Endpoint{Resource: query.endpoint.Resource}
+	limit := fullPage
+	token := ""
 	for {
-		request := everywhere.Address(c.Client.Get(), "").SetHeader("Accept", metadataListOnly)
-		request.Param("labelSelector", selector).Param("limit", strconv.Itoa(limit))
+		request := everywhere.Address(c.Client.Get(), "").SetHeader("Accept", query.accept)
+		request.Param("labelSelector", query.selector).Param("limit", strconv.Itoa(limit))
 		if token != "" {
 			request.Param("continue", token)
 		}
@@ -57,31 +81,25 @@ func List(ctx context.Context, c *remote.Connection, kind schema.GroupKind, sele
 			limit = min(limit/2, smallPage)
 			continue
 		}
-		if apierrors.IsNotFound(err) {
-			c.Discovery.Forget(endpoint.Resource.GroupVersion())
-		}
 		if err != nil {
 			return err
 		}
 
-		var page metav1.PartialObjectMetadataList
+		var page struct {
+			Metadata metav1.ListMeta `json:"metadata"`
+			Items    []T             `json:"items"`
+		}
 		if json.Unmarshal(reply, &page) != nil {
 			return ErrBadReply
 		}
-		for _, item := range page.Items {
-			// An aggregated API server may ignore the selector, and the caller may delete what it is given.
-			if wanted.Matches(labels.Set(item.Labels)) {
-				delete(item.Annotations, corev1.LastAppliedConfigAnnotation)
-				each(endpoint, &item)
-			}
-		}
-		if page.Continue == "" {
+		each(page.Items)
+		if page.Metadata.Continue == "" {
 			return nil
 		}
-		if page.Continue == token {
+		if page.Metadata.Continue == token {
 			return ErrBadReply // The list would never end.
 		}
-		token = page.Continue
+		token = page.Metadata.Continue
 		if len(reply) < roomyPageBytes {
 			limit = min(2*limit, fullPage)
 		}
