@@ -7,10 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
-	yamltree "go.yaml.in/yaml/v3"
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
-	"sigs.k8s.io/yaml"
 )
 
 // readValue splits text at "---" lines as kubectl does, and reads each part.
@@ -54,6 +53,18 @@ func (p *parser) readValue(text, stored []byte) *Error {
 
 // readPart returns each document in a part that has content.
 func (p *parser) readPart(part []byte) ([]*node, *Error) {
+	p.documents++
+	if p.documents > MaxDocuments {
+		return nil, &Error{Problem: errTooManyDocuments.Error()}
+	}
+	if marked := leadingMarks.FindSubmatch(part); marked != nil {
+		separator := marked[1]
+		if len(separator) > 0 {
+			p.beyondStock("has a byte order mark after its first ---")
+		}
+		part = slices.Concat(separator, part[len(marked[0]):])
+	}
+
 	documents, err := p.readJSON(part)
 	if limit, passed := errors.AsType[limitError](err); passed {
 		return nil, &Error{Problem: limit.Error()}
@@ -61,6 +72,10 @@ func (p *parser) readPart(part []byte) ([]*node, *Error) {
 	if err == nil {
 		if len(documents) > 1 {
 			p.beyondStock("has JSON documents with no --- between them")
+		}
+		// Stock reads an array as JSON, and an object as YAML.
+		if len(documents) == 1 && documents[0].isMapping() && hasJSONOnly(part) {
+			p.beyondStock(hasJSONOnlyText)
 		}
 		return documents, nil
 	}
@@ -88,97 +103,4 @@ func (p *parser) readJSON(part []byte) ([]*node, error) {
 		}
 		documents = append(documents, document)
 	}
-}
-
-// readYAML converts a part to JSON with the library that kubectl and stock use,
-// so that yes, 010 and << mean what they mean there.
-func (p *parser) readYAML(part []byte) ([]*node, *Error) {
-	if fault := p.vetYAML(part); fault != nil {
-		return nil, fault
-	}
-	converted, err := yaml.YAMLToJSON(part)
-	if err != nil {
-		return nil, syntaxError(part, err)
-	}
-	reader := newJSONReader(converted, p.nodesLeft)
-	document, err := reader.read(0)
-	if err != nil {
-		return nil, &Error{Problem: err.Error()}
-	}
-	p.nodesLeft = reader.nodesLeft
-	if document.isNull() {
-		return nil, nil
-	}
-	return []*node{document}, nil
-}
-
-// vetYAML looks at the syntax tree, where aliases are not yet expanded, for
-// what the conversion to JSON would choke on or drop without a word.
-func (p *parser) vetYAML(part []byte) *Error {
-	decoder := yamltree.NewDecoder(bytes.NewReader(part))
-	var document, next yamltree.Node
-	if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
-		return nil
-	} else if err != nil {
-		return syntaxError(part, err)
-	}
-	if err := decoder.Decode(&next); err == nil {
-		return &Error{Line: next.Line, Problem: "another document follows with no --- on a line of its own; check the line endings"}
-	} else if !errors.Is(err, io.EOF) {
-		return syntaxError(part, err)
-	}
-
-	if line := repeatedKind(document.Content[0]); line > 0 {
-		return &Error{Line: line, Problem: "kind is given twice; is a --- line missing?"}
-	}
-	if p.aliasBudget -= (expansion{}).addedBy(&document); p.aliasBudget < 0 {
-		return &Error{Problem: errAliasesTooBig.Error()}
-	}
-	return nil
-}
-
-// repeatedKind finds two objects run together, of which the last would win.
-func repeatedKind(root *yamltree.Node) (line int) {
-	seen := false
-	for i := 0; root.Kind == yamltree.MappingNode && i < len(root.Content); i += 2 {
-		if key := root.Content[i]; key.Value == "kind" {
-			if seen {
-				return key.Line
-			}
-			seen = true
-		}
-	}
-	return 0
-}
-
-// expansion measures aliases without expanding them. It remembers the size of
-// each anchor, and stops counting just past the limit so that nothing overflows.
-type expansion map[*yamltree.Node]int
-
-const pastAliasLimit = MaxAliasBytes + 1
-
-func (e expansion) addedBy(node *yamltree.Node) int {
-	if node.Kind == yamltree.AliasNode {
-		return e.sizeOf(node)
-	}
-	added := 0
-	for _, child := range node.Content {
-		added = min(added+e.addedBy(child), pastAliasLimit)
-	}
-	return added
-}
-
-func (e expansion) sizeOf(node *yamltree.Node) int {
-	if node.Kind == yamltree.AliasNode {
-		if _, known := e[node.Alias]; !known {
-			e[node.Alias] = pastAliasLimit // What an anchor that holds itself comes to.
-			e[node.Alias] = e.sizeOf(node.Alias)
-		}
-		return e[node.Alias]
-	}
-	size := len(node.Value) + len(`"",`)
-	for _, child := range node.Content {
-		size = min(size+e.sizeOf(child), pastAliasLimit)
-	}
-	return size
 }

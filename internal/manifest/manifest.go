@@ -93,6 +93,7 @@ func Parse(values map[string][]byte) (Bundle, error) {
 type parser struct {
 	bundle      Bundle
 	key         string
+	documents   int
 	nodesLeft   int
 	aliasBudget int
 }

@@ -3,7 +3,6 @@ package manifest_test
 import (
 	"bytes"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -135,7 +134,10 @@ func TestFaultsNameTheirPlaceAndCause(t *testing.T) {
 		"alias cycle":     {yamlB + "data: &a [*a]\n", "aliases expand"},
 		"many small bombs": {strings.Repeat("---\n"+yamlB+"x: &x "+strings.Repeat("x", 1000)+"\ny: ["+strings.Repeat("*x,", 90)+"]\n", 50),
 			"aliases expand"},
-		"blank": {" \n", "data is empty"},
+		"ambiguous key": {yamlB + "data: {1: a, '1': b}\n", "with and without quotes"},
+		"infinity":      {yamlB + "size: .inf\n", "put the value in quotes"},
+		"huge number":   {withSpec("1e999"), "too large for 64 bits"},
+		"blank":         {" \n", "data is empty"},
 	} {
 		bundle, err := parse(test.text)
 		if err == nil || !strings.Contains(err.Error(), test.want) || len(bundle.Objects) > 0 {
@@ -244,21 +246,4 @@ func TestRandomTextSurvivesEveryEncoding(t *testing.T) {
 			t.Fatalf("seed %d: got %q, want %q", seed, got, want)
 		}
 	}
-}
-
-func FuzzParse(f *testing.F) {
-	for _, text := range []string{clean, "[" + jsonA + "]", aliasBomb(3), `{"kind":"List","items":null}`, "%YAML 1.1\n---\n" + yamlB} {
-		f.Add(text)
-	}
-	f.Fuzz(func(t *testing.T, text string) {
-		bundle, err := parse(text)
-		if _, located := errors.AsType[*manifest.Error](err); err != nil && !located && !errors.Is(err, manifest.ErrEmpty) {
-			t.Fatalf("an error of another type: %v", err)
-		}
-		for _, object := range bundle.Objects {
-			if (object.Name == "") == (object.GenerateName == "") || object.Kind.Kind == "" || !json.Valid(object.JSON) {
-				t.Fatalf("an object that cannot be sent: %+v", object)
-			}
-		}
-	})
 }

@@ -2,6 +2,7 @@ package manifest
 
 import (
 	"bytes"
+	"fmt"
 	"regexp"
 	"strconv"
 	"strings"
@@ -10,10 +11,13 @@ import (
 // scannerMessage matches the YAML errors whose wording is fixed.
 var scannerMessage = regexp.MustCompile(`^yaml: (?:line (\d+): (.*)|((?:did not find|could not find|found|mapping values|control characters|document contains) .*))$`)
 
+// maxDetailLength clips an error that quotes a whole node.
+const maxDetailLength = 1000
+
 func syntaxError(part []byte, err error) *Error {
 	match := scannerMessage.FindStringSubmatch(err.Error())
 	if match == nil {
-		return &Error{Problem: "not valid YAML or JSON", Detail: strings.TrimPrefix(err.Error(), "yaml: ")}
+		return &Error{Problem: "not valid YAML or JSON", Detail: fmt.Sprintf("%.*s", maxDetailLength, strings.TrimPrefix(err.Error(), "yaml: "))}
 	}
 	line, _ := strconv.Atoi(match[1])
 	return &Error{Line: line, Problem: "not valid YAML or JSON: " + match[2] + match[3] + likelyCause(part, line)}
@@ -32,9 +36,17 @@ var slips = []struct {
 
 // likelyCause looks at the lines around a fault, since a parser may notice it late.
 func likelyCause(part []byte, line int) string {
-	lines := bytes.SplitAfter(part, []byte("\n"))
-	end := min(line+1, len(lines))
-	around := bytes.Join(lines[max(end-6, 0):end], nil)
+	const linesToSearch = 6
+	var last [][]byte
+	read := 0
+	for text := range bytes.Lines(part) {
+		last = append(last[max(len(last)+1-linesToSearch, 0):], text)
+		read++
+		if read > line {
+			break
+		}
+	}
+	around := bytes.Join(last, nil)
 	for _, slip := range slips {
 		if slip.pattern.Match(around) {
 			return "; " + slip.advice
