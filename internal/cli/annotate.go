@@ -196,14 +196,14 @@ func (b *batch) print(out io.Writer, format string) error {
 
 	var text strings.Builder
 	for _, item := range report.Items {
-		fmt.Fprintf(&text, "%s %s/%s %s", strings.ToLower(item.Kind), item.Namespace, item.Name, item.Result)
+		line := fmt.Sprintf("%s %s/%s %s", strings.ToLower(item.Kind), item.Namespace, item.Name, item.Result)
 		if report.DryRun {
-			text.WriteString(" (dry run)")
+			line += " (dry run)"
 		}
 		if item.Reason != "" {
-			text.WriteString(": " + printable(item.Reason))
+			line += ": " + item.Reason
 		}
-		text.WriteString("\n")
+		printRow(&text, line)
 	}
 	_, err := io.WriteString(out, text.String())
 	return err

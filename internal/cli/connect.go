@@ -102,5 +102,5 @@ func describeScope(namespace string) string {
 	if namespace == metav1.NamespaceAll {
 		return "all namespaces"
 	}
-	return "namespace " + namespace + " (-A looks in all)"
+	return "namespace " + printable(namespace) + " (-A looks in all)"
 }

@@ -129,7 +129,7 @@ func diffExitError(groups []resourceset.Forecast) error {
 
 func printDiff(out io.Writer, groups []resourceset.Forecast) {
 	for _, group := range groups {
-		fmt.Fprintf(out, "=== %s\n", abbreviateNames(group.Clusters))
+		printRow(out, "=== "+abbreviateNames(group.Clusters))
 		if group.Error != "" {
 			printRow(out, group.Error)
 		} else if len(group.Changes) == 0 {

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 	"text/tabwriter"
-	"unicode"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
@@ -30,9 +29,12 @@ func addOutputFlag(cmd *cobra.Command, formats ...string) *string {
 }
 
 func printJSON[T any](out io.Writer, value T) error {
-	encoder := json.NewEncoder(out)
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(value)
+	encoded, err := json.MarshalIndent(value, "", "  ")
+	if err != nil {
+		return err
+	}
+	_, err = out.Write(append(printableJSON(encoded), '\n'))
+	return err
 }
 
 // nonNil makes an empty list appear in JSON as [], not as null.
@@ -41,17 +43,6 @@ func nonNil[T any](items []T) []T {
 		return []T{}
 	}
 	return items
-}
-
-// printable replaces control characters, so that text from a cluster cannot send
-// escape sequences to the terminal or break a line.
-func printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsPrint(r) {
-			return r
-		}
-		return ' '
-	}, text)
 }
 
 func newTable(out io.Writer) *tabwriter.Writer { return tabwriter.NewWriter(out, 0, 0, 3, ' ', 0) }

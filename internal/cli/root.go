@@ -51,9 +51,9 @@ func Main(release string, workers []*worker.Definition) {
 	}
 }
 
-// errorLine puts an error on one line, and adds a next step to the server's refusals.
+// errorLine puts an error on one printable line, and adds a next step to the server's refusals.
 func errorLine(err error) string {
-	line := strings.Join(strings.Fields(err.Error()), " ")
+	line := printable(strings.Join(strings.Fields(err.Error()), " "))
 	if apierrors.IsForbidden(err) {
 		line += "; grant that permission, or pass another --kubeconfig"
 	}

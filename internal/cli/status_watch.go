@@ -71,7 +71,7 @@ type progressDisplay struct {
 func (d *progressDisplay) printNewProblems(sets []resourceset.Progress) {
 	for _, set := range sets {
 		for _, problem := range set.Problems {
-			line := set.Name + ": " + printable(problem)
+			line := printable(set.Name + ": " + problem)
 			if d.printed[line] {
 				continue
 			}
