@@ -32,6 +32,8 @@ faults: ## Run the whole fault sweep, and the leak test on 1,000 clusters (SEED=
 
 fuzz: ## Fuzz the manifest and kubeconfig readers (FUZZTIME=1m each)
 	go test -run='^$$' -fuzz=FuzzParse -fuzztime=$(or $(FUZZTIME),1m) ./internal/manifest
+	go test -run='^$$' -fuzz=FuzzText -fuzztime=$(or $(FUZZTIME),1m) ./internal/manifest
+	go test -run='^$$' -fuzz=FuzzOutline -fuzztime=$(or $(FUZZTIME),1m) ./internal/manifest
 	go test -run='^$$' -fuzz=FuzzKubeconfig -fuzztime=$(or $(FUZZTIME),1m) ./remote
 
 lint: ## Run golangci-lint and go vet on every module
