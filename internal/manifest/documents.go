@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 )
@@ -25,6 +24,21 @@ func (p *parser) readValue(text, stored []byte) *Error {
 		p.beyondStock("starts with [ but is not one JSON array")
 	}
 
+	lastLine := text[bytes.LastIndexByte(text, '\n')+1:]
+	if len(lastLine) > 0 && len(lastLine)%stockBufferBytes == 0 && !stockSeesArray {
+		p.beyondStock(fmt.Sprintf("ends in a line of %d bytes with no line break", len(lastLine)))
+	}
+	text = bytes.TrimLeft(text, byteOrderMark)
+	if markedSeparator.Match(text) {
+		p.beyondStock(hasInnerMarkText)
+		text = markedSeparator.ReplaceAll(text, []byte("\n---"))
+	}
+
+	// The YAML reader drops a last line that has no line break, if it ends exactly
+	// where the reader's buffer does.
+	if len(lastLine) > 0 {
+		text = append(text, '\n')
+	}
 	parts := utilyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(text)))
 	for document, line := 1, 1; ; {
 		part, err := parts.Read()
@@ -57,12 +71,10 @@ func (p *parser) readPart(part []byte) ([]*node, *Error) {
 	if p.documents > MaxDocuments {
 		return nil, &Error{Problem: errTooManyDocuments.Error()}
 	}
-	if marked := leadingMarks.FindSubmatch(part); marked != nil {
-		separator := marked[1]
-		if len(separator) > 0 {
-			p.beyondStock("has a byte order mark after its first ---")
-		}
-		part = slices.Concat(separator, part[len(marked[0]):])
+	part = bytes.TrimLeft(part, byteOrderMark)
+	if markedLine.Match(part) {
+		p.beyondStock(hasInnerMarkText)
+		part = markedLine.ReplaceAll(part, []byte("\n"))
 	}
 
 	documents, err := p.readJSON(part)

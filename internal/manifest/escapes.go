@@ -63,11 +63,16 @@ const (
 	markStandIn = "\uFDD0"
 )
 
+// A byte order mark at the start of a line is not content. It is left there when
+// cat or Helm joins files that were saved on Windows.
 var (
-	// leadingMarks are left by joining files that were saved on Windows.
-	leadingMarks = regexp.MustCompile(`^(---.*\n)?\x{feff}+`)
-	anyStandIn   = regexp.MustCompile(`\x{fdd0}|\\(u|U0000)(?i:fdd0)`)
+	markedLine      = regexp.MustCompile(`\n\x{feff}+`)
+	markedSeparator = regexp.MustCompile(`\n\x{feff}+---`)
 )
+
+const hasInnerMarkText = "has a byte order mark at the start of a later line"
+
+var anyStandIn = regexp.MustCompile(`\x{fdd0}|\\(u|U0000)(?i:fdd0)`)
 
 // hideMarks replaces each byte order mark with markStandIn. It fails if the
 // replacement could not be undone.

@@ -4,6 +4,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -13,6 +14,10 @@ import (
 
 // serverFields are in every exported manifest, and fail a create or an apply.
 var serverFields = []string{"uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink"}
+
+// kindPattern has the characters that the API server allows in the kind of a CRD.
+// A kind with any other would wait for ever to be served.
+var kindPattern = regexp.MustCompile(`^[A-Za-z0-9-]+$`)
 
 // addDocument adds the objects in a document: one object, a List or an array.
 func (p *parser) addDocument(document *node) error {
@@ -67,6 +72,9 @@ func (p *parser) addObject(body *node, defaults []*node, depth int) error {
 	}
 	if len(kind) > maxKindLength {
 		return fmt.Errorf("kind is longer than %d characters", maxKindLength)
+	}
+	if !kindPattern.MatchString(kind) {
+		return errors.New("kind has a space, or another character that is not an ASCII letter, a digit or a hyphen")
 	}
 	version, err := groupVersionOf(body)
 	if err != nil {

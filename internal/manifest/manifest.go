@@ -9,14 +9,18 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"unicode/utf8"
 
-	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
 
-// stockMinimumBytes is how far stock reads to tell JSON from YAML. It fails on less.
-const stockMinimumBytes = 32
+const (
+	// stockMinimumBytes is how far stock reads to tell JSON from YAML. It fails on less.
+	stockMinimumBytes = 32
+	// stockBufferBytes is the size of the buffer through which stock reads lines.
+	stockBufferBytes = 4096
+)
 
 // A Bundle is the content of one source.
 type Bundle struct {
@@ -68,8 +72,8 @@ func Parse(values map[string][]byte) (Bundle, error) {
 	blank := true
 	for _, key := range slices.Sorted(maps.Keys(values)) {
 		p.key = key
-		text, _, err := transform.Bytes(unicode.BOMOverride(encoding.UTF8Validator), values[key])
-		if err != nil {
+		text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), values[key])
+		if err != nil || !utf8.Valid(text) {
 			return Bundle{}, &Error{Key: key, Problem: "the text is not UTF-8; save the file as UTF-8"}
 		}
 		blank = blank && len(bytes.TrimSpace(text)) == 0

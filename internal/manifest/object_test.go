@@ -169,7 +169,7 @@ func TestTraitsOfKinds(t *testing.T) {
 }
 
 func TestEmptyKey(t *testing.T) {
-	for _, text := range []string{"", " \n", "\uFEFF", "---\n", "---\n# off\n", "null", "~\n", "[]", "kind: List\nitems: []\n", `{"kind":"List","items":null}`} {
+	for _, text := range []string{"", " \n", "\uFEFF", "---\n", "---\n# off\n", "\uFEFF---\r\n\uFEFF# off\r\n\uFEFF", "\xff\xfe", "null", "~\n", "[]", "kind: List\nitems: []\n", `{"kind":"List","items":null}`} {
 		bundle, err := manifest.Parse(map[string][]byte{"a": []byte(yamlA), "b": []byte(text), "c": nil})
 		if err != nil || bundle.EmptyKey != "b" || len(bundle.Objects) != 1 {
 			t.Errorf("%q: got the key %q, %d objects and %v", text, bundle.EmptyKey, len(bundle.Objects), err)

@@ -28,10 +28,13 @@ var slips = []struct {
 	pattern *regexp.Regexp
 	advice  string
 }{
+	{regexp.MustCompile(`\x00`), "save the file as UTF-8, with no NUL bytes"},
 	{regexp.MustCompile(`(?m)^ *\t`), "indent with spaces, not tabs"},
 	{regexp.MustCompile("(?m)^```"), "remove the Markdown fence"},
 	{regexp.MustCompile("\u00a0"), "replace the no-break space with a plain one"},
 	{regexp.MustCompile(`(?m)^\s*//`), "remove the // comment"},
+	{regexp.MustCompile(`(?m)^%YAML`), "remove the %YAML line"},
+	{regexp.MustCompile(`[\x{85}\x{2028}\x{2029}]`), "U+0085, U+2028 and U+2029 end a line unless they are in double quotes"},
 }
 
 // likelyCause looks at the lines around a fault, since a parser may notice it late.

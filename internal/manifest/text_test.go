@@ -66,6 +66,7 @@ var layouts = map[string]func(spec string) string{
 	"after ---":       func(spec string) string { return "---\n" + withSpec(spec) },
 	"after a comment": func(spec string) string { return "# Source: chart\r\n" + withSpec(spec) + "\r\n" },
 	"joined files":    func(spec string) string { return "---\n\uFEFF" + withSpec(spec) + "\n---\n\uFEFF" },
+	"joined by Helm":  func(spec string) string { return "---\n# Source: chart\n\uFEFF" + withSpec(spec) },
 	"inside YAML":     func(spec string) string { return "apiVersion: v1\nkind: X\nmetadata:\n  name: a\nspec: " + spec },
 }
 
@@ -188,7 +189,7 @@ func FuzzText(f *testing.F) {
 
 func FuzzParse(f *testing.F) {
 	for _, text := range []string{
-		clean, "[" + jsonA + "]", aliasBomb(3), `{"kind":"List","items":null}`, "%YAML 1.1\n---\n" + yamlB,
+		clean, "[" + jsonA + "]", aliasBomb(3), `{"kind":"List","items":null}`, "# a\n\uFEFF" + yamlA + "\uFEFF---\n" + jsonB, "%YAML 1.1\n---\n" + yamlB,
 		withSpec(`["\ud83d\ude80\/\u0085", 1e3, 18446744073709551615, {"<<": null}]`),
 		"apiVersion: v1\nkind: Secret\nmetadata: {generateName: a, labels: {a: b}}\nstringData: {1: \"\\/\", yes: !!binary /w==}\n",
 	} {
