@@ -3,9 +3,11 @@ package cli
 import (
 	"flag"
 	"fmt"
+	"io"
 	"log/slog"
 	"os"
 	"strconv"
+	"strings"
 
 	"github.com/spf13/pflag"
 	"k8s.io/klog/v2"
@@ -33,21 +35,47 @@ func (l *loggingFlags) apply() error {
 	switch l.format {
 	case "text":
 	case "json":
-		handler := slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: slog.Level(-l.verbosity)})
+		handler := slog.NewJSONHandler(jsonLog{os.Stderr}, &slog.HandlerOptions{Level: slog.Level(-l.verbosity)})
 		klog.SetSlogLogger(slog.New(handler))
 	default:
 		return fmt.Errorf("--logging-format is %q; use text or json", l.format)
 	}
-	// klog's verbosity can only be set through its flags.
+	// klog's verbosity can only be set through its flags. The other three make it
+	// write each entry once, and only to the output that is set here.
+	klog.SetOutput(textLog{os.Stderr})
 	var klogFlags flag.FlagSet
 	klog.InitFlags(&klogFlags)
-	return klogFlags.Set("v", strconv.Itoa(l.verbosity))
+	return klogFlags.Parse([]string{"-v=" + strconv.Itoa(l.verbosity), "-logtostderr=false", "-stderrthreshold=FATAL", "-one_output"})
+}
+
+// A textLog makes each line of a log entry printable. klog clips nothing, and
+// does not quote a value that has several lines.
+type textLog struct{ out io.Writer }
+
+func (l textLog) Write(entry []byte) (int, error) {
+	var text strings.Builder
+	for line := range strings.Lines(string(entry)) {
+		// klog indents the lines of such a value with a tab, as Go does in a stack trace.
+		content := strings.TrimLeft(line, "\t")
+		indent := line[:len(line)-len(content)]
+		text.WriteString(indent + printable(strings.TrimSuffix(content, "\n")) + "\n")
+	}
+	_, err := io.WriteString(l.out, text.String())
+	return len(entry), err
+}
+
+// A jsonLog escapes what slog leaves for a terminal to act on.
+type jsonLog struct{ out io.Writer }
+
+func (l jsonLog) Write(entry []byte) (int, error) {
+	_, err := l.out.Write(printableJSON(entry))
+	return len(entry), err
 }
 
 // printError writes the line that a failed command ends with.
 func (l *loggingFlags) printError(message string) {
 	if l.format == "json" {
-		slog.New(slog.NewJSONHandler(os.Stderr, nil)).Error(message)
+		slog.New(slog.NewJSONHandler(jsonLog{os.Stderr}, nil)).Error(message)
 		return
 	}
 	fmt.Fprintln(os.Stderr, "tether:", message)
