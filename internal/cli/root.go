@@ -85,7 +85,19 @@ func newRootCommand(p program, logging *loggingFlags) *cobra.Command {
 		newTreeCommand(p),
 		newVersionCommand(p),
 	)
+	escapeHelpTopics(root)
 	return root
+}
+
+// escapeHelpTopics is needed because cobra itself prints a topic that it does not know.
+func escapeHelpTopics(root *cobra.Command) {
+	root.InitDefaultHelpCmd()
+	help, _, _ := root.Find([]string{"help"}) // It was just added.
+	help.PreRun = func(_ *cobra.Command, topics []string) {
+		for i := range topics {
+			topics[i] = printable(topics[i])
+		}
+	}
 }
 
 func noArguments(cmd *cobra.Command, args []string) error {
