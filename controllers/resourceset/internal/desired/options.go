@@ -1,0 +1,160 @@
+package desired
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
+
+	"github.com/tether/tether/controllers/resourceset/internal/problem"
+	"github.com/tether/tether/controllers/resourceset/internal/rollout"
+	"github.com/tether/tether/internal/handover"
+)
+
+// The annotations by which a set opts in: see docs/add-on-behaviours.md.
+const (
+	PruneAnnotation              = handover.Prefix + "prune"
+	InventoryNamespaceAnnotation = handover.Prefix + "inventory-namespace"
+	ResyncAnnotation             = handover.Prefix + "resync"
+	AfterAnnotation              = handover.Prefix + "after"
+	RecreateAnnotation           = handover.Prefix + "recreate"
+	RolloutAnnotation            = handover.Prefix + "rollout"
+	RolloutTimeoutAnnotation     = handover.Prefix + "rollout-timeout"
+)
+
+const (
+	// defaultRolloutTimeout is also a Deployment's default deadline for progress.
+	defaultRolloutTimeout = 10 * time.Minute
+	// maxDependencies is how many sets one cluster can have.
+	maxDependencies = 100
+)
+
+// Options are what a set has opted in to. A bad annotation leaves its field at the default.
+type Options struct {
+	Prune bool
+	// InventoryNamespace is where a pruning set keeps its inventory in each workload cluster.
+	InventoryNamespace string
+	Recreate           bool
+	Resync             time.Duration
+	After              []string
+	// WavePercent is 0 if edits go to the whole fleet at once.
+	WavePercent    int
+	RolloutTimeout time.Duration
+	// Ignored names the annotations that have no effect, and says why.
+	Ignored []string
+}
+
+// OptionsOf reads a set's annotations.
+func OptionsOf(set *addonsv1.ClusterResourceSet) Options {
+	options := Options{InventoryNamespace: metav1.NamespaceSystem, RolloutTimeout: defaultRolloutTimeout}
+	for _, key := range slices.Sorted(maps.Keys(set.Annotations)) {
+		// Another spelling of the prefix is a typo, not another program's key.
+		if !strings.HasPrefix(strings.ToLower(key), handover.Prefix) {
+			continue
+		}
+		value := set.Annotations[key]
+		candidate := options
+		err := candidate.read(key, strings.TrimSpace(value))
+		if err == nil && candidate.needReconcile() && !Reconciles(set) {
+			err = errors.New("it needs the strategy Reconcile")
+		}
+		if err != nil {
+			options.Ignored = append(options.Ignored, fmt.Sprintf("%s=%q has no effect: %v", key, problem.Excerpt(value), err))
+			continue
+		}
+		options = candidate
+	}
+	return options
+}
+
+// Reconciles is false for an empty strategy too, which only a webhook defaults.
+func Reconciles(set *addonsv1.ClusterResourceSet) bool {
+	return set.Spec.Strategy == string(addonsv1.ClusterResourceSetStrategyReconcile)
+}
+
+func (o *Options) read(key, value string) (err error) {
+	switch key {
+	case PruneAnnotation:
+		o.Prune, err = parseBool(value)
+	case InventoryNamespaceAnnotation:
+		o.InventoryNamespace, err = parseNamespace(value)
+	case RecreateAnnotation:
+		o.Recreate, err = parseBool(value)
+	case handover.KeepSourcesAnnotation:
+		_, err = parseBool(value)
+	case ResyncAnnotation:
+		o.Resync, err = parseInterval(value)
+	case RolloutTimeoutAnnotation:
+		o.RolloutTimeout, err = parseInterval(value)
+	case AfterAnnotation:
+		o.After, err = parseNames(value)
+	case RolloutAnnotation:
+		o.WavePercent, err = parsePercent(value)
+	case rollout.StateAnnotation:
+		_, err = rollout.Parse(value)
+	case handover.ReleasingAnnotation, handover.TetherPausedAnnotation, EditsAnnotation:
+	default:
+		err = errors.New("the keys are tether/ and prune, inventory-namespace, resync, after, recreate, keep-sources, paused, rollout or rollout-timeout")
+	}
+	return err
+}
+
+func (o *Options) needReconcile() bool {
+	return o.Prune || o.Recreate || o.Resync > 0 || o.WavePercent > 0
+}
+
+func parseBool(value string) (bool, error) {
+	on, err := strconv.ParseBool(value)
+	if err != nil {
+		return false, errors.New(`use "true" or "false"`)
+	}
+	return on, nil
+}
+
+func parseNamespace(value string) (string, error) {
+	if len(validation.IsDNS1123Label(value)) > 0 {
+		return "", errors.New("use the name of a namespace in the workload clusters")
+	}
+	return value, nil
+}
+
+func parseInterval(value string) (time.Duration, error) {
+	interval, err := time.ParseDuration(value)
+	if err != nil || interval < time.Second {
+		return 0, errors.New("use a duration of 1s or more, such as 10m or 2h")
+	}
+	return interval, nil
+}
+
+func parseNames(value string) (names []string, err error) {
+	for name := range strings.SplitSeq(value, ",") {
+		name = strings.TrimSpace(name)
+		if name == "" {
+			continue
+		}
+		if len(validation.IsDNS1123Subdomain(name)) > 0 {
+			return nil, errors.New("use names of sets in this namespace, separated by commas")
+		}
+		names = append(names, name)
+	}
+	if len(names) == 0 || len(names) > maxDependencies {
+		return nil, fmt.Errorf("name 1 to %d sets", maxDependencies)
+	}
+	return names, nil
+}
+
+func parsePercent(value string) (int, error) {
+	digits, hasSign := strings.CutSuffix(value, "%")
+	percent, err := strconv.Atoi(strings.TrimSpace(digits))
+	if !hasSign || err != nil || percent < 1 || percent > 100 {
+		return 0, errors.New("use a whole share from 1% to 100%, with its % sign")
+	}
+	return percent, nil
+}

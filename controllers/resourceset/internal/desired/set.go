@@ -1,0 +1,170 @@
+package desired
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"reflect"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/tether/tether/controllers/resourceset/internal/problem"
+	"github.com/tether/tether/controllers/resourceset/internal/rollout"
+	"github.com/tether/tether/controllers/resourceset/internal/source"
+)
+
+// A ResolvedSet is one version of a ClusterResourceSet together with one version of
+// each of its sources. It is the same for every cluster, and never changes.
+type ResolvedSet struct {
+	// Set is as it was when it was resolved. Its status and finalizers may be stale.
+	Set     *addonsv1.ClusterResourceSet
+	Sources []*source.Source
+	Options Options
+	Edits   Edits
+	// Revision identifies the list of sources and their hashes.
+	Revision string
+	// Problems are those of the set and its sources, whatever the cluster.
+	Problems []problem.Problem
+
+	selector labels.Selector
+}
+
+// NewResolvedSet combines a set with its sources, which are in the order of [source.Refs].
+func NewResolvedSet(set *addonsv1.ClusterResourceSet, sources []*source.Source) *ResolvedSet {
+	resolved := &ResolvedSet{Set: set, Sources: sources, Options: OptionsOf(set), Edits: editsOf(set), Revision: revisionOf(sources)}
+	var err error
+	resolved.selector, err = SelectorOf(set)
+	if err != nil {
+		resolved.Problems = append(resolved.Problems, problem.Newf(problem.InvalidSelector, "clusterSelector is not valid: %s", problem.Excerpt(err.Error())))
+	}
+	for _, src := range sources {
+		if !src.IsValid() {
+			resolved.Problems = append(resolved.Problems, src.Problem)
+		}
+	}
+	return resolved
+}
+
+// SelectorOf parses a set's selector. One that is empty or invalid selects nothing.
+func SelectorOf(set *addonsv1.ClusterResourceSet) (labels.Selector, error) {
+	selector, err := metav1.LabelSelectorAsSelector(&set.Spec.ClusterSelector)
+	if err != nil || selector.Empty() {
+		return labels.Nothing(), err
+	}
+	return selector, nil
+}
+
+// Selects reports whether a set delivers to a Cluster, which may be nil.
+func Selects(set *addonsv1.ClusterResourceSet, cluster *clusterv1.Cluster) bool {
+	selector, _ := SelectorOf(set)
+	return (&ResolvedSet{Set: set, selector: selector}).Selects(cluster)
+}
+
+// Selects reports whether the set delivers to a Cluster, which may be nil.
+func (s *ResolvedSet) Selects(cluster *clusterv1.Cluster) bool {
+	return cluster != nil && cluster.DeletionTimestamp == nil && cluster.Namespace == s.Set.Namespace &&
+		s.selector.Matches(labels.Set(cluster.Labels))
+}
+
+// Selector is the set's parsed clusterSelector.
+func (s *ResolvedSet) Selector() labels.Selector { return s.selector }
+
+// Name identifies the set in a binding.
+func (s *ResolvedSet) Name() string { return s.Set.Name }
+
+// Reconciles reports whether the strategy is Reconcile.
+func (s *ResolvedSet) Reconciles() bool { return Reconciles(s.Set) }
+
+// HasProblems reports whether some of what the set ships is unknown or cannot be delivered.
+func (s *ResolvedSet) HasProblems() bool { return len(s.Problems) > 0 }
+
+// Delivers reports whether one of the set's sources may be applied. As with stock,
+// a Secret of the wrong type or a failed read stops the whole set.
+func (s *ResolvedSet) Delivers(src *source.Source) bool {
+	stopsSet := func(p problem.Problem) bool {
+		return p.Cause == problem.WrongSecretType || p.Cause == problem.SourceUnreadable
+	}
+	return src.IsValid() && !slices.ContainsFunc(s.Problems, stopsSet)
+}
+
+// Prunes reports whether the set has opted in to pruning, and nothing holds that back.
+func (s *ResolvedSet) Prunes() bool { return s.Options.Prune && s.PruningHeldReason() == "" }
+
+// PruningHeldReason is empty unless a pruning set may be meant to ship more than it does.
+// An empty source or key is what a failed template leaves behind.
+func (s *ResolvedSet) PruningHeldReason() string {
+	switch {
+	case !s.Options.Prune:
+		return ""
+	case s.HasProblems():
+		return s.Problems[0].Message
+	case len(s.Sources) == 0:
+		return "the set has no sources"
+	}
+	for _, src := range s.Sources {
+		if len(src.Bundle.Objects) == 0 {
+			return src.String() + " is empty"
+		}
+		if src.Bundle.EmptyKey != "" {
+			return "key " + src.Bundle.EmptyKey + " of " + src.String() + " is empty"
+		}
+	}
+	return ""
+}
+
+// HasRolloutAnnotation is true even if the value is invalid.
+func (s *ResolvedSet) HasRolloutAnnotation() bool {
+	return s.Reconciles() && metav1.HasAnnotation(s.Set.ObjectMeta, RolloutAnnotation)
+}
+
+// StoredRollout returns the rollout that the annotations of set, which is the latest
+// version of this one, impose on this revision. It is nil if edits go to the whole
+// fleet at once, and releases no cluster if the revision is new.
+func (s *ResolvedSet) StoredRollout(set *addonsv1.ClusterResourceSet) *rollout.State {
+	value, isStored := set.Annotations[rollout.StateAnnotation]
+	// If tether/rollout has an invalid value ("10x" for "10%") while a rollout is stored, keep
+	// enforcing it. Treating the typo as "no rollout" would send a halted edit to every cluster.
+	enforced := s.Options.WavePercent > 0 || s.HasRolloutAnnotation() && isStored
+	if !enforced {
+		return nil
+	}
+	stored, _ := rollout.Parse(value) // What does not parse is of no revision.
+	if stored.Revision != s.Revision {
+		return &rollout.State{Halt: stored.Halt}
+	}
+	return &stored
+}
+
+// Equal reports whether two resolved sets deliver the same to the same clusters. It compares
+// content and not generations, which repeat after a restore of etcd. other may be nil.
+func (s *ResolvedSet) Equal(other *ResolvedSet) bool {
+	return other != nil && s.Set.UID == other.Set.UID && reflect.DeepEqual(s.Set.Spec, other.Set.Spec) &&
+		reflect.DeepEqual(s.Options, other.Options) && s.Edits == other.Edits &&
+		slices.EqualFunc(s.Sources, other.Sources, (*source.Source).Equal)
+}
+
+// EditedSince lists the sources whose content differs from an earlier version's.
+func (s *ResolvedSet) EditedSince(earlier *ResolvedSet) (edited []*source.Source) {
+	for _, now := range s.Sources {
+		differs := func(then *source.Source) bool {
+			return then.Ref == now.Ref && earlier.Delivers(then) && then.Hash != now.Hash
+		}
+		if s.Delivers(now) && slices.ContainsFunc(earlier.Sources, differs) {
+			edited = append(edited, now)
+		}
+	}
+	return edited
+}
+
+// revisionOf is stored data: see docs/stored-data.md.
+func revisionOf(sources []*source.Source) string {
+	sum := sha256.New()
+	for _, src := range sources {
+		fmt.Fprintf(sum, "%s/%s/%s\n", src.Ref.Kind, src.Ref.Name, src.Hash)
+	}
+	return hex.EncodeToString(sum.Sum(nil)[:8])
+}
