@@ -1,0 +1,51 @@
+package desired
+
+import (
+	"slices"
+	"sync"
+)
+
+// maxCachedStates bounds memory where each Cluster has a set of its own, and so a State of its own.
+const maxCachedStates = 32
+
+// A Cache lets clusters with the same inputs share one State. The zero Cache is ready to use.
+type Cache struct {
+	mu sync.Mutex
+	// entries has the most recently used last.
+	entries []cacheEntry
+}
+
+type cacheEntry struct {
+	inputs Inputs
+	state  func() *State
+}
+
+// Resolve is [Resolve]. It recognises the sets by their addresses.
+func (c *Cache) Resolve(in Inputs) *State { return c.entryFor(in).state() }
+
+func (c *Cache) entryFor(in Inputs) cacheEntry {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	at := slices.IndexFunc(c.entries, func(e cacheEntry) bool {
+		return slices.Equal(e.inputs.Sets, in.Sets) && slices.Equal(e.inputs.ClusterScoped, in.ClusterScoped)
+	})
+	var entry cacheEntry
+	if at >= 0 {
+		entry = c.entries[at]
+		c.entries = slices.Delete(c.entries, at, at+1)
+	} else {
+		entry = cacheEntry{inputs: in, state: sync.OnceValue(func() *State { return Resolve(in) })}
+	}
+	if len(c.entries) == maxCachedStates {
+		c.entries = slices.Delete(c.entries, 0, 1)
+	}
+	c.entries = append(c.entries, entry)
+	return entry
+}
+
+// Forget frees the States that have a set which is no longer current.
+func (c *Cache) Forget(set *ResolvedSet) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.entries = slices.DeleteFunc(c.entries, func(e cacheEntry) bool { return slices.Contains(e.inputs.Sets, set) })
+}

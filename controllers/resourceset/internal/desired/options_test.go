@@ -1,0 +1,77 @@
+package desired_test
+
+import (
+	"fmt"
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+
+	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
+
+	"github.com/tether/tether/controllers/resourceset/internal/desired"
+	"github.com/tether/tether/controllers/resourceset/internal/fixture"
+)
+
+func TestAnnotationsAreReadAsPeopleTypeThem(t *testing.T) {
+	for annotation, change := range map[string]func(*desired.Options){
+		"prune=true":                   func(o *desired.Options) { o.Prune = true },
+		"prune= True\n":                func(o *desired.Options) { o.Prune = true },
+		"prune=false":                  func(*desired.Options) {},
+		"inventory-namespace= add-ons": func(o *desired.Options) { o.InventoryNamespace = "add-ons" },
+		"recreate=true":                func(o *desired.Options) { o.Recreate = true },
+		"resync=1h30m":                 func(o *desired.Options) { o.Resync = 90 * time.Minute },
+		"after= cni , cpi,":            func(o *desired.Options) { o.After = []string{"cni", "cpi"} },
+		"rollout=10 %":                 func(o *desired.Options) { o.WavePercent = 10 },
+		"rollout-timeout=90s":          func(o *desired.Options) { o.RolloutTimeout = 90 * time.Second },
+		"keep-sources=true":            func(*desired.Options) {},
+	} {
+		plain := fixture.Reconcile("set")
+		want := plain.Options
+		change(&want)
+		if got := fixture.Annotated(plain, annotation).Options; !reflect.DeepEqual(got, want) {
+			t.Errorf("%q gives %+v", annotation, got)
+		}
+	}
+}
+
+func TestABadAnnotationIsNamedAndChangesNothing(t *testing.T) {
+	check := func(plain *desired.ResolvedSet, annotation string) {
+		t.Helper()
+		key, _, _ := strings.Cut(annotation, "=")
+		got := fixture.Annotated(plain, annotation).Options
+		isNamed := len(got.Ignored) == 1 && strings.HasPrefix(got.Ignored[0], "tether/"+key+"=")
+		got.Ignored = nil
+		if !isNamed || !reflect.DeepEqual(got, plain.Options) {
+			t.Errorf("%q gives %+v, and is named: %t", annotation, got, isNamed)
+		}
+	}
+	for _, annotation := range []string{
+		"prune=yes", "prune=", "Prune=true", "purge=true", "keep-sources=on", "resync=10", "resync=1d", "resync=1ms", "resync=-1m",
+		"after=", "after=cni cpi", "after=ns/cni", "rollout=10", "rollout=0%", "rollout=101%", "rollout=2.5%", "rollout-timeout=0",
+		"rollout-state={", "inventory-namespace=", "inventory-namespace=Add_Ons",
+	} {
+		check(fixture.Reconcile("set"), annotation)
+	}
+	for _, annotation := range []string{"prune=true", "resync=1m", "recreate=true", "rollout=10%"} {
+		check(fixture.ApplyOnce("set"), annotation)
+	}
+}
+
+func TestOrderProblems(t *testing.T) {
+	sets := map[string]*addonsv1.ClusterResourceSet{"free": fixture.ApplyOnce("free").Set}
+	for name, after := range map[string]string{"self": "self", "a": "free,b", "b": "c", "c": "a", "behind": "a,free", "lost": "absent"} {
+		sets[name] = fixture.Annotated(fixture.ApplyOnce(name), "after="+after).Set
+	}
+	for name, want := range map[string]string{
+		"free":   "[]",
+		"behind": "[]",
+		"self":   "[tether/after forms a cycle: self → self]",
+		"a":      "[tether/after forms a cycle: a → b → c → a]",
+		"lost":   "[tether/after names the set absent, which does not exist]",
+	} {
+		if got := fmt.Sprint(desired.OrderProblems(sets[name], func(name string) *addonsv1.ClusterResourceSet { return sets[name] })); got != want {
+			t.Errorf("%s has %s, want %s", name, got, want)
+		}
+	}
+}
