@@ -1,0 +1,189 @@
+package binding
+
+import (
+	"cmp"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/tether/tether/controllers/resourceset/internal/desired"
+	"github.com/tether/tether/internal/handover"
+	"github.com/tether/tether/kube"
+	"github.com/tether/tether/ownerref"
+)
+
+// A Role says who runs a set, and so what tether may do with its entry.
+type Role int8
+
+// The roles.
+const (
+	// Absent is a set that does not exist. Its entry stays, since it may be on its way back from a backup.
+	Absent Role = iota
+	RunByStock
+	// Stopped is a set that is paused, being moved, or changing hands.
+	Stopped
+	Running
+	Deleting
+)
+
+// A Member is the set behind an entry. Set is nil if it is Absent.
+type Member struct {
+	Role Role
+	Set  *addonsv1.ClusterResourceSet
+}
+
+// Members finds the Member of a given name in a binding's namespace.
+type Members func(name string) Member
+
+// MemberOf gives a set, which may be nil, its role.
+func MemberOf(mode handover.Mode, set *addonsv1.ClusterResourceSet) Member {
+	if set == nil {
+		return Member{Role: Absent}
+	}
+	switch state := handover.StateOf(mode, set); {
+	case state == handover.ManagedByStock:
+		return Member{Role: RunByStock, Set: set}
+	case state != handover.Managed:
+		return Member{Role: Stopped, Set: set}
+	case set.DeletionTimestamp != nil:
+		return Member{Role: Deleting, Set: set}
+	}
+	return Member{Role: Running, Set: set}
+}
+
+// AsOwner is a set as the owner of a binding or a source.
+func AsOwner(set *addonsv1.ClusterResourceSet) ownerref.Owner {
+	return ownerref.Of(set, kube.ResourceSets.Kind)
+}
+
+// Desired returns what a Cluster's binding should be, as far as that can be said without
+// a connection: an entry and an owner for each running set that selects the Cluster, and
+// nothing of a deleting one. The result is a copy, and may be a binding that does not exist.
+func Desired(key kube.Key, before *Binding, selecting []*desired.ResolvedSet, members Members, now metav1.Time) *Binding {
+	var b *Binding
+	switch {
+	case before.Exists():
+		b = before.Copy()
+	case len(selecting) == 0:
+		return Read(nil)
+	default:
+		b = Read(&addonsv1.ClusterResourceSetBinding{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}})
+	}
+
+	removedAny := b.removeDeleting(members)
+	for _, set := range selecting {
+		if !b.HasEntry(set.Name()) && len(b.object.Spec.Bindings) < MaxEntries {
+			b.object.Spec.Bindings = append(b.object.Spec.Bindings, addonsv1.ResourceSetBinding{ClusterResourceSetName: set.Name()})
+		}
+	}
+	if removedAny && len(b.object.Spec.Bindings) == 0 {
+		return Read(nil)
+	}
+
+	hasRunningSet := false
+	for _, name := range b.SetNames() {
+		if member := members(name); member.Role == Running {
+			_, _ = ownerref.SetOwner(b.object, AsOwner(member.Set)) // They share a namespace.
+			b.trimRecords(member.Set)
+			hasRunningSet = true
+		}
+	}
+	for _, set := range selecting {
+		b.recordEmptySources(set, now)
+	}
+	if removedAny || hasRunningSet {
+		// Early bindings named their Cluster by an owner reference instead.
+		b.object.Spec.ClusterName = cmp.Or(b.object.Spec.ClusterName, key.Name)
+		ownerref.RemoveOwner(b.object, ownerref.Owner{Kind: kube.Clusters.Kind, Name: key.Name})
+	}
+	UpdateHandOver(b.object, members)
+	return b
+}
+
+func (b *Binding) removeDeleting(members Members) (removedAny bool) {
+	b.object.Spec.Bindings = slices.DeleteFunc(b.object.Spec.Bindings, func(entry addonsv1.ResourceSetBinding) bool {
+		member := members(entry.ClusterResourceSetName)
+		if member.Role != Deleting {
+			return false
+		}
+		ownerref.RemoveOwner(b.object, AsOwner(member.Set))
+		delete(b.notes, entry.ClusterResourceSetName)
+		removedAny = true
+		return true
+	})
+	b.edited = b.edited || removedAny
+	return removedAny
+}
+
+// trimRecords drops the records of sources that have left a set. ApplyOnce keeps
+// them while there is room, so that a source that returns is not applied again.
+func (b *Binding) trimRecords(set *addonsv1.ClusterResourceSet) {
+	entry := b.entry(set.Name)
+	isListed := func(stored addonsv1.ResourceBinding) bool {
+		return slices.Contains(set.Spec.Resources, stored.ResourceRef)
+	}
+	hasListedRecord := slices.ContainsFunc(entry.Resources, func(stored addonsv1.ResourceBinding) bool {
+		return isListed(stored) && recordFrom(&stored).WasSent()
+	})
+	// With no record left, a rollout would take the cluster for a new one, and not hold it back.
+	neededByRollout := metav1.HasAnnotation(set.ObjectMeta, desired.RolloutAnnotation) && !hasListedRecord
+	room := 0
+	if !desired.Reconciles(set) || neededByRollout {
+		room = MaxEntries - len(set.Spec.Resources)
+	}
+	entry.Resources = slices.DeleteFunc(entry.Resources, func(stored addonsv1.ResourceBinding) bool {
+		if isListed(stored) {
+			return false
+		}
+		room--
+		b.edited = b.edited || room < 0
+		return room < 0
+	})
+}
+
+// recordEmptySources gives a source with no data a record that says "not applied", as stock does.
+func (b *Binding) recordEmptySources(set *desired.ResolvedSet, now metav1.Time) {
+	for _, src := range set.Sources {
+		if src.Empty && b.storedRecord(set.Name(), src.Ref) == nil {
+			b.SetRecord(set.Name(), src.Ref, Record{Time: now}, set.Reconciles())
+		}
+	}
+}
+
+// UpdateHandOver has a binding carry the hand-over annotation while any of its sets
+// does. Without it, stock deletes a binding that is restored before its Cluster.
+func UpdateHandOver(object *addonsv1.ClusterResourceSetBinding, members Members) {
+	needed, mayBeNeeded := false, false
+	for _, name := range SetNames(object) {
+		member := members(name)
+		needed = needed || member.Role == Running && handover.IsHandedOver(member.Set)
+		mayBeNeeded = mayBeNeeded || member.Role == Absent || metav1.HasAnnotation(member.Set.ObjectMeta, clusterv1.PausedAnnotation)
+	}
+	if needed {
+		handover.Take(object)
+	} else if !mayBeNeeded {
+		handover.Release(object)
+	}
+}
+
+// PausedReason says why nothing may be written for a Cluster, if that is so. Either
+// argument may be nil.
+func PausedReason(cluster *clusterv1.Cluster, object *addonsv1.ClusterResourceSetBinding) string {
+	if cluster != nil && handover.ClusterIsPaused(cluster) {
+		return "the Cluster is paused"
+	}
+	if object != nil && handover.IsPausedOrMoving(object) {
+		return "its binding is paused"
+	}
+	return ""
+}
+
+// IsObsolete reports whether a Cluster's deletion has gone far enough for its binding to go.
+func IsObsolete(cluster *clusterv1.Cluster) bool {
+	// A lifecycle hook may still hold back the deletion of a ClusterClass Cluster.
+	const hooksPassedAnnotation = "runtime.cluster.x-k8s.io/ok-to-delete"
+	hooksPassed := !cluster.Spec.Topology.IsDefined() || metav1.HasAnnotation(cluster.ObjectMeta, hooksPassedAnnotation)
+	return cluster.DeletionTimestamp != nil && hooksPassed
+}

@@ -1,0 +1,155 @@
+package binding
+
+import (
+	"encoding/hex"
+	"encoding/json"
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tether/tether/internal/handover"
+	"github.com/tether/tether/internal/manifest"
+)
+
+const notesAnnotation = handover.Prefix + "notes"
+
+// Unknown, as a Note's Revision or External, equals no real value.
+const Unknown = "unknown"
+
+// maxJobs keeps the notes of 100 sets within the limit on annotations.
+const maxJobs = 32
+
+// A Note is what tether stores about one set on one cluster, beyond the records.
+type Note struct {
+	// Revision, Fingerprint and External are those of the desired state that the records
+	// refer to. The cluster has that state once all of the records say applied.
+	Revision    string `json:"revision,omitempty"`
+	Fingerprint string `json:"fingerprint,omitempty"`
+	// External is Unknown if another set may have changed this one's objects since.
+	External string `json:"external,omitempty"`
+	// Edit is the set's count of edits at that time: see desired.Edits.
+	Edit int64 `json:"edit,omitempty"`
+	// Stock is Binding.StockWrites of the sets that disagree with this one, at that time.
+	Stock string `json:"stock,omitempty"`
+	// Group is the same for the sets that share objects. It says who shares with a set
+	// after that set's source has become unreadable.
+	Group string `json:"group,omitempty"`
+	// Jobs has the digests of the Jobs with a TTL that have been created, separated by spaces.
+	Jobs string `json:"jobs,omitempty"`
+
+	// Pruned is the revision that the cluster's inventory holds, with nothing left over.
+	Pruned string `json:"pruned,omitempty"`
+	Sent   Sent   `json:"sent,omitzero"`
+	// Shares is format version 1's form of Group: the names of the other sets, separated by spaces.
+	Shares string `json:"shares,omitempty"`
+
+	// Failure and Wait are there for "tether status", which cannot see into the worker.
+	Failure Failure `json:"failure,omitzero"`
+	// Wait is the cause of a wait that only the workload cluster shows.
+	Wait string `json:"wait,omitempty"`
+}
+
+// Sent is the first attempt to send a revision to a cluster, under a rollout.
+type Sent struct {
+	Revision string      `json:"revision"`
+	Time     metav1.Time `json:"time"`
+	// First is set if the cluster had nothing of the set before.
+	First bool `json:"first,omitempty"`
+}
+
+// A Failure is why the last attempt failed, and since when attempts have.
+type Failure struct {
+	Source string      `json:"source,omitempty"`
+	Cause  string      `json:"cause"`
+	Since  metav1.Time `json:"since"`
+}
+
+type storedNote struct {
+	Note
+	// Records is the digest of the records that the Fingerprint refers to.
+	Records string `json:"records,omitempty"`
+}
+
+// Note returns a set's note, which is the zero Note if it has none.
+func (b *Binding) Note(set string) Note { return b.notes[set] }
+
+// SetNote replaces a set's note.
+func (b *Binding) SetNote(set string, note Note) {
+	if b.notes[set] != note {
+		b.notes[set] = note
+		b.edited = true
+	}
+}
+
+// decodeNotes takes notes that do not parse for none, as in a binding from stock.
+func (b *Binding) decodeNotes() {
+	b.notes = map[string]Note{}
+	value := b.annotation(notesAnnotation)
+	var stored map[string]storedNote
+	if value == "" || json.Unmarshal([]byte(value), &stored) != nil {
+		return
+	}
+	for set, s := range stored {
+		if s.Fingerprint != "" && s.Records != b.recordsDigest(set) {
+			s.Note = s.afterStock()
+		}
+		b.notes[set] = s.Note
+	}
+}
+
+// afterStock returns what is left of a note once stock has applied the set.
+func (n Note) afterStock() Note {
+	n.Revision = ""
+	n.Fingerprint = ""
+	n.Edit = 0
+	if n.Group != "" {
+		n.External = Unknown // Stock does not merge manifests.
+	}
+	return n
+}
+
+// encodeNotes drops the notes of sets that have no entry.
+func (b *Binding) encodeNotes() {
+	stored := map[string]storedNote{}
+	for set, note := range b.notes {
+		switch {
+		case note == Note{} || !b.HasEntry(set):
+		case note.Fingerprint == "":
+			stored[set] = storedNote{Note: note}
+		default:
+			stored[set] = storedNote{Note: note, Records: b.recordsDigest(set)}
+		}
+	}
+	var encoded []byte
+	if len(stored) > 0 {
+		encoded, _ = json.Marshal(stored) // Numbers, strings and times always encode.
+	}
+	b.setAnnotation(notesAnnotation, string(encoded))
+}
+
+// HasFailure reports whether the last attempt failed.
+func (n Note) HasFailure() bool { return n.Failure != Failure{} }
+
+// KnowsExternal is false for a set of which there are only stock's records, or those of format version 1.
+func (n Note) KnowsExternal() bool { return n.External != "" }
+
+// SharedWith returns the names in Shares.
+func (n Note) SharedWith() []string { return strings.Fields(n.Shares) }
+
+// HasJob reports whether a Job with exactly this manifest has been created.
+func (n Note) HasJob(job *manifest.Object) bool {
+	return slices.Contains(strings.Fields(n.Jobs), jobDigest(job))
+}
+
+// AddJob makes HasJob true, unless the note is full.
+func (n *Note) AddJob(job *manifest.Object) {
+	jobs := strings.Fields(n.Jobs)
+	if len(jobs) < maxJobs && !n.HasJob(job) {
+		jobs = append(jobs, jobDigest(job))
+		slices.Sort(jobs)
+		n.Jobs = strings.Join(jobs, " ")
+	}
+}
+
+func jobDigest(job *manifest.Object) string { return hex.EncodeToString(job.Digest[:4]) }
