@@ -1,0 +1,152 @@
+package applier
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/klog/v2"
+
+	"github.com/tether/tether/controllers/resourceset/internal/desired"
+	"github.com/tether/tether/controllers/resourceset/internal/object"
+	"github.com/tether/tether/controllers/resourceset/internal/problem"
+	"github.com/tether/tether/internal/manifest"
+	"github.com/tether/tether/kube"
+	"github.com/tether/tether/remote"
+)
+
+// pruneDelay lets an object move from one source or set to another in two edits.
+const pruneDelay = 3 * time.Second
+
+// prune deletes what has left a set, and then narrows the inventory.
+func (p *pass) prune(ctx context.Context, set *SetResult, inv *inventory) error {
+	candidates, err := inv.candidates(ctx, set.Plan.SetState)
+	if err != nil {
+		return err
+	}
+	remaining := scopeOf(set.Plan.SetState)
+	if len(candidates) == 0 {
+		return inv.write(ctx, remaining)
+	}
+	if earliest := p.applier.PublishedAt(set.Plan.ResolvedSet).Add(pruneDelay); time.Now().Before(earliest) {
+		return postponedError{until: earliest}
+	}
+
+	// The plan may be half a minute old, and has only the edits that were published by then.
+	latest := p.applier.Latest(ctx)
+	if own := latest.Set(set.Plan.Name()); own == nil || own.Revision != set.Plan.Revision || !own.Prunes() {
+		return postponedError{until: time.Now().Add(time.Second)}
+	}
+	if err := checkNeedsAreKnown(latest); err != nil {
+		return err
+	}
+
+	began := time.Now()
+	var firstErr error
+	for _, c := range candidates {
+		if firstErr != nil && time.Since(began) > failureBudget {
+			break
+		}
+		if !p.mayStart(ctx, set) {
+			return cmp.Or[error](firstErr, postponedError{})
+		}
+		kept, err := p.pruneOne(ctx, set, c, latest)
+		if kept {
+			remaining.add(c.object.Kind.GroupKind(), c.object.Namespace)
+		}
+		if err == nil || apierrors.IsNotFound(err) {
+			continue
+		}
+		err = fmt.Errorf("%s: %w", problem.Excerpt(c.object.String()), err)
+		if endsPass(err) {
+			return err
+		}
+		firstErr = cmp.Or(firstErr, err)
+	}
+	if firstErr != nil {
+		return firstErr
+	}
+	return inv.write(ctx, remaining)
+}
+
+// pruneOne reports whether the candidate stays in the inventory.
+func (p *pass) pruneOne(ctx context.Context, set *SetResult, c pruneCandidate, latest *desired.State) (kept bool, err error) {
+	action, shipped, err := decideOnServer(ctx, p.applier.Connection, c, latest)
+	if err != nil || action == keepMember {
+		return true, err
+	}
+	client := object.At(p.applier.Connection, c.endpoint, c.object)
+	if action == transferMember {
+		return false, client.SetLabel(ctx, c.live.ResourceVersion, desired.PartOfLabel, shipped.InventoryID)
+	}
+	klog.FromContext(ctx).Info("Pruning", "set", set.Plan.Name(), "object", c.object.String())
+	unchanged := metav1.Preconditions{UID: &c.live.UID, ResourceVersion: &c.live.ResourceVersion}
+	return false, client.Delete(ctx, unchanged, metav1.DeletePropagationBackground)
+}
+
+// decideOnServer is decidePrune with the facts that only the workload cluster has.
+func decideOnServer(ctx context.Context, connection *remote.Connection, c pruneCandidate, state *desired.State) (pruneAction, *desired.Object, error) {
+	action, shipped := decidePrune(c, pruneFacts{state: state, crdName: func(kind schema.GroupKind) (string, bool) {
+		endpoint, err := connection.Discovery.Locate(ctx, kind)
+		return endpoint.Resource.GroupResource().String(), err == nil || meta.IsNoMatchError(err)
+	}})
+	if action != deleteMember {
+		return action, shipped, nil
+	}
+	isShipped, err := isShippedInAnotherGroup(ctx, connection, c, state)
+	if isShipped || err != nil {
+		return keepMember, nil, err
+	}
+	return deleteMember, nil, nil
+}
+
+// isShippedInAnotherGroup finds a stored object that two API groups serve, as an aggregated
+// API server in front of CRDs does. Such a server may give it another UID, but passes on
+// the resourceVersion.
+func isShippedInAnotherGroup(ctx context.Context, connection *remote.Connection, c pruneCandidate, state *desired.State) (bool, error) {
+	id := c.id()
+	for o := range state.Objects() {
+		if o.ID.Name != id.Name || o.ID.Kind.Kind != id.Kind.Kind || o.ID.Kind.Group == id.Kind.Group {
+			continue
+		}
+		var live *metav1.PartialObjectMetadata
+		client, err := object.Find(ctx, connection, o.Manifest)
+		if err == nil {
+			live, err = client.Metadata(ctx)
+		}
+		switch {
+		case apierrors.IsNotFound(err), meta.IsNoMatchError(err):
+		case err != nil:
+			return false, err
+		case live.UID == c.live.UID, live.ResourceVersion == c.live.ResourceVersion:
+			return true, nil
+		}
+	}
+	return false, nil
+}
+
+// candidates lists the members that a set no longer ships, with Namespaces and CRDs last.
+// Webhooks come first, so that none is left without its server.
+func (inv *inventory) candidates(ctx context.Context, set *desired.SetState) (candidates []pruneCandidate, err error) {
+	for _, name := range sets.List(inv.scope.kinds) {
+		kind := schema.ParseGroupKind(name)
+		err := object.List(ctx, inv.connection, kind, desired.PartOfLabel+"="+inv.ID, func(endpoint kube.Endpoint, member *metav1.PartialObjectMetadata) {
+			if !set.Ships(desired.LiveID(kind, member.Namespace, member.Name)) {
+				named := &manifest.Object{Kind: kind.WithVersion(endpoint.Resource.Version), Namespace: member.Namespace, Name: member.Name}
+				candidates = append(candidates, pruneCandidate{endpoint: endpoint, object: named, live: &member.ObjectMeta})
+			}
+		})
+		if err != nil {
+			return nil, fmt.Errorf("listing each %s: %w", problem.Excerpt(name), err)
+		}
+	}
+	slices.SortStableFunc(candidates, func(a, b pruneCandidate) int { return cmp.Compare(tierOf(b.object), tierOf(a.object)) })
+	return candidates, nil
+}

@@ -1,0 +1,123 @@
+package applier
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/tether/tether/controllers/resourceset/internal/desired"
+	"github.com/tether/tether/internal/manifest"
+	"github.com/tether/tether/kube"
+)
+
+// A pruneCandidate is a member of an inventory that its set no longer ships.
+type pruneCandidate struct {
+	endpoint kube.Endpoint
+	// object has the kind, namespace and name only.
+	object *manifest.Object
+	live   *metav1.ObjectMeta
+}
+
+func (c pruneCandidate) id() desired.ObjectID {
+	return desired.LiveID(c.object.Kind.GroupKind(), c.object.Namespace, c.object.Name)
+}
+
+// A pruneAction is what becomes of a pruneCandidate.
+type pruneAction int8
+
+const (
+	// keepMember leaves the object in the cluster, and in the inventory.
+	keepMember pruneAction = iota
+	// transferMember moves it to the inventory of another set that ships it, or out of any.
+	transferMember
+	deleteMember
+)
+
+// pruneFacts are what decides on a candidate, besides the candidate itself.
+type pruneFacts struct {
+	state *desired.State
+	// crdName returns the name of the CRD that would define a kind. It returns false if that is in doubt.
+	crdName func(schema.GroupKind) (name string, known bool)
+}
+
+// decidePrune returns the desired object too if the action is transferMember.
+func decidePrune(c pruneCandidate, facts pruneFacts) (pruneAction, *desired.Object) {
+	if !isLabelledByTether(c.live) || c.live.DeletionTimestamp != nil {
+		return keepMember, nil
+	}
+	if shipped := facts.state.Find(c.id()); shipped != nil {
+		return transferMember, shipped
+	}
+	value, isStated := c.live.Annotations[desired.PruneAnnotation]
+	optedIn, _ := strconv.ParseBool(strings.TrimSpace(value)) // What does not parse keeps the object.
+	switch {
+	case isStated && !optedIn:
+		return keepMember, nil
+	case c.object.Foundation() && (!optedIn || holdsDesiredObjects(c, facts)):
+		return keepMember, nil
+	}
+	return deleteMember, nil
+}
+
+// isLabelledByTether is false for a copy of the label. Endpoints, for one, get the labels of their Service.
+func isLabelledByTether(live *metav1.ObjectMeta) bool {
+	return slices.ContainsFunc(live.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool {
+		return entry.Manager == kube.FieldManager && entry.FieldsV1 != nil && bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(desired.PartOfLabel))
+	})
+}
+
+// holdsDesiredObjects reports whether deleting a Namespace or CRD may take along something that is still needed.
+func holdsDesiredObjects(foundation pruneCandidate, facts pruneFacts) bool {
+	name := foundation.object.Name
+	isInside := func(id desired.ObjectID) bool {
+		if !strings.HasSuffix(name, "."+id.Kind.Group) {
+			return false
+		}
+		definedBy, known := facts.crdName(id.Kind)
+		return !known || definedBy == name
+	}
+	if isNamespace(foundation.id(), name) {
+		if slices.ContainsFunc(facts.state.Sets, func(set *desired.SetState) bool { return set.Inventory().Namespace == name }) {
+			return true
+		}
+		isInside = func(id desired.ObjectID) bool { return id.Namespace == name }
+	}
+	for o := range facts.state.Objects() {
+		if isInside(o.ID) {
+			return true
+		}
+	}
+	return false
+}
+
+// A pruneBlockedError means that it is not known whether another set needs what would be pruned.
+type pruneBlockedError struct {
+	set *desired.ResolvedSet
+}
+
+func (e *pruneBlockedError) Error() string {
+	return fmt.Sprintf("the set %s also selects this cluster, and tether cannot tell whether it needs the objects (%s); fix or delete that set",
+		e.set.Name(), e.set.Problems[0].Message)
+}
+
+// IsPruneBlocked reports whether pruning waits for another set to be mended.
+func IsPruneBlocked(err error) bool {
+	_, blocked := errors.AsType[*pruneBlockedError](err)
+	return blocked
+}
+
+// checkNeedsAreKnown fails if any set may ship more than can be read.
+func checkNeedsAreKnown(state *desired.State) error {
+	for _, set := range state.Sets {
+		if set.HasProblems() {
+			return &pruneBlockedError{set: set.ResolvedSet}
+		}
+	}
+	return nil
+}
