@@ -1,0 +1,116 @@
+package fleet
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
+
+	"github.com/tether/tether/controllers/resourceset/internal/desired"
+	"github.com/tether/tether/controllers/resourceset/internal/problem"
+	"github.com/tether/tether/controllers/resourceset/internal/rollout"
+)
+
+// These conditions are tether's own. Each is there only while it has something to say.
+const (
+	OverlappingCondition        = "Overlapping"
+	RollingOutCondition         = "RollingOut"
+	InvalidAnnotationsCondition = "InvalidAnnotations"
+	PruningHeldCondition        = "PruningHeld"
+)
+
+// RemoveOwnConditions is for a set that goes back to stock, which would leave them stale.
+func RemoveOwnConditions(set *addonsv1.ClusterResourceSet) {
+	for _, own := range []string{OverlappingCondition, RollingOutCondition, InvalidAnnotationsCondition, PruningHeldCondition} {
+		meta.RemoveStatusCondition(&set.Status.Conditions, own)
+	}
+}
+
+// setCondition removes the condition if it is nil.
+func setCondition(set *addonsv1.ClusterResourceSet, conditionType string, condition *metav1.Condition) {
+	if condition == nil {
+		meta.RemoveStatusCondition(&set.Status.Conditions, conditionType)
+		return
+	}
+	condition.Type = conditionType
+	condition.ObservedGeneration = set.Generation
+	meta.SetStatusCondition(&set.Status.Conditions, *condition)
+}
+
+// SetOverlapping leaves the condition as it is until every cluster has been checked.
+func SetOverlapping(set *addonsv1.ClusterResourceSet, summary Summary) {
+	if summary.Counts[Unchecked] > 0 {
+		return
+	}
+	var condition *metav1.Condition
+	if len(summary.Overlaps) > 0 {
+		condition = &metav1.Condition{
+			Status: metav1.ConditionTrue, Reason: "SharedObjects",
+			Message: "Sets that ship one object have their manifests merged, and the oldest set wins a disagreement" + listExamples(summary.Overlaps),
+		}
+	}
+	setCondition(set, OverlappingCondition, condition)
+}
+
+// SetInvalidAnnotations names the annotations that have no effect, or that no cluster can meet.
+func SetInvalidAnnotations(set *addonsv1.ClusterResourceSet, lookup desired.Lookup) {
+	const maxProblems = 10
+	ignored := desired.OptionsOf(set).Ignored
+	problems := slices.Concat(ignored, desired.OrderProblems(set, lookup))
+	var condition *metav1.Condition
+	if len(problems) > 0 {
+		condition = &metav1.Condition{Status: metav1.ConditionTrue, Reason: "Ignored", Message: strings.Join(problems[:min(len(problems), maxProblems)], "\n")}
+		if len(ignored) == 0 {
+			condition.Reason = "OrderCannotBeMet"
+		}
+	}
+	setCondition(set, InvalidAnnotationsCondition, condition)
+}
+
+// PruningHeldMessage is empty unless a set's own sources hold back its pruning.
+func PruningHeldMessage(resolved *desired.ResolvedSet) string {
+	if reason := resolved.PruningHeldReason(); reason != "" {
+		return "Nothing is pruned: " + reason
+	}
+	return ""
+}
+
+// SetPruningHeld reports PruningHeldMessage.
+func SetPruningHeld(set *addonsv1.ClusterResourceSet, resolved *desired.ResolvedSet) {
+	var condition *metav1.Condition
+	if message := PruningHeldMessage(resolved); message != "" {
+		condition = &metav1.Condition{Status: metav1.ConditionTrue, Reason: "SourcesIncomplete", Message: message}
+	}
+	setCondition(set, PruningHeldCondition, condition)
+}
+
+// SetRollingOut reports on a rollout, which may be nil. It calls clusters only while a wave is under way.
+func SetRollingOut(set *addonsv1.ClusterResourceSet, state *rollout.State, clusters func() []rollout.Cluster) {
+	var condition *metav1.Condition
+	switch {
+	case state == nil || state.Done:
+	case state.Halted():
+		condition = &metav1.Condition{Status: metav1.ConditionFalse, Reason: "Halted", Message: state.Halt.String() + "\nEdit or revert a source to go on"}
+	case state.Wave > 0:
+		condition = &metav1.Condition{Status: metav1.ConditionTrue, Reason: "WaveReleased", Message: describeWave(*state, clusters())}
+	}
+	setCondition(set, RollingOutCondition, condition)
+}
+
+func describeWave(state rollout.State, clusters []rollout.Cluster) string {
+	released := 0
+	var waits []Example
+	for _, c := range clusters {
+		if state.Released(c.Rank) {
+			released++
+		}
+		holdsWave := state.InWave(c.Rank) && c.Health.Result == rollout.Pending && c.Health.Message != ""
+		if holdsWave && len(waits) < problem.MaxExamples {
+			waits = append(waits, Example{Cluster: c.Name, Problem: problem.Problem{Message: c.Health.Message}})
+		}
+	}
+	return fmt.Sprintf("Wave %d: %d of %d clusters are released%s", state.Wave, released, len(clusters), listExamples(waits))
+}
