@@ -1,0 +1,82 @@
+package record
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/tether/tether/controllers/resourceset/internal/applier"
+	"github.com/tether/tether/controllers/resourceset/internal/object"
+	"github.com/tether/tether/controllers/resourceset/internal/plan"
+	"github.com/tether/tether/controllers/resourceset/internal/problem"
+	"github.com/tether/tether/controllers/resourceset/internal/rollout"
+)
+
+const (
+	// haltAfterForbidden outlasts an API server that has just started, and refuses everything.
+	haltAfterForbidden = 3 * time.Second
+	haltAfterFailing   = 15 * time.Second
+)
+
+// waveHealth is what a released cluster has to say about the revision that is rolling out.
+// progress may be nil. outOfReach is set if the cluster is paused, provisioning or does not answer.
+func waveHealth(s SetRecord, progress *applier.SetResult, outOfReach bool, now time.Time) rollout.Health {
+	set := s.Plan
+	if !set.InRollout {
+		return rollout.Health{}
+	}
+	var inspection rollout.Health
+	if set.Inspect && progress != nil {
+		inspection = progress.Inspection
+	} else if !set.OutOfDate && set.Health.Result == rollout.Passed {
+		inspection = set.Health
+	}
+
+	wasSent := s.note.Sent.Revision == set.Revision
+	switch {
+	case wasSent && s.note.Sent.First, !wasSent && (set.New || outOfReach):
+		return rollout.Health{Result: rollout.Skipped}
+	case !wasSent && set.OutOfDate:
+		return rollout.Health{Message: s.Report.Problem.Message}
+	case progress != nil && hasBadObject(progress):
+		return rollout.Health{Result: rollout.Failed, Message: problem.Excerpt(s.Report.Problem.Message)}
+	case inspection.Result != rollout.Pending:
+		return inspection
+	case set.Blocked.Reason == plan.ClusterPaused:
+		return rollout.Health{Message: set.Blocked.Message}
+	}
+
+	message := cmp.Or(inspection.Message, s.Report.Problem.Message)
+	waitsForAnotherSet := progress != nil && applier.IsPruneBlocked(progress.Prune.Err)
+	if message != "" && !waitsForAnotherSet && now.Sub(set.WaveStart()) > set.Options.RolloutTimeout {
+		return rollout.Health{Result: rollout.Failed, Message: fmt.Sprintf("after %s, %s", set.Options.RolloutTimeout, problem.Excerpt(message))}
+	}
+	return rollout.Health{Message: message}
+}
+
+// hasBadObject tells an object that will never be accepted from a cluster's passing trouble.
+func hasBadObject(progress *applier.SetResult) bool {
+	for _, result := range progress.Objects() {
+		switch err := result.Err; {
+		case err == nil, errors.Is(err, object.ErrTerminating), errors.Is(err, applier.ErrServerNotApplied):
+		case apierrors.IsInvalid(err), apierrors.IsBadRequest(err), errors.Is(err, applier.ErrUnnamed):
+			return true
+		case apierrors.IsForbidden(err) && result.FailingFor() >= haltAfterForbidden, result.FailingFor() >= haltAfterFailing:
+			return true
+		}
+	}
+	return false
+}
+
+// NextInspection returns how soon the cluster must be looked at again for its wave. That is
+// less often for workloads that take long.
+func (s SetRecord) NextInspection(now time.Time) (after time.Duration, needed bool) {
+	set := s.Plan
+	if !set.InRollout || set.Rollout.Halted() || s.Health.Result != rollout.Pending || !set.NeedsConnection() {
+		return 0, false
+	}
+	return min(max(now.Sub(set.WaveStart())/10, time.Second), 15*time.Second), true
+}
