@@ -7,11 +7,13 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/tether/tether/internal/handover"
 	"github.com/tether/tether/internal/lifecycle"
 	"github.com/tether/tether/kube"
+	"github.com/tether/tether/remote"
 )
 
 // HandOverHooks has what the commands take, release, pause and resume need to
@@ -29,6 +31,9 @@ type HandOverHooks[T lifecycle.Object] struct {
 	// UnsupportedReason explains why tether cannot run the object as stock does.
 	// It returns "" if tether can.
 	UnsupportedReason func(context.Context, *kube.API, T) (string, error)
+	// Preflight tries out objects that are about to be taken, and changes nothing. It gets
+	// them all at once, so that it can share its reads.
+	Preflight func(context.Context, *kube.API, []T, remote.Config) (map[types.UID]PreflightResult, error)
 	// ReleaseObstacles lists what stock would ignore or fail on in the object.
 	ReleaseObstacles func(context.Context, *kube.API, T) ([]string, error)
 	// ClearStatus removes from a released object what stock would never update.
@@ -37,12 +42,22 @@ type HandOverHooks[T lifecycle.Object] struct {
 	AfterRelease func(ctx context.Context, api *kube.API, namespace string) error
 }
 
+// A PreflightResult is empty for an object that passed everywhere.
+type PreflightResult struct {
+	// Failure says what tether would fail on.
+	Failure string
+	// Unchecked says what could not be tried.
+	Unchecked string
+}
+
 // HandOver is HandOverHooks without its type parameter, so that one command can
 // work on several kinds.
 type HandOver interface {
 	GroupResource() schema.GroupResource
 	// List reads the objects that match a query from the server.
 	List(ctx context.Context, api *kube.API, query Query) ([]Object, error)
+	// RunPreflight calls the hook Preflight with those of the objects that are of this kind.
+	RunPreflight(ctx context.Context, api *kube.API, objects []Object, config remote.Config) (map[types.UID]PreflightResult, error)
 	// CleanUpAfterRelease calls the hook AfterRelease.
 	CleanUpAfterRelease(ctx context.Context, api *kube.API, namespace string) error
 }
@@ -102,6 +117,20 @@ func (h HandOverHooks[T]) List(ctx context.Context, api *kube.API, query Query) 
 		}
 	}
 	return objects, nil
+}
+
+// RunPreflight implements HandOver.
+func (h HandOverHooks[T]) RunPreflight(ctx context.Context, api *kube.API, objects []Object, config remote.Config) (map[types.UID]PreflightResult, error) {
+	var own []T
+	for _, object := range objects {
+		if typed, isOwn := object.(*typedObject[T]); isOwn {
+			own = append(own, typed.state)
+		}
+	}
+	if h.Preflight == nil || len(own) == 0 {
+		return nil, nil
+	}
+	return h.Preflight(ctx, api, own, config)
 }
 
 // CleanUpAfterRelease implements HandOver.
