@@ -49,6 +49,7 @@ var Definition = &worker.Definition{
 	HandOver: worker.HandOverHooks[*addonsv1.ClusterResourceSet]{
 		Resource:         kube.ResourceSets,
 		AppliesTo:        Selects,
+		Preflight:        preflight,
 		ReleaseObstacles: ReleaseObstacles,
 		ClearStatus:      ClearStatus,
 		AfterRelease:     ReleaseBindings,

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -13,6 +12,12 @@ import (
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
+	"github.com/tether/tether/controllers/resourceset/internal/binding"
+	"github.com/tether/tether/controllers/resourceset/internal/desired"
+	"github.com/tether/tether/controllers/resourceset/internal/fleet"
+	"github.com/tether/tether/controllers/resourceset/internal/plan"
+	"github.com/tether/tether/controllers/resourceset/internal/record"
+	"github.com/tether/tether/controllers/resourceset/internal/snapshot"
 	"github.com/tether/tether/internal/handover"
 	"github.com/tether/tether/kube"
 )
@@ -61,65 +66,52 @@ func ProgressOf(ctx context.Context, api *kube.API, key kube.Key) (all []Progres
 	if err != nil {
 		return nil, err
 	}
-	wanted := func(set *addonsv1.ClusterResourceSet) bool { return key.Name == "" || set.Name == key.Name }
+	isWanted := func(name string) bool { return key.Name == "" || name == key.Name }
 	namespaces := sets.New[string]()
 	for _, set := range listed {
-		if wanted(set) {
+		if isWanted(set.Name) {
 			namespaces.Insert(set.Namespace)
 		}
 	}
 	if key.Name != "" && len(namespaces) == 0 {
-		return nil, noSuchSet(key)
+		return nil, snapshot.NoSuchSet(key)
 	}
+
 	for _, namespace := range sets.List(namespaces) {
-		s, err := takeSnapshot(ctx, api, namespace)
-		if err == nil {
-			err = s.readEditions(ctx, api)
-		}
+		s, err := snapshot.Take(ctx, api, namespace)
 		if err != nil {
 			return nil, err
 		}
-		for _, e := range s.editions {
-			if !isRolloutEnforced(e.set) {
-				e.rollout.Store(nil)
-			}
+		if err := s.ReadSources(ctx); err != nil {
+			return nil, err
 		}
-		deliveries := s.deliveries()
-		for _, e := range s.editions {
-			if wanted(e.set) {
-				all = append(all, s.progress(e, deliveries[e]))
+		deliveries := deliveriesIn(s)
+		for _, name := range s.SetNames() {
+			if isWanted(name) {
+				all = append(all, progressOf(s, s.Resolved(name), deliveries[name]))
 			}
 		}
 	}
 	return all, nil
 }
 
-// isConfirmedPaused does not go by the annotation alone, which stock ignores.
-func isConfirmedPaused(set *addonsv1.ClusterResourceSet) bool {
-	return handover.IsPausedByTether(set) && meta.IsStatusConditionTrue(set.Status.Conditions, handover.PausedByTetherCondition)
-}
-
-// isRolloutEnforced is false for a set that has gone back to stock. Its stored rollout
-// stays, but stock sends an edit to every cluster, halted or not. Under --manage=all no
-// set is handed over, so there the condition shows that tether runs the rollout.
-func isRolloutEnforced(set *addonsv1.ClusterResourceSet) bool {
-	return metav1.HasAnnotation(set.ObjectMeta, clusterv1.PausedAnnotation) || meta.FindStatusCondition(set.Status.Conditions, rollingOutCondition) != nil
-}
-
-func (s *snapshot) deliveries() map[*edition][]Delivery {
-	deliveries := map[*edition][]Delivery{}
-	for _, cluster := range s.clusters {
-		binding := s.bindings[cluster.Name]
-		for _, e := range plan(cluster.Name, binding, s.matching(cluster), nil, s.find, time.Time{}) {
-			deliveries[e.edition] = append(deliveries[e.edition], e.delivery(cluster, binding))
+// deliveriesIn returns the deliveries of each set, in order of the Clusters' names.
+func deliveriesIn(s *snapshot.Snapshot) map[string][]Delivery {
+	deliveries := map[string][]Delivery{}
+	for _, name := range s.ClusterNames() {
+		cluster, b := s.Clusters[name], binding.Read(s.Bindings[name])
+		for _, set := range s.Plan(cluster, b, snapshot.FactsOf).Sets {
+			deliveries[set.Name()] = append(deliveries[set.Name()], deliveryOf(set, cluster, b))
 		}
 	}
 	return deliveries
 }
 
-func (s *snapshot) progress(e *edition, deliveries []Delivery) Progress {
-	p := Progress{Namespace: e.set.Namespace, Name: e.set.Name, Problems: []string{}, Clusters: append([]Delivery{}, deliveries...)}
-	p.Paused = isConfirmedPaused(e.set)
+func progressOf(s *snapshot.Snapshot, set *desired.ResolvedSet, deliveries []Delivery) Progress {
+	p := Progress{
+		Namespace: set.Set.Namespace, Name: set.Name(), Paused: isConfirmedPaused(set.Set),
+		Problems: []string{}, Clusters: append([]Delivery{}, deliveries...),
+	}
 	for _, d := range deliveries {
 		switch d.State {
 		case Applied:
@@ -130,74 +122,102 @@ func (s *snapshot) progress(e *edition, deliveries []Delivery) Progress {
 			p.Failed++
 		}
 	}
-	if r := e.rollout.Load(); r != nil {
-		if p.Wave, p.Halted = r.Wave, r.halted(); p.Halted {
-			p.Problems = append(p.Problems, r.Halt.String())
+	conditions := set.Set.Status.Conditions
+	if state := snapshot.FactsOf(set).Rollout; state != nil {
+		p.Wave = state.Wave
+		p.Halted = state.Halted()
+		if p.Halted {
+			p.Problems = append(p.Problems, state.Halt.String())
 		}
 	}
-	if c := meta.FindStatusCondition(e.set.Status.Conditions, rollingOutCondition); c != nil && c.Status == metav1.ConditionTrue && p.Wave > 0 {
-		p.Rollout = c.Message
+	if p.Wave > 0 && meta.IsStatusConditionTrue(conditions, fleet.RollingOutCondition) {
+		p.Rollout = meta.FindStatusCondition(conditions, fleet.RollingOutCondition).Message
 	}
-	for _, f := range e.faults {
-		p.Problems = append(p.Problems, f.text)
+	for _, problem := range set.Problems {
+		p.Problems = append(p.Problems, problem.Message)
 	}
-	p.Problems = append(append(p.Problems, e.problems...), orderProblems(e.set, s.find)...)
-	if held := describePruning(e); held != nil && len(e.faults) == 0 {
-		p.Problems = append(p.Problems, held.Message)
+	p.Problems = append(p.Problems, set.Options.Ignored...)
+	p.Problems = append(p.Problems, desired.OrderProblems(set.Set, s.Lookup)...)
+	if held := fleet.PruningHeldMessage(set); held != "" && !set.HasProblems() {
+		p.Problems = append(p.Problems, held)
+	}
+
+	// While the set or a binding cannot be written, only the condition has the cause.
+	isUnexplained := p.Waiting > 0 && p.Failed == 0 && !p.Halted && !p.Paused && !set.HasProblems()
+	if isUnexplained && meta.IsStatusConditionFalse(conditions, fleet.AppliedCondition) {
+		p.Problems = append(p.Problems, meta.FindStatusCondition(conditions, fleet.AppliedCondition).Message)
 	}
 	return p
 }
 
-func (e *errand) delivery(cluster *clusterv1.Cluster, binding *addonsv1.ClusterResourceSetBinding) Delivery {
-	d := Delivery{Cluster: cluster.Name, State: Waiting}
-	var refused *addonsv1.ResourceBinding
-	for _, source := range slices.Backward(e.sources) {
-		record := recordOf(binding, e.set.Name, source.ref)
-		if record != nil && record.LastAppliedTime.After(d.Since.Time) {
-			d.Since = record.LastAppliedTime
+// isConfirmedPaused does not go by the annotation alone, which stock ignores.
+func isConfirmedPaused(set *addonsv1.ClusterResourceSet) bool {
+	return handover.IsPausedByTether(set) && meta.IsStatusConditionTrue(set.Status.Conditions, handover.PausedByTetherCondition)
+}
+
+func deliveryOf(set *plan.SetPlan, cluster *clusterv1.Cluster, b *binding.Binding) Delivery {
+	d := Delivery{Cluster: cluster.Name}
+	var refused binding.Record
+	for _, src := range slices.Backward(set.ResolvedSet.Sources) {
+		stored := b.Record(set.Name(), src.Ref)
+		if stored.Time.After(d.Since.Time) {
+			d.Since = stored.Time
 		}
-		if isDue(record, source.hash, e.reconciles()) {
-			d.Source = describe(source.ref)
-			if record != nil && !ptr.Deref(record.Applied, false) && record.Hash == source.hash {
-				refused = record
-			}
+		if stored.IsDue(src.Hash, set.Reconciles()) {
+			d.Source = src.String()
+		}
+		if !stored.Applied && src.IsValid() && stored.Hash == src.Hash {
+			refused = stored
 		}
 	}
 
-	recorded := identityOf(binding).cluster
-	inDoubt := recorded != "" && recorded != cluster.UID
-	switch failure, paused := e.note.Failure, whyHeld(cluster, binding); {
-	case e.rollout != nil && e.rollout.Halt.Cluster == cluster.Name && failure.Cause == "":
-		return Delivery{Cluster: cluster.Name, State: Failed, Cause: e.rollout.Halt.Cause, Since: e.note.Sent.Time}
-	case failure.Cause != "" && e.hold == "" && (e.owed || e.resync > 0):
+	isStocks, failure := set.Role == binding.RunByStock, set.Note.Failure
+	// What a note says of the last attempt holds for as long as there is to be another.
+	noteHolds := !isStocks && (set.OutOfDate || set.Options.Resync > 0)
+	pausedReason := binding.PausedReason(cluster, b.Object())
+	switch {
+	case set.Rollout != nil && set.Rollout.Halt.Cluster == cluster.Name && failure.Cause == "":
+		return Delivery{Cluster: cluster.Name, State: Failed, Cause: set.Rollout.Halt.Cause, Since: set.Note.Sent.Time}
+	case noteHolds && failure.Cause != "" && !set.IsBlocked():
 		return Delivery{Cluster: cluster.Name, State: Failed, Source: cmp.Or(failure.Source, d.Source), Cause: failure.Cause, Since: failure.Since}
-	case !e.owed && !inDoubt && d.Source == "":
+	case !set.OutOfDate && set.Undeliverable == nil && (!noteHolds || set.Note.Wait == ""):
 		d.State = Applied
 		return d
-	case paused != "":
-		d.Cause = paused
-	case !e.owed && !inDoubt:
-		d.Cause = e.faults[0].text
-	case e.hold != "":
-		d.Cause = e.hold
-	case isConfirmedPaused(e.set):
-		d.Cause = "the ClusterResourceSet is paused; 'tether resume' continues it"
-	case refused != nil && !metav1.HasAnnotation(e.set.ObjectMeta, clusterv1.PausedAnnotation):
-		return Delivery{Cluster: cluster.Name, State: Failed, Source: d.Source, Cause: "it is recorded as not applied; see the set's conditions", Since: refused.LastAppliedTime}
-	case !ptr.Deref(cluster.Status.Initialization.InfrastructureProvisioned, false):
-		d.Cause = errNotProvisioned.Error()
-	case !ptr.Deref(cluster.Status.Initialization.ControlPlaneInitialized, false):
-		d.Cause = "its control plane is not initialized yet"
-	default:
-		d.Cause = "it has not been served yet"
+	case isStocks && refused.WasSent() && pausedReason == "":
+		return Delivery{Cluster: cluster.Name, State: Failed, Source: d.Source, Cause: "it is recorded as not applied; see the set's conditions", Since: refused.Time}
 	}
-
-	// The wait began when the set stopped being applied, or when the Cluster came.
-	d.Since = cluster.CreationTimestamp
-	if condition := meta.FindStatusCondition(e.set.Status.Conditions, appliedCondition); condition == nil || condition.Status == metav1.ConditionTrue {
-		d.Since = metav1.Time{}
-	} else if d.Since.Before(&condition.LastTransitionTime) {
-		d.Since = condition.LastTransitionTime
-	}
+	d.State = Waiting
+	d.Cause = cmp.Or(pausedReason, causeOfWait(set, cluster))
+	d.Since = startOfWait(set.Set, cluster)
 	return d
+}
+
+func causeOfWait(set *plan.SetPlan, cluster *clusterv1.Cluster) string {
+	switch {
+	case !set.OutOfDate && set.Undeliverable != nil:
+		return set.Problems[0].Message
+	case set.IsBlocked():
+		return set.Blocked.Message
+	case isConfirmedPaused(set.Set):
+		return "the ClusterResourceSet is paused; 'tether resume' continues it"
+	case set.Note.Wait != "" && set.Role != binding.RunByStock:
+		return set.Note.Wait
+	case !ptr.Deref(cluster.Status.Initialization.InfrastructureProvisioned, false):
+		return record.ErrNotProvisioned.Error()
+	case !ptr.Deref(cluster.Status.Initialization.ControlPlaneInitialized, false):
+		return "its control plane is not initialized yet"
+	}
+	return "it has not been served yet"
+}
+
+// startOfWait is when the set stopped being applied or, if that is later, when the Cluster came.
+func startOfWait(set *addonsv1.ClusterResourceSet, cluster *clusterv1.Cluster) metav1.Time {
+	condition := meta.FindStatusCondition(set.Status.Conditions, fleet.AppliedCondition)
+	switch {
+	case condition == nil || condition.Status == metav1.ConditionTrue:
+		return metav1.Time{}
+	case cluster.CreationTimestamp.Before(&condition.LastTransitionTime):
+		return condition.LastTransitionTime
+	}
+	return cluster.CreationTimestamp
 }

@@ -7,20 +7,30 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
+	"github.com/tether/tether/controllers/resourceset/internal/binding"
+	"github.com/tether/tether/controllers/resourceset/internal/desired"
+	"github.com/tether/tether/controllers/resourceset/internal/fleet"
+	"github.com/tether/tether/controllers/resourceset/internal/selector"
+	"github.com/tether/tether/controllers/resourceset/internal/source"
 	"github.com/tether/tether/internal/handover"
 	"github.com/tether/tether/kube"
 	"github.com/tether/tether/queue"
 )
 
-// deletionPace spaces out a deleting set's looks at its remaining bindings.
-const deletionPace = 100 * time.Millisecond
-
-// recentlyGone outlasts any write of a binding that was under way when its Cluster went.
-const recentlyGone = time.Minute
+const (
+	// fanOutDelay lets sets that are applied together share one pass over each cluster.
+	fanOutDelay = 100 * time.Millisecond
+	// deletionPace spaces out a deleting set's looks at its remaining bindings.
+	deletionPace = 100 * time.Millisecond
+	// recentlyGone outlasts any write of a binding that was under way when its Cluster went.
+	recentlyGone = time.Minute
+)
 
 // A departure is the deletion of a Cluster, as it was seen.
 type departure struct {
@@ -30,33 +40,34 @@ type departure struct {
 
 // watch maps every event to the keys that it concerns.
 func (w *Worker) watch() {
-	w.setsBySource = w.sets.Index("source", func(set *addonsv1.ClusterResourceSet) (sources []string) {
-		if handover.StateOf(w.config.Mode, set) != handover.ManagedByStock {
-			for _, ref := range set.Spec.Resources {
-				sources = append(sources, describe(ref))
-			}
-		}
-		return sources
-	})
-	w.orderedSets = w.sets.Index("ordered", func(set *addonsv1.ClusterResourceSet) []string {
-		if metav1.HasAnnotation(set.ObjectMeta, afterAnnotation) {
-			return []string{afterAnnotation}
+	w.setsBySource = w.sets.Index("source", sourceNames)
+	w.keepersBySource = w.sets.Index("kept-source", func(set *addonsv1.ClusterResourceSet) []string {
+		if handover.KeepsSources(set) && handover.StateOf(w.config.Mode, set) != handover.ManagedByStock {
+			return sourceNames(set)
 		}
 		return nil
 	})
-	w.bindingsBySet = w.bindings.Index("set", entryNames)
+	w.setsByDependency = w.sets.Index("dependency", func(set *addonsv1.ClusterResourceSet) []string {
+		if metav1.HasAnnotation(set.ObjectMeta, desired.AfterAnnotation) {
+			return desired.OptionsOf(set).After
+		}
+		return nil
+	})
+	w.bindingsBySet = w.bindings.Index("set", binding.SetNames)
+	w.clustersByLabel = selector.NewClusterIndex(w.config.Clusters)
 
 	w.sets.OnChange(w.setChanged)
+	w.sources.OnChange(w.sourceChanged)
 	w.bindings.OnChange(w.bindingChanged)
 	w.config.Clusters.OnChange(w.clusterChanged)
 	w.config.Pool.Subscribe(w.clusterQueue.Add)
-	for kind, shelf := range w.library {
-		shelf.metadata.OnChange(func(change kube.Change[*metav1.PartialObjectMetadata]) {
-			if !change.Initial {
-				w.sourceChanged(change.Key.Namespace, addonsv1.ResourceRef{Kind: kind, Name: change.Key.Name}, change.New)
-			}
-		})
+}
+
+func sourceNames(set *addonsv1.ClusterResourceSet) (names []string) {
+	for _, ref := range set.Spec.Resources {
+		names = append(names, source.Describe(ref))
 	}
+	return names
 }
 
 func priorityOf[T kube.Object](change kube.Change[T]) queue.Priority {
@@ -68,76 +79,140 @@ func priorityOf[T kube.Object](change kube.Change[T]) queue.Priority {
 
 func (w *Worker) setChanged(change kube.Change[*addonsv1.ClusterResourceSet]) {
 	old, set := change.Old, change.New
-	if old == nil || set == nil || old.UID != set.UID ||
-		w.isRunnable(old) != w.isRunnable(set) || w.memberOf(old).role != w.memberOf(set).role ||
-		handover.IsHandedOver(old) != handover.IsHandedOver(set) {
-		// Here and not only in the set's sync, so that a pause stops passes at once.
+	if old != nil && set != nil && onlyStatusChanged(old, set) {
+		w.setQueue.AddAfter(change.Key, queue.Bulk, w.statusPace(change.Key)) // Or each write of the status would cause the next.
+		return
+	}
+	w.indexSelector(change.Key)
+	w.forgetUnpublished(change.Key)
+
+	changedHands := old == nil || set == nil || old.UID != set.UID || handover.IsHandedOver(old) != handover.IsHandedOver(set) ||
+		binding.MemberOf(w.config.Mode, old).Role != binding.MemberOf(w.config.Mode, set).Role
+	if changedHands {
+		// Here and not only in the set's reconcile, so that a pause stops passes at once.
 		if old != nil {
-			w.catalog.withdraw(change.Key)
+			w.registry.Withdraw(change.Key)
 		}
 		w.enqueueBindings(change.Key)
 	}
-	if old != nil && (set == nil || !onlyReported(old, set)) {
-		for _, ref := range old.Spec.Resources {
-			if listing := w.setsBySource(old.Namespace, describe(ref)); len(listing) == 0 {
-				w.library.evict(old.Namespace, ref)
-			} else if keepsSources(old) {
-				w.enqueueSets(listing) // They may own it again.
-			}
+	if old != nil {
+		w.releaseSources(old)
+	}
+	if !change.Initial {
+		// A set that tether does not run is never published, but is part of the desired state.
+		if !w.isRunnable(set) {
+			w.enqueueSelected(old)
+			w.enqueueSelected(set)
+		}
+		if old == nil || set == nil || old.Annotations[desired.AfterAnnotation] != set.Annotations[desired.AfterAnnotation] {
+			w.enqueueDependants(change.Key, sets.New[string]())
 		}
 	}
-	if !change.Initial && (old == nil || set == nil || old.Annotations[afterAnnotation] != set.Annotations[afterAnnotation]) {
-		w.enqueueSets(w.orderedSets(change.Key.Namespace, afterAnnotation))
-	}
-	if old != nil && set != nil && onlyReported(old, set) {
-		w.setQueue.AddAfter(change.Key, queue.Bulk, w.catalog.pace(change.Key)) // Or each write of the status would cause the next.
-	} else {
-		w.setQueue.Add(change.Key, priorityOf(change))
-	}
+	w.setQueue.Add(change.Key, priorityOf(change))
 }
 
-func onlyReported(old, set *addonsv1.ClusterResourceSet) bool {
+func onlyStatusChanged(old, set *addonsv1.ClusterResourceSet) bool {
 	before := old.ObjectMeta
 	before.ResourceVersion = set.ResourceVersion
-	return equality.Semantic.DeepEqual(before, set.ObjectMeta) &&
-		meta.IsStatusConditionTrue(old.Status.Conditions, clusterv1.PausedCondition) == meta.IsStatusConditionTrue(set.Status.Conditions, clusterv1.PausedCondition)
+	isPaused := func(s *addonsv1.ClusterResourceSet) bool {
+		return meta.IsStatusConditionTrue(s.Status.Conditions, clusterv1.PausedCondition)
+	}
+	// The spec is compared too, because generations repeat after a restore of etcd.
+	return equality.Semantic.DeepEqual(before, set.ObjectMeta) && equality.Semantic.DeepEqual(old.Spec, set.Spec) && isPaused(old) == isPaused(set)
 }
 
-func (w *Worker) enqueueSets(sets []*addonsv1.ClusterResourceSet) {
-	for _, set := range sets {
-		w.setQueue.Add(kube.KeyOf(set), queue.Bulk)
+func (w *Worker) statusPace(set kube.Key) time.Duration {
+	if published := w.registry.Get(set); published != nil {
+		return fleet.Pace(published.Fleet.Outstanding())
+	}
+	return fleet.Pace(0)
+}
+
+// indexSelector brings setsBySelector up to date with the cache.
+func (w *Worker) indexSelector(key kube.Key) {
+	w.setsBySelector.Update(key, func() labels.Selector {
+		set := w.sets.Get(key)
+		if set == nil || set.DeletionTimestamp != nil {
+			return nil
+		}
+		selector, _ := desired.SelectorOf(set) // The set's status has the error.
+		return selector
+	})
+}
+
+// releaseSources frees what only an earlier version of a set needed.
+func (w *Worker) releaseSources(old *addonsv1.ClusterResourceSet) {
+	for _, ref := range old.Spec.Resources {
+		listing := w.setsBySource(old.Namespace, source.Describe(ref))
+		if len(listing) == 0 {
+			w.sources.Evict(old.Namespace, ref)
+		}
+		if !handover.KeepsSources(old) || len(w.keepersBySource(old.Namespace, source.Describe(ref))) > 0 {
+			continue
+		}
+		for _, set := range listing {
+			w.setQueue.Add(kube.KeyOf(set), queue.Bulk) // It may own the source again.
+		}
+	}
+}
+
+// enqueueDependants follows tether/after all the way, since a change can close or open a cycle.
+func (w *Worker) enqueueDependants(set kube.Key, seen sets.Set[string]) {
+	for _, dependant := range w.setsByDependency(set.Namespace, set.Name) {
+		if !seen.Has(dependant.Name) {
+			seen.Insert(dependant.Name)
+			w.setQueue.Add(kube.KeyOf(dependant), queue.Bulk)
+			w.enqueueDependants(kube.KeyOf(dependant), seen)
+		}
 	}
 }
 
 func (w *Worker) enqueueBindings(set kube.Key) {
-	for _, binding := range w.bindingsBySet(set.Namespace, set.Name) {
-		w.clusterQueue.Add(kube.KeyOf(binding), queue.Bulk)
+	for _, object := range w.bindingsBySet(set.Namespace, set.Name) {
+		w.clusterQueue.Add(kube.KeyOf(object), queue.Bulk)
 	}
 }
 
-func (w *Worker) sourceChanged(namespace string, ref addonsv1.ResourceRef, now *metav1.PartialObjectMetadata) {
-	listing := w.setsBySource(namespace, describe(ref))
+// enqueueSelected enqueues the Clusters of a set, which may be nil.
+func (w *Worker) enqueueSelected(set *addonsv1.ClusterResourceSet) {
+	if set == nil || set.DeletionTimestamp != nil {
+		return
+	}
+	for _, cluster := range w.selectedBy(set) {
+		w.clusterQueue.AddAfter(kube.KeyOf(cluster), queue.Bulk, fanOutDelay)
+	}
+}
+
+func (w *Worker) selectedBy(set *addonsv1.ClusterResourceSet) []*clusterv1.Cluster {
+	selector, _ := desired.SelectorOf(set) // The set's status has the error.
+	return w.clustersByLabel.Selected(set.Namespace, selector)
+}
+
+func (w *Worker) sourceChanged(namespace string, ref addonsv1.ResourceRef, owners []string) {
+	listing := w.setsBySource(namespace, source.Describe(ref))
 	if len(listing) == 0 {
-		w.library.evict(namespace, ref)
+		w.sources.Evict(namespace, ref)
 	}
 	for _, set := range listing {
-		w.setQueue.Add(kube.KeyOf(set), queue.Urgent)
+		if w.isRunnable(set) {
+			w.setQueue.Add(kube.KeyOf(set), queue.Urgent)
+		} else {
+			w.enqueueSelected(set)
+		}
 	}
 	// A set may have dropped this source before the cache showed that it owns it.
-	if now != nil {
-		for _, name := range owningSets(now) {
-			w.setQueue.Add(kube.Key{Namespace: namespace, Name: name}, queue.Bulk)
-		}
+	for _, name := range owners {
+		w.setQueue.Add(kube.Key{Namespace: namespace, Name: name}, queue.Bulk)
 	}
 }
 
 func (w *Worker) bindingChanged(change kube.Change[*addonsv1.ClusterResourceSetBinding]) {
 	// A standby remembers deletions for long. A binding that is restored since then is not that Cluster's.
-	if gone, ok := w.deleted.Load(change.Key); ok && change.Old == nil && time.Since(gone.(departure).at) > recentlyGone {
-		w.deleted.CompareAndDelete(change.Key, gone)
+	if gone := w.departures.get(change.Key); gone != nil && change.Old == nil && time.Since(gone.at) > recentlyGone {
+		w.departures.deleteIf(change.Key, gone)
 	}
 	w.clusterQueue.Add(change.Key, queue.Bulk)
-	for _, name := range entryNames(change.Old) {
+	for _, name := range binding.SetNames(change.Old) {
 		key := kube.Key{Namespace: change.Key.Namespace, Name: name}
 		if set := w.sets.Get(key); set != nil && set.DeletionTimestamp != nil {
 			w.setQueue.AddAfter(key, queue.Bulk, deletionPace)
@@ -152,8 +227,12 @@ func (w *Worker) clusterChanged(change kube.Change[*clusterv1.Cluster]) {
 	}
 	// A Cluster that is only missing from a new list may be on its way back from
 	// a backup, and one that goes while paused is being moved.
-	if cluster == nil && old != nil && !handover.ClusterIsPaused(old) && (!change.Inferred || old.DeletionTimestamp != nil) {
-		w.deleted.Store(change.Key, departure{uid: old.UID, at: time.Now()})
+	wasDeleted := cluster == nil && old != nil && !handover.ClusterIsPaused(old) && (!change.Inferred || old.DeletionTimestamp != nil)
+	if wasDeleted {
+		w.departures.set(change.Key, &departure{uid: old.UID, at: time.Now()})
+	}
+	if old != nil && cluster != nil && !maps.Equal(old.Labels, cluster.Labels) {
+		w.preempt(change.Key)
 	}
 	w.clusterQueue.Add(change.Key, priorityOf(change))
 }

@@ -1,9 +1,3 @@
-// Package resourceset delivers ClusterResourceSets to workload clusters.
-//
-// Two queues share the work. The one keyed by set reads and owns the sources,
-// publishes them as an edition, and sums up the fleet in the set's status. The
-// one keyed by Cluster delivers every matching edition in one pass, and is the
-// only writer of that Cluster's binding, so sets cannot race for it.
 package resourceset
 
 import (
@@ -18,7 +12,12 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/tether/tether/controllers"
-	"github.com/tether/tether/internal/handover"
+	"github.com/tether/tether/controllers/resourceset/internal/applier"
+	"github.com/tether/tether/controllers/resourceset/internal/binding"
+	"github.com/tether/tether/controllers/resourceset/internal/desired"
+	"github.com/tether/tether/controllers/resourceset/internal/registry"
+	"github.com/tether/tether/controllers/resourceset/internal/selector"
+	"github.com/tether/tether/controllers/resourceset/internal/source"
 	"github.com/tether/tether/internal/lifecycle"
 	"github.com/tether/tether/kube"
 	"github.com/tether/tether/queue"
@@ -51,18 +50,32 @@ type Worker struct {
 	config   Config
 	sets     *kube.Store[*addonsv1.ClusterResourceSet]
 	bindings *kube.Store[*addonsv1.ClusterResourceSetBinding]
-	library  library
-	catalog  *catalog
+	sources  *source.Cache
+	registry *registry.Registry
 
-	setsBySource, orderedSets kube.Index[*addonsv1.ClusterResourceSet]
-	bindingsBySet             kube.Index[*addonsv1.ClusterResourceSetBinding]
+	// The indexes map events to keys: see watch.go.
+	setsBySource, keepersBySource, setsByDependency kube.Index[*addonsv1.ClusterResourceSet]
+	bindingsBySet                                   kube.Index[*addonsv1.ClusterResourceSetBinding]
+	setsBySelector                                  selector.SetIndex
+	clustersByLabel                                 selector.ClusterIndex
 
 	setQueue, clusterQueue *queue.Queue[kube.Key]
 
-	// deleted has the departure of each Cluster that was seen to go, until its binding has too.
-	deleted sync.Map
-	// unfinished has each Cluster's shipment, so that a retry sends only what is left.
-	unfinished sync.Map
+	// desiredStates lets clusters with the same sets share the work of resolving them.
+	desiredStates desired.Cache
+	// unpublished has the sets that tether does not run now, as they were last resolved.
+	unpublished keyed[*desired.ResolvedSet]
+
+	// The rest is by Cluster.
+
+	// departures has each Cluster that was seen to go, until its binding has too.
+	departures keyed[*departure]
+	// unfinished has the result of a pass that left something to do.
+	unfinished keyed[*applier.Result]
+	// inFlight has the passes that are talking to their workload clusters.
+	inFlight keyed[*preemption]
+	// unconfirmed has the bindings whose last write failed, and may have been stored all the same.
+	unconfirmed keyed[bool]
 }
 
 // New registers a Worker's caches and handlers. Call it before the API runs.
@@ -71,19 +84,20 @@ func New(config Config) *Worker {
 		config:   config,
 		sets:     kube.Shared(config.API, kube.ResourceSets, nil),
 		bindings: kube.Shared(config.API, kube.Bindings, nil),
-		library:  newLibrary(config.API),
+		sources:  source.NewCache(config.API),
 	}
-	w.catalog = newCatalog(func(set kube.Key, after time.Duration) { w.setQueue.AddAfter(set, queue.Bulk, after) })
+	requeueSet := func(set kube.Key, after time.Duration) { w.setQueue.AddAfter(set, queue.Bulk, after) }
+	w.registry = registry.New(requeueSet, w.desiredStates.Forget)
 	hooks := w.lifecycleHooks()
 	w.setQueue = w.newQueue("clusterresourceset", func(ctx context.Context, key kube.Key) (queue.Outcome, error) {
 		return lifecycle.Reconcile(ctx, hooks, key)
 	})
 	w.clusterQueue = w.newQueue("clusterresourcesetbinding", func(ctx context.Context, key kube.Key) (queue.Outcome, error) {
-		return lifecycle.RequeueLostRace(w.syncCluster(ctx, key))
+		return lifecycle.RequeueLostRace(w.reconcileCluster(ctx, key))
 	})
 	w.setQueue.PruneBeforeRun(func(key kube.Key) bool { return w.sets.Get(key) != nil })
 	w.clusterQueue.PruneBeforeRun(w.keepClusterKey)
-	registerMetrics(config.Registry, w.catalog)
+	registerMetrics(config.Registry, w.registry)
 	w.watch()
 	return w
 }
@@ -94,14 +108,14 @@ func (w *Worker) keepClusterKey(key kube.Key) bool {
 	if w.config.Clusters.Get(key) != nil || w.bindings.Get(key) != nil {
 		return true
 	}
-	gone, seenToGo := w.deleted.Load(key)
-	if !seenToGo {
+	gone := w.departures.get(key)
+	if gone == nil {
 		return false
 	}
-	if time.Since(gone.(departure).at) <= recentlyGone {
+	if time.Since(gone.at) <= recentlyGone {
 		return true // The leader may be creating the binding just now.
 	}
-	w.deleted.CompareAndDelete(key, gone)
+	w.departures.deleteIf(key, gone)
 	return false
 }
 
@@ -118,7 +132,7 @@ func (w *Worker) Run(ctx context.Context) {
 	var running sync.WaitGroup
 	defer running.Wait()
 	running.Go(func() { w.setQueue.Run(ctx) })
-	w.awaitEditions(ctx)
+	w.awaitPublication(ctx)
 	go w.setQueue.Resync(ctx, w.config.SyncPeriod, w.sets.Keys)
 	go w.clusterQueue.Resync(ctx, w.config.SyncPeriod, func() []kube.Key { return append(w.config.Clusters.Keys(), w.bindings.Keys()...) })
 	w.clusterQueue.Run(ctx)
@@ -137,17 +151,24 @@ func (w *Worker) catchUp(ctx context.Context) {
 	}
 }
 
-// awaitEditions lets one write of each binding cover all of its sets.
-func (w *Worker) awaitEditions(ctx context.Context) {
+// awaitPublication lets one write of each binding cover all of its sets.
+func (w *Worker) awaitPublication(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, headStart)
 	defer cancel()
 	for _, key := range w.sets.Keys() {
 		if set := w.sets.Get(key); set != nil && w.isRunnable(set) {
-			w.catalog.await(ctx, key)
+			w.registry.Await(ctx, key)
 		}
 	}
 }
 
+// isRunnable reports whether a set is tether's, and is neither paused nor being deleted.
 func (w *Worker) isRunnable(set *addonsv1.ClusterResourceSet) bool {
-	return handover.StateOf(w.config.Mode, set) == handover.Managed && set.DeletionTimestamp == nil
+	return binding.MemberOf(w.config.Mode, set).Role == binding.Running
+}
+
+func (w *Worker) lookupIn(namespace string) desired.Lookup {
+	return func(name string) *addonsv1.ClusterResourceSet {
+		return w.sets.Get(kube.Key{Namespace: namespace, Name: name})
+	}
 }

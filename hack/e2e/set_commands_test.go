@@ -54,7 +54,7 @@ func TestStatusSaysWhatIsWrongWhere(t *testing.T) {
 	w.deleteCluster("young")
 	w.start()
 	w.must(mentions(w.command(0, "status", "-n", w.namespace, "--watch").Stderr, "#] 3/3 applied, 0 waiting, 0 failed"))
-	if notes, noted := w.awaitClusterUIDRecorded("down").Annotations["tether/notes"]; noted {
+	if notes := w.awaitClusterUIDRecorded("down").Annotations["tether/notes"]; strings.Contains(notes, `"failure"`) {
 		t.Errorf("a failure that has passed is still noted: %s", notes)
 	}
 }

@@ -140,6 +140,9 @@ func printDiff(out io.Writer, groups []resourceset.Forecast) {
 			if change.Cause != "" {
 				heading += ": " + change.Cause
 			}
+			if change.Note != "" {
+				heading += " (" + change.Note + ")"
+			}
 			printRow(out, heading)
 			for line := range strings.Lines(change.Diff) {
 				printRow(out, strings.TrimSuffix(line, "\n"))

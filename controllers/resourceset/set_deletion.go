@@ -13,6 +13,8 @@ import (
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
+	"github.com/tether/tether/controllers/resourceset/internal/binding"
+	"github.com/tether/tether/internal/handover"
 	"github.com/tether/tether/kube"
 	"github.com/tether/tether/queue"
 )
@@ -27,11 +29,11 @@ const (
 // entries are removed by each Cluster's own pass.
 func (w *Worker) finalize(ctx context.Context, request *setRequest) (finished bool, outcome queue.Outcome, err error) {
 	set := request.Object()
-	if idle := w.catalog.withdraw(kube.KeyOf(set)); !idle {
+	if idle := w.registry.Withdraw(kube.KeyOf(set)); !idle {
 		return false, queue.Done(), nil
 	}
-	if keepsSources(set) {
-		if err := w.spareSources(ctx, set); err != nil {
+	if handover.KeepsSources(set) {
+		if err := w.keepSources(ctx, set); err != nil {
 			return false, queue.Done(), err
 		}
 	}
@@ -39,7 +41,7 @@ func (w *Worker) finalize(ctx context.Context, request *setRequest) (finished bo
 	if len(remaining) == 0 {
 		// The cache may lack an entry whose write lost its reply. Left behind, it
 		// would make a later set of this name skip its work.
-		if err := w.bindings.Refresh(ctx, set.Namespace, nil); err != nil {
+		if err := w.confirmBindings(ctx, set); err != nil {
 			return false, queue.Done(), err
 		}
 		remaining = w.bindingsBySet(set.Namespace, set.Name)
@@ -49,23 +51,37 @@ func (w *Worker) finalize(ctx context.Context, request *setRequest) (finished bo
 	}
 
 	var paused []string
-	for _, binding := range remaining {
-		if whyHeld(w.config.Clusters.Get(kube.KeyOf(binding)), binding) != "" {
-			paused = append(paused, binding.Name)
+	for _, object := range remaining {
+		if binding.PausedReason(w.config.Clusters.Get(kube.KeyOf(object)), object) != "" {
+			paused = append(paused, object.Name)
 		}
 	}
 	return false, queue.After(pausedRecheck), w.reportPausedClusters(ctx, request, paused)
+}
+
+// confirmBindings reads the bindings that may have an entry for a set which the cache does not show.
+func (w *Worker) confirmBindings(ctx context.Context, set *addonsv1.ClusterResourceSet) error {
+	// The set may have selected these Clusters when they were written.
+	for _, key := range w.unconfirmed.keys() {
+		if key.Namespace != set.Namespace {
+			continue
+		}
+		if _, err := w.bindings.Latest(ctx, key); err != nil {
+			return err
+		}
+	}
+	return w.refreshBindings(ctx, set)
 }
 
 func (w *Worker) reportPausedClusters(ctx context.Context, request *setRequest, names []string) error {
 	if len(names) == 0 {
 		return nil
 	}
-	const mostNames = 10
+	const maxNames = 10
 	slices.Sort(names)
-	message := "Waiting for paused Clusters: " + strings.Join(names[:min(len(names), mostNames)], ", ")
-	if len(names) > mostNames {
-		message += fmt.Sprintf(" and %d more", len(names)-mostNames)
+	message := "Waiting for paused Clusters: " + strings.Join(names[:min(len(names), maxNames)], ", ")
+	if len(names) > maxNames {
+		message += fmt.Sprintf(" and %d more", len(names)-maxNames)
 	}
 	changed := false
 	err := request.EditStatus(ctx, func(set *addonsv1.ClusterResourceSet) {

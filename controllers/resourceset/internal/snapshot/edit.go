@@ -1,4 +1,4 @@
-package resourceset
+package snapshot
 
 import (
 	"cmp"
@@ -11,15 +11,17 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
 
+	"github.com/tether/tether/controllers/resourceset/internal/source"
 	"github.com/tether/tether/internal/manifest"
 	"github.com/tether/tether/kube"
 )
 
 const editKey = "-f"
 
-// edit puts what a file has of a set and its sources in place of the server's.
-// A file with neither is the new content of the set's only source.
-func (s *snapshot) edit(key kube.Key, file []byte) (remarks []string, err error) {
+// Edit puts what a file has of a set and its sources in place of the server's.
+// A file with neither is the new content of the set's only source. Call it before ReadSources.
+func (s *Snapshot) Edit(name string, file []byte) (remarks []string, err error) {
+	key := kube.Key{Namespace: s.namespace, Name: name}
 	bundle, err := manifest.Parse(map[string][]byte{editKey: file})
 	if syntax, ok := errors.AsType[*manifest.Error](err); ok {
 		return nil, fmt.Errorf("cannot read the file, at document %d, line %d: %s", syntax.Document, syntax.Line, syntax.Problem)
@@ -35,8 +37,10 @@ func (s *snapshot) edit(key kube.Key, file []byte) (remarks []string, err error)
 			if err := json.Unmarshal(object.JSON, edited); err != nil {
 				return nil, fmt.Errorf("cannot read %s in the file: %w", object, err)
 			}
-			edited.Namespace, edited.CreationTimestamp = key.Namespace, metav1.Now()
+			edited.Namespace = key.Namespace
+			edited.CreationTimestamp = metav1.Now()
 			if stored := s.sets[key.Name]; stored != nil {
+				edited.UID = stored.UID
 				edited.CreationTimestamp = stored.CreationTimestamp
 			}
 			s.sets[key.Name] = edited
@@ -45,9 +49,9 @@ func (s *snapshot) edit(key kube.Key, file []byte) (remarks []string, err error)
 	}
 	set := s.sets[key.Name]
 	if set == nil {
-		return nil, noSuchSet(key)
+		return nil, NoSuchSet(key)
 	}
-	refs := distinctSources(set)
+	refs := source.Refs(set)
 	for _, object := range objects {
 		if ref := (addonsv1.ResourceRef{Kind: object.Kind.Kind, Name: object.Name}); object.Kind.Group == "" && slices.Contains(refs, ref) {
 			if s.sources[ref], err = decodeSource(object); err != nil {
@@ -57,15 +61,15 @@ func (s *snapshot) edit(key kube.Key, file []byte) (remarks []string, err error)
 		}
 	}
 
-	astray := slices.IndexFunc(bundle.Objects, func(o manifest.Object) bool {
+	elsewhere := slices.IndexFunc(bundle.Objects, func(o manifest.Object) bool {
 		return slices.Contains(refs, addonsv1.ResourceRef{Kind: o.Kind.Kind, Name: o.Name})
 	})
 	switch {
-	case used == 0 && astray >= 0 && len(bundle.Objects) == 1:
-		return nil, fmt.Errorf("the file has %s, but the set and its sources are in namespace %s", bundle.Objects[astray], key.Namespace)
+	case used == 0 && elsewhere >= 0 && len(bundle.Objects) == 1:
+		return nil, fmt.Errorf("the file has %s, but the set and its sources are in namespace %s", bundle.Objects[elsewhere], key.Namespace)
 	case used == 0 && len(refs) == 1:
-		s.sources[refs[0]] = readValues(refs[0], map[string][]byte{editKey: file})
-		return []string{"The file is taken as the new content of " + describe(refs[0])}, nil
+		s.sources[refs[0]] = source.FromValues(refs[0], map[string][]byte{editKey: file})
+		return []string{"The file is taken as the new content of " + source.Describe(refs[0])}, nil
 	case used == 0:
 		return nil, fmt.Errorf("the file has neither the set %s nor any of its %d sources in namespace %s; "+
 			"wrap manifests with 'kubectl create configmap NAME --from-file=FILE --dry-run=client -o yaml'", key.Name, len(refs), key.Namespace)
@@ -75,14 +79,14 @@ func (s *snapshot) edit(key kube.Key, file []byte) (remarks []string, err error)
 	return nil, nil
 }
 
-func decodeSource(object manifest.Object) (*source, error) {
+func decodeSource(object manifest.Object) (*source.Source, error) {
 	var configMap corev1.ConfigMap
 	var secret corev1.Secret
 	switch {
 	case object.IsSecret() && json.Unmarshal(object.JSON, &secret) == nil:
-		return readSecret(&secret), nil
+		return source.FromSecret(&secret), nil
 	case !object.IsSecret() && json.Unmarshal(object.JSON, &configMap) == nil:
-		return readConfigMap(&configMap), nil
+		return source.FromConfigMap(&configMap), nil
 	}
 	// The decoder's own error could quote a Secret.
 	return nil, fmt.Errorf("cannot read %s in the file: each value in its data must be a string, and base64 in a Secret", object)

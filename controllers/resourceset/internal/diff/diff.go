@@ -1,10 +1,9 @@
-package resourceset
+// Package diff shows how two versions of an object differ, with confidential values masked.
+package diff
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/json"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -19,9 +18,9 @@ import (
 // jsonFields is an object of any kind, with its values as they were written.
 type jsonFields map[string]json.RawMessage
 
-// describeChange returns the zero Change if two versions of an object are alike. before may be nil.
-func describeChange(action string, before, after []byte, confidential bool) (Change, error) {
-	versions := []json.RawMessage{withoutBookkeeping(before), withoutBookkeeping(after)}
+// Unified compares two objects in JSON, as YAML. It returns "" if they are alike. before may be nil.
+func Unified(before, after []byte, confidential bool) (string, error) {
+	versions := []json.RawMessage{withoutServerFields(before), withoutServerFields(after)}
 	if confidential {
 		versions[0], versions[1] = mask(versions[0], versions[1], "(before)", 0), mask(versions[1], versions[0], "(after)", 0)
 	}
@@ -30,20 +29,16 @@ func describeChange(action string, before, after []byte, confidential bool) (Cha
 		if version != nil {
 			text, err := yaml.JSONToYAML(version)
 			if err != nil {
-				return Change{}, object.ErrBadReply
+				return "", object.ErrBadReply
 			}
 			lines[i] = slices.Collect(strings.Lines(string(text)))
 		}
 	}
-	diff, err := difflib.GetUnifiedDiffString(difflib.UnifiedDiff{A: lines[0], B: lines[1], Context: 3})
-	if diff == "" {
-		return Change{}, err
-	}
-	return Change{Action: action, Diff: diff}, err
+	return difflib.GetUnifiedDiffString(difflib.UnifiedDiff{A: lines[0], B: lines[1], Context: 3})
 }
 
-// withoutBookkeeping drops what the server keeps for itself, and kubectl's copy of the whole object.
-func withoutBookkeeping(object []byte) json.RawMessage {
+// withoutServerFields drops what the server keeps for itself, and kubectl's copy of the whole object.
+func withoutServerFields(object []byte) json.RawMessage {
 	var body, metadata, annotations jsonFields
 	if json.Unmarshal(object, &body) != nil || json.Unmarshal(body["metadata"], &metadata) != nil || metadata == nil {
 		return object
@@ -88,30 +83,4 @@ func mask(value, other json.RawMessage, mark string, depth int) (masked json.Raw
 		masked = json.RawMessage(`"*** ` + mark + `"`)
 	}
 	return masked
-}
-
-// groupAlike merges forecasts that change the same lines, the largest group
-// first. The lines around those may differ, as a Service's address does.
-func groupAlike(each []Forecast) (groups []Forecast) {
-	index := map[string]int{}
-	for _, forecast := range each {
-		var key strings.Builder
-		key.WriteString(forecast.Error)
-		for _, change := range forecast.Changes {
-			fmt.Fprintf(&key, "%q %q %q\n", change.Action, change.Object, change.Cause)
-			for line := range strings.Lines(change.Diff) {
-				if line[0] == '+' || line[0] == '-' {
-					key.WriteString(line)
-				}
-			}
-		}
-		if at, seen := index[key.String()]; seen {
-			groups[at].Clusters = append(groups[at].Clusters, forecast.Clusters...)
-		} else {
-			index[key.String()] = len(groups)
-			groups = append(groups, forecast)
-		}
-	}
-	slices.SortStableFunc(groups, func(a, b Forecast) int { return cmp.Compare(len(b.Clusters), len(a.Clusters)) })
-	return groups
 }

@@ -1,0 +1,185 @@
+package resourceset
+
+import (
+	"context"
+	"fmt"
+	"reflect"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/retry"
+	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/tether/tether/controllers/resourceset/internal/binding"
+	"github.com/tether/tether/controllers/resourceset/internal/desired"
+	"github.com/tether/tether/controllers/resourceset/internal/fleet"
+	"github.com/tether/tether/controllers/resourceset/internal/problem"
+	"github.com/tether/tether/controllers/resourceset/internal/registry"
+	"github.com/tether/tether/internal/guard"
+	"github.com/tether/tether/internal/handover"
+	"github.com/tether/tether/kube"
+	"github.com/tether/tether/queue"
+)
+
+var errClusterChanged = fmt.Errorf("the Cluster was paused or replaced: %w", guard.ErrStaleCache)
+
+// A pass is one reconcile of one Cluster's binding and add-ons.
+type pass struct {
+	worker *Worker
+	key    kube.Key
+	// cluster is nil if there is no such Cluster.
+	cluster *clusterv1.Cluster
+	// selecting names all sets that select the Cluster, and running has those that are published.
+	selecting []string
+	running   []*registry.Set
+	// sets are the same as selecting, once they are resolved.
+	sets []*desired.ResolvedSet
+}
+
+func (w *Worker) reconcileCluster(ctx context.Context, key kube.Key) (queue.Outcome, error) {
+	p := &pass{worker: w, key: key, cluster: w.config.Clusters.Get(key)}
+	if p.cluster != nil {
+		p.selecting = w.setsBySelector.Selecting(p.cluster)
+	}
+	p.running = w.registry.BeginPass(key, p.selecting, func(set *registry.Set) bool { return set.Selects(p.cluster) })
+	defer w.registry.EndPass(p.running)
+	if len(p.running) == 0 {
+		w.unfinished.delete(key)
+	}
+
+	object, err := w.bindings.Latest(ctx, key)
+	if err != nil {
+		return p.bindingFailed(err)
+	}
+	w.unconfirmed.delete(key)
+	if reason := binding.PausedReason(p.cluster, object); reason != "" {
+		return queue.Done(), p.reportPaused(ctx, binding.Read(object), reason)
+	}
+	if obsolete, err := p.deleteBindingIfObsolete(ctx, object); obsolete {
+		return queue.Done(), err
+	}
+
+	// Entries and owners come first, whatever the state of the workload cluster.
+	b, err := p.writeBinding(ctx, func(*binding.Binding) {})
+	if err != nil {
+		return p.bindingFailed(err)
+	}
+	if len(p.running) == 0 {
+		return queue.Done(), nil
+	}
+
+	// A set that tether does not run has no reconcile of its own to read a source again.
+	resolveErr := p.resolveSets(ctx)
+	outcome, err := p.deliver(ctx, b)
+	if err == nil {
+		err = resolveErr
+	}
+	return outcome, err
+}
+
+// deleteBindingIfObsolete deletes the binding of a deleted Cluster. A Cluster that is
+// merely absent keeps its binding, since a restore may be under way.
+func (p *pass) deleteBindingIfObsolete(ctx context.Context, object *addonsv1.ClusterResourceSetBinding) (obsolete bool, err error) {
+	w := p.worker
+	gone := w.departures.get(p.key)
+	clusterIsDeleted := p.cluster == nil && gone != nil || p.cluster != nil && binding.IsObsolete(p.cluster)
+	isStocks := object != nil && handover.StateOf(w.config.Mode, object) == handover.ManagedByStock
+	obsolete = clusterIsDeleted && !isStocks
+	if obsolete && object != nil {
+		if err := w.bindings.Delete(ctx, object, metav1.DeletePropagationBackground); err != nil {
+			return true, err
+		}
+	}
+	// The UID is that of the pass's own Cluster if that went just now.
+	if gone != nil && (p.cluster == nil || p.cluster.UID != gone.uid) {
+		w.departures.deleteIf(p.key, gone)
+	}
+	return obsolete, nil
+}
+
+// writeBinding brings the entries and owners up to date, applies edit, and writes the
+// difference. On a conflict it starts over from the server's version, so no entry is lost.
+func (p *pass) writeBinding(ctx context.Context, edit func(*binding.Binding)) (written *binding.Binding, err error) {
+	bindings := p.worker.bindings
+	running := make([]*desired.ResolvedSet, len(p.running))
+	for i, set := range p.running {
+		running[i] = set.ResolvedSet
+	}
+	err = retry.OnError(retry.DefaultRetry, kube.LostRace, func() error {
+		before, err := bindings.Latest(ctx, p.key)
+		if err != nil {
+			return err
+		}
+		if binding.PausedReason(nil, before) != "" || !p.clusterIsUnchanged() {
+			return errClusterChanged
+		}
+		written = binding.Desired(p.key, binding.Read(before), running, p.member, metav1.Now())
+		if written.Exists() {
+			edit(written)
+		}
+
+		after := written.Object()
+		switch {
+		case reflect.DeepEqual(before, after):
+			return nil
+		case after == nil:
+			return bindings.Delete(ctx, before, metav1.DeletePropagationBackground)
+		case before == nil:
+			after, err = bindings.Create(ctx, after)
+		default:
+			after, err = bindings.Patch(ctx, before, after)
+		}
+		if err != nil {
+			p.worker.unconfirmed.set(p.key, true)
+			return err
+		}
+		written = binding.Read(after)
+		return nil
+	})
+	return written, err
+}
+
+// clusterIsUnchanged reports whether the Cluster is still as writable as the pass found it.
+func (p *pass) clusterIsUnchanged() bool {
+	now := p.worker.config.Clusters.Get(p.key)
+	if now == nil || p.cluster == nil {
+		return now == p.cluster
+	}
+	return now.UID == p.cluster.UID && now.DeletionTimestamp.Equal(p.cluster.DeletionTimestamp) && !handover.ClusterIsPaused(now)
+}
+
+func (p *pass) bindingFailed(err error) (queue.Outcome, error) {
+	if !guard.IsLostRace(err) {
+		for _, set := range p.running {
+			p.reportFailure(set, "its binding cannot be written: "+problem.Explain(err, false))
+		}
+	}
+	return queue.Done(), err
+}
+
+func (p *pass) reportFailure(set *registry.Set, message string) {
+	p.worker.registry.Report(set, p.key.Name, fleet.Report{State: fleet.Failed, Problem: problem.Problem{Cause: problem.ApplyFailed, Message: message}})
+}
+
+// published returns one of the sets that this pass delivers, or nil.
+func (p *pass) published(name string) *registry.Set {
+	for _, set := range p.running {
+		if set.Name() == name {
+			return set
+		}
+	}
+	return nil
+}
+
+// member is a [binding.Members]. The sets that the pass began with stay running to its end.
+func (p *pass) member(name string) binding.Member {
+	if set := p.published(name); set != nil {
+		return binding.Member{Role: binding.Running, Set: set.Set}
+	}
+	key := kube.Key{Namespace: p.key.Namespace, Name: name}
+	member := binding.MemberOf(p.worker.config.Mode, p.worker.sets.Get(key))
+	if member.Role == binding.Running && p.worker.registry.Get(key) == nil {
+		member.Role = binding.Stopped // Stock may not have let go of it yet.
+	}
+	return member
+}

@@ -1,0 +1,54 @@
+package snapshot
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/tether/tether/controllers/resourceset/internal/applier"
+	"github.com/tether/tether/controllers/resourceset/internal/binding"
+	"github.com/tether/tether/controllers/resourceset/internal/desired"
+	"github.com/tether/tether/controllers/resourceset/internal/plan"
+	"github.com/tether/tether/kube"
+	"github.com/tether/tether/remote"
+)
+
+// A DryRun is what applying one set would do to the objects of one cluster.
+type DryRun struct {
+	// Connection is there for further questions. The caller must release it.
+	Connection  *remote.Connection
+	State       *desired.State
+	Predictions []applier.Prediction
+}
+
+// DryRun asks one of a set's clusters, as if tether ran the set and nothing held it back.
+// An error means that the cluster could not be asked, and is safe to show.
+func (s *Snapshot) DryRun(ctx context.Context, set *desired.ResolvedSet, cluster *clusterv1.Cluster, config remote.Config) (*DryRun, error) {
+	connection, err := remote.Dial(ctx, s.api, kube.KeyOf(cluster), config)
+	if err != nil {
+		return nil, fmt.Errorf("cannot connect: %w", err)
+	}
+	b := binding.Read(s.Bindings[cluster.Name])
+	if b.Identity().IsReplacedBy(binding.Identity{Cluster: cluster.UID, Workload: connection.Identity}) {
+		b = binding.Read(nil)
+	}
+	allRunning := func(*desired.ResolvedSet) plan.SetFacts { return plan.SetFacts{Role: binding.Running} }
+
+	var clusterScoped []schema.GroupKind
+	for {
+		planned := s.Plan(cluster, b, allRunning, clusterScoped...)
+		predictions, err := applier.Predict(ctx, connection, planned.Desired, planned.Set(set.Name()))
+		if scope, mustResolve := errors.AsType[*applier.ScopeError](err); mustResolve {
+			clusterScoped = append(clusterScoped, scope.Kind) // That kind is not in doubt again.
+			continue
+		}
+		if err != nil {
+			connection.Release()
+			return nil, errors.New(remote.Explain(err))
+		}
+		return &DryRun{Connection: connection, State: planned.Desired, Predictions: predictions}, nil
+	}
+}

@@ -1,0 +1,189 @@
+package resourceset
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/klog/v2"
+	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/tether/tether/controllers/resourceset/internal/binding"
+	"github.com/tether/tether/controllers/resourceset/internal/desired"
+	"github.com/tether/tether/controllers/resourceset/internal/registry"
+	"github.com/tether/tether/internal/guard"
+	"github.com/tether/tether/internal/handover"
+	"github.com/tether/tether/internal/lifecycle"
+	"github.com/tether/tether/kube"
+	"github.com/tether/tether/queue"
+)
+
+const (
+	// stockPassLimit is the time after which stock abandons a reconcile.
+	stockPassLimit = time.Minute
+	// maxBindingReads is how many bindings are read one by one, before a list is cheaper.
+	maxBindingReads = 10
+)
+
+// A setRequest is one reconcile of one ClusterResourceSet.
+type setRequest = lifecycle.Request[*addonsv1.ClusterResourceSet]
+
+func (w *Worker) lifecycleHooks() *lifecycle.Hooks[*addonsv1.ClusterResourceSet] {
+	return &lifecycle.Hooks[*addonsv1.ClusterResourceSet]{
+		Kind:        kube.ResourceSets.Kind.Kind,
+		Store:       w.sets,
+		Mode:        w.config.Mode,
+		Finalizer:   addonsv1.ClusterResourceSetFinalizer,
+		Run:         w.reconcileSet,
+		Delete:      w.finalize,
+		Stop:        w.registry.Withdraw,
+		ClearStatus: ClearStatus,
+	}
+}
+
+func (w *Worker) reconcileSet(ctx context.Context, request *setRequest) (queue.Outcome, error) {
+	if err := request.EnsureFinalizer(ctx); err != nil {
+		return queue.Done(), w.reportMissingFinalizer(ctx, request, err)
+	}
+	current := w.registry.Get(kube.KeyOf(request.Object()))
+	if current == nil {
+		if wait, err := w.awaitStock(ctx, request.Object()); wait > 0 || err != nil {
+			return queue.After(wait), err
+		}
+	}
+
+	sources, sourcesErr := w.readAndOwnSources(ctx, request.Object())
+	resolved := desired.NewResolvedSet(request.Object(), sources)
+	next := current
+	if current == nil || !resolved.Equal(current.ResolvedSet) {
+		counted, err := w.countEdit(ctx, request, resolved)
+		if err != nil {
+			return queue.Done(), err
+		}
+		next = registry.NewSet(counted)
+	}
+
+	// If the next wave cannot be stored, the set is published all the same. It then
+	// releases no further cluster, and its status says that they lack the edit, and why.
+	rolloutErr := w.advanceRollout(ctx, request, next)
+	if guard.IsLostRace(rolloutErr) {
+		return queue.Done(), rolloutErr
+	}
+	if next != current {
+		w.publish(ctx, next, current)
+	}
+	statusErr := w.updateStatus(ctx, request, next, rolloutErr)
+	return queue.Done(), cmp.Or(statusErr, rolloutErr, sourcesErr)
+}
+
+// countEdit stores that an edit is about to be sent, which spares each cluster a write
+// before it: see [desired.Edits]. It returns the set with the new count.
+func (w *Worker) countEdit(ctx context.Context, request *setRequest, resolved *desired.ResolvedSet) (*desired.ResolvedSet, error) {
+	// Under a rollout each binding is written ahead anyway, and a faulty set has no revision to speak of.
+	if resolved.HasRolloutAnnotation() || resolved.HasProblems() || resolved.Edits.Revision == resolved.Revision || !w.bringsEditToSeveral(resolved) {
+		return resolved, nil
+	}
+	err := request.Edit(ctx, func(set *addonsv1.ClusterResourceSet) {
+		metav1.SetMetaDataAnnotation(&set.ObjectMeta, desired.EditsAnnotation, resolved.Edits.Next(resolved.Revision).String())
+	})
+	switch {
+	case guard.IsLostRace(err):
+		return nil, err
+	case err != nil:
+		klog.FromContext(ctx).Error(err, "Cannot count the edit on the set, so each binding is written before it is sent")
+		return resolved, nil
+	}
+	return desired.NewResolvedSet(request.Object(), resolved.Sources), nil
+}
+
+func (w *Worker) bringsEditToSeveral(resolved *desired.ResolvedSet) bool {
+	if !resolved.Reconciles() {
+		return false
+	}
+	behind := 0
+	for _, object := range w.bindingsBySet(resolved.Set.Namespace, resolved.Name()) {
+		if b := binding.Read(object); b.Note(resolved.Name()).Fingerprint != "" && b.HasOtherRevision(resolved) {
+			behind++
+		}
+		if behind > 1 {
+			return true
+		}
+	}
+	return false
+}
+
+// publish lists the Clusters only after the set is in the registry: one that arrives
+// in between is then served by its own event. previous may be nil.
+func (w *Worker) publish(ctx context.Context, set, previous *registry.Set) {
+	w.indexSelector(set.Key()) // The set's own event may not have been handled yet.
+	w.registry.Publish(set)
+	w.forgetUnpublished(set.Key())
+
+	clusters := w.clustersByLabel.Selected(set.Set.Namespace, set.Selector())
+	priority, delay := queue.Bulk, fanOutDelay
+	if len(clusters) == 1 {
+		priority, delay = queue.PriorityOf(ctx), 0 // A set of one Cluster's own is part of that Cluster joining.
+	}
+	for _, cluster := range clusters {
+		key := kube.KeyOf(cluster)
+		w.registry.Expect(set, key)
+		w.preempt(key)
+		w.clusterQueue.AddAfter(key, priority, delay)
+	}
+	w.enqueueBindings(set.Key())
+	klog.FromContext(ctx).V(1).Info("Delivering a new version of the set", "sources", len(set.Sources), "clusters", len(clusters))
+
+	if previous != nil && set.Reconciles() {
+		for _, edited := range set.EditedSince(previous.ResolvedSet) {
+			w.event(set.Set, corev1.EventTypeNormal, "SourceChanged", edited.String()+" changed and is being applied")
+		}
+	}
+}
+
+// awaitStock returns how much longer stock's last reconcile of a set may run. Its
+// Paused condition turns True when that has ended, unless stock is down.
+func (w *Worker) awaitStock(ctx context.Context, set *addonsv1.ClusterResourceSet) (time.Duration, error) {
+	paused := meta.FindStatusCondition(set.Status.Conditions, clusterv1.PausedCondition)
+	if w.config.Mode == handover.All || paused == nil {
+		return 0, nil
+	}
+	if paused.Status == metav1.ConditionTrue {
+		if time.Since(paused.LastTransitionTime.Time) > stockPassLimit {
+			return 0, nil
+		}
+		return 0, w.refreshBindings(ctx, set) // Stock's last records may not have reached the cache.
+	}
+
+	withManagedFields, err := kube.NewClient(w.config.API, kube.ResourceSets).Get(ctx, kube.KeyOf(set))
+	if withManagedFields == nil {
+		return 0, err
+	}
+	wait := time.Until(handover.TakenAt(withManagedFields).Add(stockPassLimit))
+	if wait > 0 {
+		klog.FromContext(ctx).Info("Waiting for stock Cluster API to let go", "atMost", wait.Round(time.Second))
+	}
+	return max(wait, 0), nil
+}
+
+// refreshBindings brings the cache up to date with the bindings of a set's Clusters. Where
+// each Cluster has a set of its own, a list for each set would take quadratic time.
+func (w *Worker) refreshBindings(ctx context.Context, set *addonsv1.ClusterResourceSet) error {
+	clusters := w.selectedBy(set)
+	if len(clusters) > maxBindingReads {
+		return w.bindings.Refresh(ctx, set.Namespace, nil)
+	}
+	for _, cluster := range clusters {
+		if _, err := w.bindings.Live(ctx, kube.KeyOf(cluster)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (w *Worker) event(set *addonsv1.ClusterResourceSet, eventType, reason, message string) {
+	w.config.Events.Record(set, kube.ResourceSets.Kind, eventType, reason, message)
+}
