@@ -33,6 +33,8 @@ type batch struct {
 	api    *kube.API
 	stderr io.Writer
 	dryRun bool
+	// userAgent is for requests to workload clusters.
+	userAgent string
 	// kinds has the worker of each selected kind.
 	kinds   []*worker.Definition
 	objects []worker.Object
@@ -66,7 +68,7 @@ func runOnSelection(cmd *cobra.Command, p program, act func(context.Context, *ba
 			cmd.PrintErrln("No objects are selected. Use -n or -A to look in other namespaces.")
 		}
 
-		b := &batch{api: api, stderr: cmd.ErrOrStderr(), dryRun: dryRun, kinds: selected.kinds, objects: objects}
+		b := &batch{api: api, stderr: cmd.ErrOrStderr(), dryRun: dryRun, userAgent: connection.userAgent, kinds: selected.kinds, objects: objects}
 		actErr := act(cmd.Context(), b)
 		// Print even after an error, since some objects may have been changed.
 		printErr := b.print(cmd.OutOrStdout(), *output)

@@ -38,6 +38,8 @@ const (
 	reasonChangedMeanwhile reason = "ChangedMeanwhile"
 	reasonPausedByTether   reason = "PausedByTether"
 	reasonUnsupported      reason = "Unsupported"
+	reasonPreflightFailed  reason = "PreflightFailed"
+	reasonNotTried         reason = "NotTried"
 	reasonProviderAccess   reason = "ProviderAccess"
 	reasonAutoscaler       reason = "Autoscaler"
 	reasonStockObstacles   reason = "StockObstacles"

@@ -4,6 +4,8 @@ import (
 	"testing"
 
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/tether/tether/internal/worker"
 )
 
 func TestDecideTake(t *testing.T) {
@@ -21,6 +23,14 @@ func TestDecideTake(t *testing.T) {
 		{name: "a move, even if forced", before: moving, facts: takeFacts{force: true}, want: expectation{result: refused, reason: reasonMoving}},
 		{name: "unsupported, even if forced", facts: takeFacts{force: true, unsupported: "x"}, want: expectation{result: refused, reason: reasonUnsupported}},
 		{name: "autoscaled", before: autoscaled, want: expectation{result: refused, reason: reasonAutoscaler}},
+		{
+			name: "a failed dry run", facts: takeFacts{preflight: worker.PreflightResult{Failure: "x", Unchecked: "y"}},
+			want: expectation{result: refused, reason: reasonPreflightFailed},
+		},
+		{
+			name: "a dry run that could not be sent", facts: takeFacts{preflight: worker.PreflightResult{Unchecked: "y"}},
+			want: expectation{result: taken, reason: reasonNotTried, annotations: handedOver},
+		},
 		{name: "autoscaled and forced", before: autoscaled, facts: takeFacts{force: true}, want: expectation{result: taken, annotations: merge(autoscaled, handedOver)}},
 		{name: "no access to the provider", facts: takeFacts{providerProblem: "x"}, want: expectation{result: refused, reason: reasonProviderAccess}},
 		{name: "no access to the provider, forced", facts: takeFacts{providerProblem: "x", force: true}, want: expectation{result: taken, annotations: handedOver}},
