@@ -164,6 +164,42 @@ func TestReconcileRemovesWhatStocksApplyOnceSetCreated(t *testing.T) {
 	w.expectNoDiff()
 }
 
+func TestReconcileReplacesThePortsAndWebhooksThatStockCreated(t *testing.T) {
+	// The webhooks have no rules, so the server calls none.
+	webhooks := func(names ...string) string {
+		text := "---\napiVersion: admissionregistration.k8s.io/v1\nkind: ValidatingWebhookConfiguration\nmetadata: {name: $NS}\nwebhooks:\n"
+		for _, name := range names {
+			text += "- {name: " + name + ".example.com, admissionReviewVersions: [v1], sideEffects: None, clientConfig: {service: {namespace: $NS, name: absent}}}\n"
+		}
+		return text
+	}
+	const (
+		selector = "selector: {app: a}, "
+		twoPorts = selector + "ports: [{name: a, port: 80}, {name: b, port: 81}]"
+	)
+	w := withoutStock(t)
+	w.addRealCluster()
+	w.deleteServicesAtEnd()
+	created := serviceManifest("moved", selector+"ports: [{port: 80}]") + serviceManifest("fewer", twoPorts) + serviceManifest("overlaid", twoPorts) + webhooks("kept", "dropped")
+	// A webhook server that injects its own bundle often has the same field manager.
+	created = strings.ReplaceAll(created, "clientConfig: {", "clientConfig: {caBundle: Cg==, ")
+	// This is the request that stock sends for an ApplyOnce set.
+	w.onWorkload(created, "create", "--field-manager=manager", "-f", "-")
+	configuration := "validatingwebhookconfiguration/" + w.namespace
+
+	w.withObjects([]string{
+		serviceManifest("moved", selector+"ports: [{port: 8080}]"),
+		serviceManifest("fewer", selector+"ports: [{name: a, port: 80}]"),
+		serviceManifest("overlaid", "ports: [{name: c, port: 82}]"),
+		webhooks("kept"),
+	})
+	w.expectLiveField("service/moved", "{.spec.ports[*].port} {.spec.ports[*].targetPort}", "8080 8080")
+	w.expectLiveField("service/fewer", "{.spec.ports[*].name}", "a")
+	w.expectLiveField("service/overlaid", "{.spec.ports[*].name}", "a b c")
+	w.expectLiveField(configuration, "{.webhooks[*].name} {.webhooks[*].clientConfig.caBundle}", "kept.example.com Cg==")
+	w.expectNoDiff()
+}
+
 func TestAListWithOneKeyTwiceArrivesAsWritten(t *testing.T) {
 	const (
 		variables = "{range " + mainContainer + ".env[*]}{.name}={.value} {end}"
@@ -194,6 +230,33 @@ func TestAListWithOneKeyTwiceArrivesAsWritten(t *testing.T) {
 	w.writeSource("set", app("", "env: [{name: OPTS, value: f}, {name: OPTS, value: g}], imagePullPolicey: Never"))
 	w.awaitNotApplied("set", "imagePullPolicey")
 	w.expectLiveField("deployment/app", variables, "OPTS=e")
+}
+
+func TestApplyingDuplicateKeysAgainChangesNothing(t *testing.T) {
+	const (
+		variables = "env: [{name: A, value: '1'}, {name: A, valueFrom: {fieldRef: {fieldPath: metadata.name}}}]"
+		pod       = "{restartPolicy: Never, containers: [{name: main, image: agent, " + variables + "}]}"
+		version   = "{.metadata.uid} {.metadata.generation}"
+	)
+	// The server adds labels to a Job's template, which may not change afterwards.
+	job := func(name, metadata string) string {
+		return fmt.Sprintf("---\n{apiVersion: batch/v1, kind: Job, metadata: {name: %s, namespace: $NS}, spec: {template: {%s spec: %s}}}\n", name, metadata, pod)
+	}
+	manifests := appManifest{kind: "Deployment", name: "app", container: variables}.String() +
+		job("plain", "") + job("labelled", "metadata: {labels: {a: b}},") + job("empty-labels", "metadata: {labels: {}},") + job("exported", "metadata: {creationTimestamp: null},")
+	w := withoutStock(t)
+	w.addRealCluster()
+	w.withObjects([]string{manifests}, "recreate=true")
+	before := map[string]string{}
+	for _, object := range []string{"deployment/app", "job/plain", "job/labelled", "job/empty-labels", "job/exported"} {
+		before[object] = w.liveField(object, version)
+	}
+
+	w.expectNoDiff()
+	w.editObjects(manifests, realConfigMap("another", "a: b"))
+	for object, want := range before {
+		w.expectLiveField(object, version, want)
+	}
 }
 
 func TestAnAggregatedRoleKeepsItsRules(t *testing.T) {

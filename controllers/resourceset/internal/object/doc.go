@@ -5,7 +5,8 @@
 //
 //   - injected.go leaves out of a manifest the fields that a controller fills in.
 //   - ownership.go takes over fields from whoever delivered the object before, so
-//     that a field that the manifest drops is removed.
+//     that a field that the manifest drops is removed. creation.go recognizes
+//     the fields that stock created, where no record says so.
 //   - update.go sends an ordinary update where server-side apply cannot work: a
 //     list has one key twice, or a leftover field excludes a new one. merge.go
 //     computes that update.

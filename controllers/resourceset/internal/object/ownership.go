@@ -89,8 +89,8 @@ func (a applier) fieldsToTake(live *metav1.ObjectMeta, entry metav1.ManagedField
 		return owned
 	}
 	// No record says that stock wrote this entry. It may still have, for a set of another name.
-	workload, isWorkload := workloads[a.client.object.Kind.GroupKind()]
-	onlyPatchesTheObject := len(live.OwnerReferences) > 0 || isWorkload && !workload.isComplete(a.body)
+	rule, hasRule := creationRules[a.client.object.Kind.GroupKind()]
+	onlyPatchesTheObject := len(live.OwnerReferences) > 0 || hasRule && !rule.isComplete(a.body)
 	if onlyPatchesTheObject {
 		// Even a shared field has to stay: dropping a patch of a container must not remove the container.
 		return fieldpath.NewSet()
@@ -98,8 +98,8 @@ func (a applier) fieldsToTake(live *metav1.ObjectMeta, entry metav1.ManagedField
 	shared := owned.Intersection(withParents(applied))
 	// A manager that goes on writing after this set's first delivery is a controller.
 	mayBeStock := a.options.First || isUnchangedSinceCreation(live, entry)
-	if isWorkload && mayBeStock && workload.wasCreatedBy(owned) {
-		return shared.Union(workload.declaredFields(owned))
+	if hasRule && mayBeStock && rule.wasCreatedBy(owned) {
+		return shared.Union(rule.declared(owned))
 	}
 	return shared
 }

@@ -13,6 +13,13 @@ func TestReassign(t *testing.T) {
 		complete  = "{apiVersion: apps/v1, kind: Deployment, metadata: {name: a}, spec: {selector: {}, template: {spec: {containers: [{name: a, image: a}]}}}}"
 		noImage   = "{apiVersion: apps/v1, kind: Deployment, metadata: {name: a}, spec: {selector: {}, template: {spec: {containers: [{name: a}]}}}}"
 		injected  = "{apiVersion: apiregistration.k8s.io/v1, kind: APIService, metadata: {name: a}, spec: {caBundle: Cg==}}"
+		service   = "{apiVersion: v1, kind: Service, metadata: {name: a}, spec: {selector: {a: b}, ports: [{port: 1}]}}"
+		onePort   = "{apiVersion: v1, kind: Service, metadata: {name: a}, spec: {ports: [{port: 1}]}}"
+		webhooks  = "{apiVersion: admissionregistration.k8s.io/v1, kind: MutatingWebhookConfiguration, metadata: {name: a}, webhooks: [{name: a, sideEffects: None}]}"
+
+		ports          = `f:ports: {.: {}, 'k:{"port":2}': {.: {}, f:port: {}}}`
+		createdService = "f:spec: {f:selector: {}, f:type: {}, " + ports + "}"
+		patchedWebhook = `f:webhooks: {'k:{"name":"a"}': {f:failurePolicy: {}}}`
 
 		keyA      = "f:data: {f:a: {}}"
 		keysAB    = "f:data: {.: {}, f:a: {}, f:b: {}}"
@@ -92,6 +99,24 @@ func TestReassign(t *testing.T) {
 			name: "a workload that another program created", manifest: complete, options: ApplyOptions{First: true},
 			manager: "manager", updated: "f:spec: {f:strategy: {}}",
 			wantUpdated: "f:spec: {f:strategy: {}}",
+		},
+		{
+			name: "a Service's ports", manifest: service, manager: "manager", updated: createdService,
+			wantApplied: "f:spec: {" + ports + "}", wantUpdated: "f:spec: {f:selector: {}, f:type: {}}",
+		},
+		{
+			name: "a Service that the manifest only patches", manifest: onePort, manager: "manager", updated: createdService,
+			wantUpdated: createdService,
+		},
+		{
+			name: "webhooks without their CA bundles", manifest: webhooks, manager: "manager",
+			updated:     `f:webhooks: {.: {}, 'k:{"name":"b"}': {.: {}, f:clientConfig: {f:url: {}, f:caBundle: {}}}}`,
+			wantApplied: `f:webhooks: {.: {}, 'k:{"name":"b"}': {.: {}, f:clientConfig: {f:url: {}}}}`,
+			wantUpdated: `f:webhooks: {'k:{"name":"b"}': {f:clientConfig: {f:caBundle: {}}}}`,
+		},
+		{
+			name: "webhooks that a controller only patches", manifest: webhooks, manager: "manager", updated: patchedWebhook,
+			wantUpdated: patchedWebhook,
 		},
 		{
 			name: "an injected field", manifest: injected, options: ApplyOptions{WrittenByStock: true},
