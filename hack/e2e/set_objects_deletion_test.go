@@ -66,7 +66,9 @@ func TestRecreatingAServiceNeverLosesIt(t *testing.T) {
 		freeAddress = "10.96.0.13"
 		// The Service "kubernetes" has this one.
 		takenAddress = "10.96.0.1"
-		identity     = "{.metadata.uid} {.spec.clusterIP}"
+		// This one is outside the cluster's range.
+		foreignAddress = "192.0.2.1"
+		identity       = "{.metadata.uid} {.spec.clusterIP}"
 	)
 	w := withoutStock(t)
 	w.addRealCluster()
@@ -86,7 +88,49 @@ func TestRecreatingAServiceNeverLosesIt(t *testing.T) {
 	w.awaitNotApplied("set", "not recreated", "another Service has the cluster IP")
 	w.writeSource("set", serviceManifest("web", "ports: [{port: 80, nodePort: 30013}], clusterIP: None"))
 	w.awaitNotApplied("set", "not recreated", "would refuse the new object", "nodePort")
+	w.writeSource("set", serviceManifest("web", port+", clusterIP: "+foreignAddress))
+	w.awaitNotApplied("set", "not recreated", foreignAddress)
 	w.expectLiveField("service/web", identity, before)
+}
+
+func TestAnObjectIsNotRecreatedForItsName(t *testing.T) {
+	app := appManifest{kind: "Deployment", name: "immutable"}
+	w := withoutStock(t)
+	w.addRealCluster()
+	w.withObjects([]string{app.String()}, "recreate=true")
+	w.patchAs("someone", "deployment/immutable", `{"spec":{"strategy":{"rollingUpdate":{"maxSurge":7}}}}`)
+	uid := w.liveField("deployment/immutable", "{.metadata.uid}")
+
+	// The refusal quotes the name, and is not about a field that cannot change.
+	app.spec = "strategy: {type: Recreate}"
+	w.writeSource("set", app.String())
+	w.awaitNotApplied("set", "spec.strategy.rollingUpdate")
+	w.expectLiveField("deployment/immutable", "{.metadata.uid}", uid)
+}
+
+func TestAFallbackShowsNoValueOfASecret(t *testing.T) {
+	const value = "hunter2"
+	secret := func(secretType, rest string) string {
+		return fmt.Sprintf("---\n{apiVersion: v1, kind: Secret, type: %s, metadata: {name: login, namespace: $NS, %s}}\n", secretType, rest)
+	}
+	w := withoutStock(t)
+	w.addRealCluster()
+	w.withObjects([]string{secret("Opaque", "")}, "recreate=true")
+
+	// The server quotes the value in each of these refusals.
+	for _, edit := range []struct{ manifest, field string }{
+		// The dry run before a recreation is refused.
+		{manifest: secret("example.com/other", "labels: {a: '"+value+"!'}"), field: "metadata.labels"},
+		// The update that stands in for an apply with duplicates is refused.
+		{manifest: secret("Opaque", "finalizers: ['"+value+"!', '"+value+"!']"), field: "metadata.finalizers"},
+	} {
+		w.writeSource("set", edit.manifest)
+		w.awaitNotApplied("set", edit.field)
+		shown := fmt.Sprint(w.getSet("set").Status.Conditions, w.diffObjects(edit.manifest), w.log())
+		if strings.Contains(shown, value) {
+			t.Errorf("the value is in:\n%s", shown)
+		}
+	}
 }
 
 func TestAnObjectIsPutBackIfItsReplacementIsRefused(t *testing.T) {

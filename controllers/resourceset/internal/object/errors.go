@@ -86,10 +86,20 @@ func hasDuplicateKeys(err error) bool {
 	return strings.Contains(message, "failed to create typed") && strings.Contains(message, "duplicate entries for key")
 }
 
-var immutable = regexp.MustCompile(`(?i)immutable|may not (be )?change|cannot (be )?change|updates to .* are forbidden|oldSelf`)
+var (
+	immutableWording = regexp.MustCompile(`(?i)immutable|may not (be )?change|cannot (be )?change|updates to .* are forbidden|oldSelf`)
+	// usersText matches a quoted name or value, and a map key in a field's path.
+	usersText = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|\b\[[^\]\s]*\]`)
+)
+
+// saysImmutable reads only the server's own words, so that an object is not
+// deleted because its name or one of its values is "immutable".
+func saysImmutable(message string) bool {
+	return immutableWording.MatchString(usersText.ReplaceAllString(message, ""))
+}
 
 func changesImmutableField(err error) bool {
-	return apierrors.IsInvalid(err) && immutable.MatchString(statusOf(err).Message)
+	return apierrors.IsInvalid(err) && saysImmutable(statusOf(err).Message)
 }
 
 // causesOf lists the fields that a server found invalid.

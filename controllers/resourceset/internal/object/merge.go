@@ -95,7 +95,7 @@ func (m *merger) isRefused(parent *field.Path, name string) bool {
 		return false // Without its spec or metadata, it would be another object.
 	}
 	return slices.ContainsFunc(m.causes, func(cause metav1.StatusCause) bool {
-		if immutable.MatchString(cause.Message) {
+		if saysImmutable(cause.Message) {
 			return false
 		}
 		// Of two volume sources or probe handlers, the server names only one.

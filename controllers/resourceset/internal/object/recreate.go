@@ -111,10 +111,11 @@ func (a applier) recreate(ctx context.Context, refusal error) error {
 	if slices.Contains(runOnceKinds, c.object.Kind.GroupKind()) {
 		return &Refusal{Advice: adviceDeletedAndGone, Err: err}
 	}
-	switch putBackErr := c.putBack(ctx, old, metadata.ManagedFields); {
-	case putBackErr == nil:
+	if c.putBack(ctx, old, metadata.ManagedFields) == nil {
 		return &Refusal{Advice: advicePutBack, Err: err}
-	case apierrors.IsAlreadyExists(putBackErr):
+	}
+	// A Service that exists is refused for its ports before its name is checked, so only a read can tell.
+	if _, readErr := c.Metadata(ctx); readErr == nil {
 		return err // The create went through, or somebody else's did.
 	}
 	return &Refusal{Advice: adviceCannotPutBack, Err: err}
@@ -126,11 +127,16 @@ func (c Client) deleteAndWait(ctx context.Context, old *metav1.PartialObjectMeta
 	if c.object.Kind.GroupKind() == statefulSetKind {
 		propagation = metav1.DeletePropagationOrphan // It may own its claims.
 	}
-	if err := c.Delete(ctx, metav1.Preconditions{UID: &old.UID}, propagation); err != nil && !apierrors.IsNotFound(err) {
-		return err
+	err := c.Delete(ctx, metav1.Preconditions{UID: &old.UID}, propagation)
+	if err != nil && !apierrors.IsNotFound(err) {
+		// The server may have deleted the object although its answer was lost.
+		if _, readErr := c.Metadata(ctx); !apierrors.IsNotFound(readErr) {
+			return err
+		}
+		return nil
 	}
 	// The poll's own context would cut short a slow read.
-	err := wait.PollUntilContextTimeout(ctx, deletionPoll, deletionWait, true, func(context.Context) (bool, error) {
+	err = wait.PollUntilContextTimeout(ctx, deletionPoll, deletionWait, true, func(context.Context) (bool, error) {
 		// After a failed read it is better to try the create than to leave nothing.
 		current, err := c.Metadata(ctx)
 		isStillThere := err == nil && current.UID == old.UID

@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -98,7 +99,8 @@ func TestApplyRequests(t *testing.T) {
 	frozen := refusal("PATCH", 422, metav1.StatusReasonInvalid, "field is immutable")
 	absent := refusal("GET", 404, metav1.StatusReasonNotFound, "")
 	read := exchange{method: "GET", reply: plain}
-	deletion := []exchange{frozen, read, read, refusal("POST", 409, metav1.StatusReasonAlreadyExists, ""), {method: "DELETE"}, absent}
+	checks := []exchange{frozen, read, read, refusal("POST", 409, metav1.StatusReasonAlreadyExists, "")}
+	deletion := slices.Concat(checks, []exchange{{method: "DELETE"}, absent})
 	overQuota := refusal("PATCH", 403, metav1.StatusReasonForbidden, "over quota")
 	succeeds := func(err error) bool { return err == nil }
 	waits := func(err error) bool { return errors.Is(err, ErrTerminating) }
@@ -137,8 +139,25 @@ func TestApplyRequests(t *testing.T) {
 		{name: "a Pod is not put back", kind: "Pod", script: slices.Concat(deletion, []exchange{overQuota}), want: advises(adviceDeletedAndGone)},
 		{
 			name: "putting back fails too", kind: "ConfigMap",
-			script: slices.Concat(deletion, []exchange{overQuota, refusal("POST", 403, metav1.StatusReasonForbidden, "")}),
+			script: slices.Concat(deletion, []exchange{overQuota, refusal("POST", 403, metav1.StatusReasonForbidden, ""), absent}),
 			want:   advises(adviceCannotPutBack),
+		},
+		{
+			name: "the new object is created, and the answer is lost", kind: "Service",
+			script: slices.Concat(deletion, []exchange{
+				refusal("PATCH", 504, metav1.StatusReasonTimeout, ""), refusal("POST", 422, metav1.StatusReasonInvalid, "port is already allocated"), read,
+			}),
+			want: func(err error) bool { return apierrors.IsTimeout(err) && adviceIn(err) == "" },
+		},
+		{
+			name: "the old object is deleted, and the answer is lost", kind: "ConfigMap",
+			script: slices.Concat(checks, []exchange{refusal("DELETE", 504, metav1.StatusReasonTimeout, ""), absent, {method: "PATCH", reply: plain}}),
+			want:   succeeds,
+		},
+		{
+			name: "the deletion is refused", kind: "ConfigMap",
+			script: slices.Concat(checks, []exchange{refusal("DELETE", 403, metav1.StatusReasonForbidden, ""), read}),
+			want:   apierrors.IsForbidden,
 		},
 	} {
 		t.Run(test.name, func(t *testing.T) {
