@@ -30,11 +30,14 @@ faults: ## Run the whole fault sweep, and the leak test on 1,000 clusters (SEED=
 	go build -o bin/tether ./cmd/tether
 	cd hack && TETHER_BIN=$(CURDIR)/bin/tether go test -count=1 -timeout=2h -v -run='^(TestFaults|TestNothingLeaksAsClustersComeAndGo)$$' ./e2e -sweep -seed=$(or $(SEED),1)
 
+# By default Go spends up to a minute on shrinking each new input, and tries no others meanwhile.
+FUZZ = go test -run='^$$' -fuzztime=$(or $(FUZZTIME),1m) -fuzzminimizetime=20x
+
 fuzz: ## Fuzz the manifest and kubeconfig readers (FUZZTIME=1m each)
-	go test -run='^$$' -fuzz=FuzzParse -fuzztime=$(or $(FUZZTIME),1m) ./internal/manifest
-	go test -run='^$$' -fuzz=FuzzText -fuzztime=$(or $(FUZZTIME),1m) ./internal/manifest
-	go test -run='^$$' -fuzz=FuzzOutline -fuzztime=$(or $(FUZZTIME),1m) ./internal/manifest
-	go test -run='^$$' -fuzz=FuzzKubeconfig -fuzztime=$(or $(FUZZTIME),1m) ./remote
+	$(FUZZ) -fuzz=FuzzParse ./internal/manifest
+	$(FUZZ) -fuzz=FuzzText ./internal/manifest
+	$(FUZZ) -fuzz=FuzzOutline ./internal/manifest
+	$(FUZZ) -fuzz=FuzzKubeconfig ./remote
 
 lint: ## Run golangci-lint and go vet on every module
 	$(GOLANGCI_LINT) run ./...
