@@ -9,7 +9,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/uuid"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/clientcmd"
 )
@@ -34,13 +33,9 @@ func (s *suite) connectToWorkload(ctx context.Context) (workloadCluster, error) 
 	return workloadCluster{core: core}, err
 }
 
-// finishBootstrap adds two things that a real API server creates and an
-// in-memory one does not. tether delivers no add-on until both exist.
+// finishBootstrap adds the Service that a real API server creates and an
+// in-memory one does not. tether delivers no add-on until it exists.
 func (w workloadCluster) finishBootstrap(ctx context.Context) error {
-	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q}}`, uuid.NewUUID())
-	if _, err := w.core.Namespaces().Patch(ctx, metav1.NamespaceSystem, types.MergePatchType, patch, metav1.PatchOptions{}); err != nil {
-		return fmt.Errorf("giving kube-system a UID: %w", err)
-	}
 	service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: "kubernetes"}}
 	if _, err := w.core.Services(metav1.NamespaceDefault).Create(ctx, service, metav1.CreateOptions{}); err != nil {
 		return fmt.Errorf("creating the Service default/kubernetes: %w", err)
