@@ -13,13 +13,6 @@ func (p position) at(step fieldpath.PathElement) position {
 	return position{self: p.below.Members.Has(step), below: p.below.WithPrefix(step)}
 }
 
-func (p position) fields(names ...string) position {
-	for _, step := range pathOf(names...) {
-		p = p.at(step)
-	}
-	return p
-}
-
 // isOwned reports whether the value, or anything inside it, is a member.
 func (p position) isOwned() bool { return p.self || !p.below.Empty() }
 
