@@ -7,7 +7,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 	"testing"
 
@@ -96,7 +95,7 @@ func TestDiffGroupsClustersMasksSecretsAndWritesNothing(t *testing.T) {
 	if shown += diff(1, "-f", w.writeFile(file), "-o", "json").Stdout; strings.Contains(shown, "hunter") || strings.Contains(shown, "aHVudGVy") {
 		t.Errorf("a Secret's value is shown:\n%s", shown)
 	}
-	if writes := slices.DeleteFunc(w.writesSince(workload, written), func(r plane.Request) bool { return strings.Contains(r.URI, "dryRun=All") }); len(writes) > 0 {
+	if writes := w.writesSince(workload, written); len(writes) > 0 {
 		t.Errorf("diff wrote %v", writes)
 	}
 	w.annotateSet("set", "tether/recreate", "true")

@@ -34,9 +34,7 @@ func TestTakeRefusesASetThatTetherCouldNotDeliver(t *testing.T) {
 	w.handOver(1, data{"misspelt": "refused", "nameless": "refused", "sound": "taken"}, "take", "--all")
 	w.handOver(0, data{"misspelt": "taken", "nameless": "taken", "sound": "unchanged"}, "take", "--all", "--force")
 
-	stored := slices.DeleteFunc(w.writesSince(workload, 0), func(r plane.Request) bool {
-		return !strings.HasPrefix(r.UserAgent, "tether/") || strings.Contains(r.URI, "dryRun=All")
-	})
+	stored := slices.DeleteFunc(w.writesSince(workload, 0), func(r plane.Request) bool { return !strings.HasPrefix(r.UserAgent, "tether/") })
 	if len(stored) > 0 {
 		t.Errorf("take wrote %v", stored)
 	}

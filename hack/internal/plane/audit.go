@@ -36,9 +36,10 @@ type Request struct {
 	Code                  int
 }
 
-// IsWrite reports whether the request tried to change something. A review is sent as a create, but stores nothing.
+// IsWrite reports whether the request tried to change something. A review or a dry run has a write's verb, but stores nothing.
 func (r Request) IsWrite() bool {
-	return !strings.HasSuffix(r.Resource, "reviews") && slices.Contains([]string{"create", "update", "patch", "delete", "deletecollection"}, r.Verb)
+	storesNothing := strings.HasSuffix(r.Resource, "reviews") || strings.Contains(r.URI, "dryRun=All")
+	return !storesNothing && slices.Contains([]string{"create", "update", "patch", "delete", "deletecollection"}, r.Verb)
 }
 
 func (r Request) String() string {
