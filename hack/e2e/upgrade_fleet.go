@@ -3,7 +3,8 @@ package e2e
 import (
 	"fmt"
 	"maps"
-	"slices"
+	"net/http"
+	"reflect"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -101,6 +102,8 @@ func (f *upgradeFleet) awaitEveryWorker() {
 type fleetSnapshot struct {
 	// uids are those of the MachineSets, Machines and Nodes, by kind and name.
 	uids map[string]types.UID
+	// bindings has the part of each binding that stock reads, by name.
+	bindings map[string]addonsv1.ClusterResourceSetBindingSpec
 	// The rest count tether's writes so far.
 	realWrites      int
 	simulatedWrites []int
@@ -111,6 +114,12 @@ func (f *upgradeFleet) snapshot() fleetSnapshot {
 	snapshot := fleetSnapshot{uids: map[string]types.UID{}, realWrites: len(f.writesSince(workload, 0))}
 	for _, cluster := range f.simulated {
 		snapshot.simulatedWrites = append(snapshot.simulatedWrites, cluster.Writes())
+	}
+	bindings, err := f.bindings().List(f.ctx)
+	f.must(err)
+	snapshot.bindings = map[string]addonsv1.ClusterResourceSetBindingSpec{}
+	for _, binding := range bindings.Items {
+		snapshot.bindings[binding.Name] = binding.Spec
 	}
 	for _, set := range f.machineSets() {
 		snapshot.uids["MachineSet "+set.Name] = set.UID
@@ -135,8 +144,12 @@ func (f *upgradeFleet) expectUnchanged(before fleetSnapshot) {
 	for i, cluster := range f.simulated {
 		f.expectWrites(cluster, before.simulatedWrites[i])
 	}
-	if after := f.snapshot(); !maps.Equal(after.uids, before.uids) {
+	after := f.snapshot()
+	if !maps.Equal(after.uids, before.uids) {
 		f.Errorf("the fleet had %v, and now has %v", before.uids, after.uids)
+	}
+	if !reflect.DeepEqual(after.bindings, before.bindings) {
+		f.Errorf("the bindings went from %+v to %+v", before.bindings, after.bindings)
 	}
 	f.awaitSizes("2/2/2", "2/2/1")
 	f.awaitRunning(workers)
@@ -148,12 +161,19 @@ func (f *upgradeFleet) expectUnchanged(before fleetSnapshot) {
 	}
 }
 
-// expectOnlyStatusWrites checks that a replica has changed no spec or metadata on the management cluster.
-func (f *upgradeFleet) expectOnlyStatusWrites(replica *recordedReplica) {
+// expectOnlyStatusAndFormatWrites checks that a replica has changed no spec or metadata on the
+// management cluster, but for one patch of each binding, which brings it to the present format.
+func (f *upgradeFleet) expectOnlyStatusAndFormatWrites(replica *recordedReplica) {
 	f.Helper()
-	writes := slices.DeleteFunc(replica.writes(), func(r timedRequest) bool { return r.Concerns("status") })
-	if len(writes) > 0 {
-		f.Errorf("with nothing to do, the new tether wrote %v", writes)
+	converted := map[string]bool{}
+	for _, write := range replica.writes() {
+		switch {
+		case write.Concerns("status"):
+		case write.Concerns("clusterresourcesetbindings") && write.Method == http.MethodPatch && !converted[write.Path]:
+			converted[write.Path] = true
+		default:
+			f.Errorf("with nothing to do, the new tether sent %v", write)
+		}
 	}
 }
 

@@ -32,6 +32,9 @@ func TestUpgrade(t *testing.T) {
 				t.Run("restart", func(t *testing.T) {
 					upgradeByRestart(newWorld(t, management), release)
 				})
+				t.Run("settled add-ons", func(t *testing.T) {
+					upgradeSettledAddOns(newWorld(t, management), release)
+				})
 			})
 			t.Run("managing all", func(t *testing.T) {
 				t.Parallel()
@@ -73,7 +76,7 @@ func upgradeByRestart(w *world, release releasedTether) {
 	current := w.startRecorded(binary, args...)
 	fleet.awaitEveryWorker()
 	fleet.expectUnchanged(before)
-	fleet.expectOnlyStatusWrites(current)
+	fleet.expectOnlyStatusAndFormatWrites(current)
 	fleet.finishWork()
 }
 
@@ -94,7 +97,7 @@ func upgradeByRollingUpdate(w *world, release releasedTether, args ...string) {
 	w.awaitLeading()
 	fleet.awaitEveryWorker()
 	fleet.expectUnchanged(before)
-	fleet.expectOnlyStatusWrites(current)
+	fleet.expectOnlyStatusAndFormatWrites(current)
 	fleet.finishWork()
 	w.must(checkTookTurns(old, current))
 }
