@@ -115,7 +115,7 @@ func (f *restoreFixture) beginOutage() {
 }
 
 func TestAStoreFollowsVersionsThatGoBack(t *testing.T) {
-	withRestoreFixtures(t, func(t *testing.T, f *restoreFixture) {
+	withRestoreFixtures(t, func(_ *testing.T, f *restoreFixture) {
 		f.edit("discarded")
 		f.createThroughStore("b", "discarded")
 		f.await(map[string]string{"a": "discarded", "b": "discarded"})
