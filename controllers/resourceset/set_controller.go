@@ -12,7 +12,6 @@ import (
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
-	"github.com/tether/tether/controllers/resourceset/internal/binding"
 	"github.com/tether/tether/controllers/resourceset/internal/desired"
 	"github.com/tether/tether/controllers/resourceset/internal/registry"
 	"github.com/tether/tether/internal/guard"
@@ -46,10 +45,10 @@ func (w *Worker) lifecycleHooks() *lifecycle.Hooks[*addonsv1.ClusterResourceSet]
 }
 
 func (w *Worker) reconcileSet(ctx context.Context, request *setRequest) (queue.Outcome, error) {
-	if err := request.EnsureFinalizer(ctx); err != nil {
+	current := w.registry.Get(kube.KeyOf(request.Object()))
+	if err := w.ensureFinalizer(ctx, request, current); err != nil {
 		return queue.Done(), w.reportMissingFinalizer(ctx, request, err)
 	}
-	current := w.registry.Get(kube.KeyOf(request.Object()))
 	if current == nil {
 		if wait, err := w.awaitStock(ctx, request.Object()); wait > 0 || err != nil {
 			return queue.After(wait), err
@@ -78,42 +77,6 @@ func (w *Worker) reconcileSet(ctx context.Context, request *setRequest) (queue.O
 	}
 	statusErr := w.updateStatus(ctx, request, next, rolloutErr)
 	return queue.Done(), cmp.Or(statusErr, rolloutErr, sourcesErr)
-}
-
-// countEdit stores that an edit is about to be sent, which spares each cluster a write
-// before it: see [desired.Edits]. It returns the set with the new count.
-func (w *Worker) countEdit(ctx context.Context, request *setRequest, resolved *desired.ResolvedSet) (*desired.ResolvedSet, error) {
-	// Under a rollout each binding is written ahead anyway, and a faulty set has no revision to speak of.
-	if resolved.HasRolloutAnnotation() || resolved.HasProblems() || resolved.Edits.Revision == resolved.Revision || !w.bringsEditToSeveral(resolved) {
-		return resolved, nil
-	}
-	err := request.Edit(ctx, func(set *addonsv1.ClusterResourceSet) {
-		metav1.SetMetaDataAnnotation(&set.ObjectMeta, desired.EditsAnnotation, resolved.Edits.Next(resolved.Revision).String())
-	})
-	switch {
-	case guard.IsLostRace(err):
-		return nil, err
-	case err != nil:
-		klog.FromContext(ctx).Error(err, "Cannot count the edit on the set, so each binding is written before it is sent")
-		return resolved, nil
-	}
-	return desired.NewResolvedSet(request.Object(), resolved.Sources), nil
-}
-
-func (w *Worker) bringsEditToSeveral(resolved *desired.ResolvedSet) bool {
-	if !resolved.Reconciles() {
-		return false
-	}
-	behind := 0
-	for _, object := range w.bindingsBySet(resolved.Set.Namespace, resolved.Name()) {
-		if b := binding.Read(object); b.Note(resolved.Name()).Fingerprint != "" && b.HasOtherRevision(resolved) {
-			behind++
-		}
-		if behind > 1 {
-			return true
-		}
-	}
-	return false
 }
 
 // publish lists the Clusters only after the set is in the registry: one that arrives

@@ -37,6 +37,9 @@ func editsOf(set *addonsv1.ClusterResourceSet) Edits {
 // Next returns the Edits to store before the given revision is sent.
 func (e Edits) Next(revision string) Edits { return Edits{Count: e.Count + 1, Revision: revision} }
 
+// EditsAfterLoss returns Edits by which a binding with the given count, or a lower one, may have missed anything.
+func EditsAfterLoss(count int64) Edits { return Edits{Count: count + 1} }
+
 // String is the value of the annotation.
 func (e Edits) String() string {
 	encoded, _ := json.Marshal(e) // Numbers and strings always encode.
