@@ -60,10 +60,17 @@ func (w *Worker) reconcileCluster(ctx context.Context, key kube.Key) (queue.Outc
 	}
 
 	// Entries and owners come first, whatever the state of the workload cluster.
-	b, err := p.writeBinding(ctx, func(*binding.Binding) {})
+	restored := w.restored.get(key)
+	b, err := p.writeBinding(ctx, func(b *binding.Binding) {
+		// A restore of etcd takes the binding and the sources back together, but not the workload cluster.
+		if !restored.IsZero() {
+			b.MarkStale(b.SetNames())
+		}
+	})
 	if err != nil {
 		return p.bindingFailed(err)
 	}
+	w.restored.deleteIf(key, restored)
 	if len(p.running) == 0 {
 		return queue.Done(), nil
 	}

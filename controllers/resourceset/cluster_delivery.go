@@ -19,6 +19,7 @@ import (
 	"github.com/tether/tether/controllers/resourceset/internal/fleet"
 	"github.com/tether/tether/controllers/resourceset/internal/plan"
 	"github.com/tether/tether/controllers/resourceset/internal/record"
+	"github.com/tether/tether/controllers/resourceset/internal/rollout"
 	"github.com/tether/tether/kube"
 	"github.com/tether/tether/queue"
 	"github.com/tether/tether/remote"
@@ -240,6 +241,7 @@ func (p *pass) report(recorded record.Record) {
 		}
 		if !set.Plan.IsRunning() {
 			p.reportFailure(published, fmt.Sprintf("its binding already holds %d sets, which is the limit", binding.MaxEntries))
+			w.registry.ReportHealth(published, p.key.Name, rollout.Health{Result: rollout.Skipped})
 			continue
 		}
 		w.registry.Report(published, p.key.Name, set.Report)

@@ -23,10 +23,13 @@ import (
 
 // preflight resolves the sets that "tether take" is about to hand over, and dry-runs each on
 // its clusters. What cannot be read or reached is no failure: that may be why the set is taken.
-func preflight(ctx context.Context, api *kube.API, sets []*addonsv1.ClusterResourceSet, config remote.Config) (map[types.UID]worker.PreflightResult, error) {
-	byNamespace := map[string][]*addonsv1.ClusterResourceSet{}
-	for _, set := range sets {
-		byNamespace[set.Namespace] = append(byNamespace[set.Namespace], set)
+func preflight(ctx context.Context, api *kube.API, taken []*addonsv1.ClusterResourceSet, config remote.Config) (map[types.UID]worker.PreflightResult, error) {
+	byNamespace := map[string]map[string]*addonsv1.ClusterResourceSet{}
+	for _, set := range taken {
+		if byNamespace[set.Namespace] == nil {
+			byNamespace[set.Namespace] = map[string]*addonsv1.ClusterResourceSet{}
+		}
+		byNamespace[set.Namespace][set.Name] = set
 	}
 	checks := map[types.UID]*setCheck{}
 	var running errgroup.Group
@@ -34,7 +37,7 @@ func preflight(ctx context.Context, api *kube.API, sets []*addonsv1.ClusterResou
 	for namespace, sets := range byNamespace {
 		s, err := snapshot.Take(ctx, api, namespace)
 		if err == nil {
-			err = s.ReadSources(ctx)
+			err = s.ReadSources(ctx, func(name string) bool { return sets[name] != nil })
 		}
 		for _, set := range sets {
 			check := &setCheck{}
@@ -102,7 +105,7 @@ func failureInSources(set *desired.ResolvedSet) string {
 		}
 		for _, m := range src.Bundle.Objects {
 			if m.Name == "" && set.Reconciles() {
-				return fmt.Sprintf("%s from %s: %v", problem.Excerpt(m.String()), src, applier.ErrUnnamed)
+				return fmt.Sprintf("%s from %s: %v", problem.Excerpt(m.String()), src, desired.ErrUnnamed)
 			}
 		}
 	}
@@ -126,7 +129,7 @@ func failureOn(ctx context.Context, s *snapshot.Snapshot, set *desired.ResolvedS
 		}
 	}
 	if set.Options.Prune {
-		if err := applier.PredictInventory(ctx, run.Connection, run.State.Set(set.Name())); err != nil {
+		if err := applier.PredictInventory(ctx, run.Connection, run.Set.SetState); err != nil {
 			return "the inventory cannot be written: " + problem.Explain(err, false), nil
 		}
 	}

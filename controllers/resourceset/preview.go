@@ -69,7 +69,7 @@ func (p Preview) Run(ctx context.Context, api *kube.API) (forecasts []Forecast, 
 	if s.Lookup(p.Set.Name) == nil {
 		return nil, nil, snapshot.NoSuchSet(p.Set)
 	}
-	if err := s.ReadSources(ctx); err != nil {
+	if err := s.ReadSources(ctx, func(name string) bool { return name == p.Set.Name }); err != nil {
 		return nil, nil, err
 	}
 	set := s.Resolved(p.Set.Name)
@@ -122,7 +122,7 @@ func (p Preview) changesOn(ctx context.Context, s *snapshot.Snapshot, set *desir
 	if !set.Prunes() {
 		return changes, nil
 	}
-	pruned, err := applier.PredictPruning(ctx, run.Connection, run.State, run.State.Set(set.Name()))
+	pruned, err := applier.PredictPruning(ctx, run.Connection, run.State, run.Set)
 	if err != nil {
 		return nil, errors.New("cannot prune: " + problem.Explain(err, false))
 	}

@@ -82,7 +82,7 @@ func ProgressOf(ctx context.Context, api *kube.API, key kube.Key) (all []Progres
 		if err != nil {
 			return nil, err
 		}
-		if err := s.ReadSources(ctx); err != nil {
+		if err := s.ReadSources(ctx, isWanted); err != nil {
 			return nil, err
 		}
 		deliveries := deliveriesIn(s)
@@ -158,7 +158,7 @@ func isConfirmedPaused(set *addonsv1.ClusterResourceSet) bool {
 func deliveryOf(set *plan.SetPlan, cluster *clusterv1.Cluster, b *binding.Binding) Delivery {
 	d := Delivery{Cluster: cluster.Name}
 	var refused binding.Record
-	for _, src := range slices.Backward(set.ResolvedSet.Sources) {
+	for _, src := range slices.Backward(set.Sources) {
 		stored := b.Record(set.Name(), src.Ref)
 		if stored.Time.After(d.Since.Time) {
 			d.Since = stored.Time

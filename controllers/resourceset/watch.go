@@ -211,6 +211,12 @@ func (w *Worker) bindingChanged(change kube.Change[*addonsv1.ClusterResourceSetB
 	if gone := w.departures.get(change.Key); gone != nil && change.Old == nil && time.Since(gone.at) > recentlyGone {
 		w.departures.deleteIf(change.Key, gone)
 	}
+	switch old, now := change.Old, change.New; {
+	case now == nil:
+		w.restored.delete(change.Key)
+	case change.Relisted && old != nil && kube.NewerVersion(old.ResourceVersion, now.ResourceVersion):
+		w.restored.set(change.Key, time.Now())
+	}
 	w.clusterQueue.Add(change.Key, queue.Bulk)
 	for _, name := range binding.SetNames(change.Old) {
 		key := kube.Key{Namespace: change.Key.Namespace, Name: name}

@@ -74,6 +74,8 @@ type Worker struct {
 	unfinished keyed[*applier.Result]
 	// inFlight has the passes that are talking to their workload clusters.
 	inFlight keyed[*preemption]
+	// restored has the time at which a binding was seen to go back to an earlier version, until it is marked as stale.
+	restored keyed[time.Time]
 	// unconfirmed has the bindings whose last write failed, and may have been stored all the same.
 	unconfirmed keyed[bool]
 }

@@ -53,6 +53,7 @@ func TestEditsAreFollowedAfterEtcdIsRestored(t *testing.T) {
 	newcomer := w.addCluster("newcomer")
 
 	w.awaitSetting(cluster, "edited", "new")
+	w.awaitSetting(cluster, "untouched", "saved") // Its restored binding says so already.
 	w.awaitSetting(newcomer, "edited", "new")
 	w.awaitSetting(newcomer, "untouched", "saved")
 	w.awaitMachineSetTemplates(firstTemplate, secondTemplate)

@@ -1,6 +1,6 @@
 // Package applier carries out a plan in a workload cluster, and returns a result for each object.
 //
-// One call of [Applier.Apply] is a pass. It reads the workloads that a wave waits for,
+// Each pass over a cluster calls [Applier.Apply] once. That reads the workloads that a wave waits for,
 // widens the inventories, applies the objects, and prunes. A failed object stops no other,
 // and each has a backoff of its own.
 //
@@ -47,8 +47,8 @@ type Applier struct {
 	Preempted context.Context
 }
 
-// A pass is the state of one call of Apply or Probe.
-type pass struct {
+// A run is the state of one call of Apply or Probe.
+type run struct {
 	applier *Applier
 	result  *Result
 	started time.Time
@@ -58,32 +58,32 @@ type pass struct {
 	ended bool
 }
 
-func (a *Applier) newPass(result *Result) *pass {
-	return &pass{applier: a, result: result, started: time.Now(), timeFailing: map[*SetResult]time.Duration{}}
+func (a *Applier) newRun(result *Result) *run {
+	return &run{applier: a, result: result, started: time.Now(), timeFailing: map[*SetResult]time.Duration{}}
 }
 
 // Apply does what is due, and enters the outcomes in result, which comes from [Resume].
 func (a *Applier) Apply(ctx context.Context, result *Result) {
-	p := a.newPass(result)
+	r := a.newRun(result)
 	for _, set := range result.Sets {
-		if set.Plan.Inspect && p.mayStart(ctx, set) {
-			p.inspect(ctx, set)
+		if set.Plan.Inspect && r.mayStart(ctx, set) {
+			r.inspect(ctx, set)
 		}
 	}
 
-	sets := setsToServe(result.Sets, p.started)
-	objects := newObjectSender(p, sets)
+	sets := setsToServe(result.Sets, r.started)
+	objects := newObjectSender(r, sets)
 	objects.sendInventoryNamespaces(ctx)
-	inventories := p.prepareInventories(ctx, sets)
+	inventories := r.prepareInventories(ctx, sets)
 	objects.sendAll(ctx, func(set *SetResult) bool { return !set.Plan.Options.Prune || inventories[set] != nil })
 	for _, set := range sets {
-		if set.Plan.Prune && inventories[set] != nil && set.allApplied() && set.Prune.isDue(time.Now()) && p.mayStart(ctx, set) {
-			p.try(ctx, set, &set.Prune, func(ctx context.Context) error { return p.prune(ctx, set, inventories[set]) })
+		if set.Plan.Prune && inventories[set] != nil && set.allApplied() && set.Prune.isDue(time.Now()) && r.mayStart(ctx, set) {
+			r.try(ctx, set, &set.Prune, func(ctx context.Context) error { return r.prune(ctx, set, inventories[set]) })
 		}
 	}
 
 	// Single answers end neither backoff: a server may answer every read, and no write.
-	if !p.ended {
+	if !r.ended {
 		result.Throttle = Attempt{}
 		for _, set := range sets {
 			set.unanswered = Attempt{}
@@ -116,16 +116,27 @@ func setsToServe(all []*SetResult, now time.Time) []*SetResult {
 	return []*SetResult{slices.MinFunc(slow, leastRecentlyTried)}
 }
 
-// mayStart reports whether the pass may begin another step for a set.
-func (p *pass) mayStart(ctx context.Context, set *SetResult) bool {
-	budget := passBudget
-	if p.applier.Preempted.Err() != nil {
-		budget = preemptedBudget
+func (r *run) budget() time.Duration {
+	if r.applier.Preempted.Err() != nil {
+		return preemptedBudget
 	}
-	if ctx.Err() != nil || time.Since(p.started) > budget || p.applier.Connection.Retired() || !p.applier.MayWrite() {
-		p.ended = true
+	return passBudget
+}
+
+// mayStart reports whether the run may begin another step for a set.
+func (r *run) mayStart(ctx context.Context, set *SetResult) bool {
+	if time.Since(r.started) > r.budget() {
+		r.ended = true
 	}
-	return !p.ended && p.timeFailing[set] < failureBudget && !p.applier.IsSuperseded(set.Plan.ResolvedSet)
+	return r.mayWrite(ctx, set) && r.timeFailing[set] < failureBudget
+}
+
+// mayWrite is mayStart without the budgets, for the requests within a step.
+func (r *run) mayWrite(ctx context.Context, set *SetResult) bool {
+	if ctx.Err() != nil || r.applier.Connection.Retired() || !r.applier.MayWrite() {
+		r.ended = true
+	}
+	return !r.ended && !r.applier.IsSuperseded(set.Plan.ResolvedSet)
 }
 
 // A postponedError means that a step has not failed, and is to be tried again at a certain time.
@@ -137,7 +148,7 @@ func (postponedError) Error() string { return "the step is postponed" }
 var errCancelled = errors.New("the request was cancelled")
 
 // try runs one step, and enters its outcome in attempt.
-func (p *pass) try(ctx context.Context, set *SetResult, attempt *Attempt, step func(context.Context) error) {
+func (r *run) try(ctx context.Context, set *SetResult, attempt *Attempt, step func(context.Context) error) {
 	began := time.Now()
 	err := step(ctx)
 	now := time.Now()
@@ -152,44 +163,46 @@ func (p *pass) try(ctx context.Context, set *SetResult, attempt *Attempt, step f
 	case errors.Is(err, errCancelled):
 		attempt.LastTried = now
 		attempt.slow = true
-		p.ended = true
-	case ctx.Err() != nil, remote.Broken(err) && p.applier.Connection.Retired():
-		p.ended = true // tether is stopping, or new credentials have come. That is no failure.
+		r.ended = true
+	case ctx.Err() != nil, remote.Broken(err) && r.applier.Connection.Retired():
+		r.ended = true // tether is stopping, or new credentials have come. That is no failure.
 	case apierrors.IsTooManyRequests(err):
-		p.result.Throttle.fail(err, now)
-		p.result.Failed = true
-		p.ended = true
+		attempt.LastTried = now
+		attempt.throttled++
+		r.result.Throttle.fail(err, now)
+		r.result.Failed = true
+		r.ended = true
 	default:
-		p.timeFailing[set] += now.Sub(began)
+		r.timeFailing[set] += now.Sub(began)
 		attempt.fail(err, now)
-		attempt.slow = p.timeFailing[set] >= failureBudget
-		p.noteFailure(set, err, now)
+		attempt.slow = r.timeFailing[set] >= failureBudget
+		r.noteFailure(set, err, now)
 	}
 }
 
-func (p *pass) noteFailure(set *SetResult, err error, now time.Time) {
-	p.result.Failed = true
+func (r *run) noteFailure(set *SetResult, err error, now time.Time) {
+	r.result.Failed = true
 	if !remote.Broken(err) {
 		return
 	}
 	set.unanswered.fail(err, now)
-	p.result.Broken = err
-	p.applier.Connection.Retire()
-	p.ended = true
+	r.result.Broken = err
+	r.applier.Connection.Retire()
+	r.ended = true
 }
 
 // cancelIfPreempted runs send, and gives it up if it hangs while other work is waiting. A
 // write that was given up may still land, so one for a set that has been edited is waited
 // for: it must not land after the write of the edit.
-func (p *pass) cancelIfPreempted(ctx context.Context, set *SetResult, send func(context.Context) error) error {
+func (r *run) cancelIfPreempted(ctx context.Context, set *SetResult, send func(context.Context) error) error {
 	began := time.Now()
 	request, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	stop := context.AfterFunc(p.applier.Preempted, func() {
+	stop := context.AfterFunc(r.applier.Preempted, func() {
 		select {
 		case <-request.Done():
 		case <-time.After(cancelAfter - time.Since(began)):
-			if !p.applier.IsSuperseded(set.Plan.ResolvedSet) {
+			if !r.applier.IsSuperseded(set.Plan.ResolvedSet) {
 				cancel(errCancelled)
 			}
 		}

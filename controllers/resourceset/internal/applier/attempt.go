@@ -32,7 +32,8 @@ type Attempt struct {
 	// RetryAt is the earliest time for the next try.
 	RetryAt time.Time
 
-	failures int
+	// failures counts the tries that have failed in a row, and throttled those that got 429.
+	failures, throttled int
 	// slow is set if the last try used up the time that a set may spend on failures.
 	slow bool
 }

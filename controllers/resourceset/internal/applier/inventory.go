@@ -61,14 +61,14 @@ func scopeOf(set *desired.SetState) scope {
 
 // prepareInventories widens the inventory of each pruning set that has work. That comes
 // before any apply, so that a crash leaves no member that cannot be found.
-func (p *pass) prepareInventories(ctx context.Context, results []*SetResult) map[*SetResult]*inventory {
+func (r *run) prepareInventories(ctx context.Context, results []*SetResult) map[*SetResult]*inventory {
 	prepared := map[*SetResult]*inventory{}
 	for _, set := range results {
-		if !set.Plan.Options.Prune || !set.isDue(time.Now()) || !p.mayStart(ctx, set) {
+		if !set.Plan.Options.Prune || !set.isDue(time.Now()) || !r.mayStart(ctx, set) {
 			continue
 		}
-		p.try(ctx, set, &set.Inventory, func(ctx context.Context) error {
-			inv, err := readInventory(ctx, p.applier.Connection, set.Plan.Inventory())
+		r.try(ctx, set, &set.Inventory, func(ctx context.Context) error {
+			inv, err := readInventory(ctx, r.applier.Connection, set.Plan.Inventory())
 			if err == nil {
 				err = inv.write(ctx, inv.widenedFor(set.Plan.SetState))
 			}
@@ -143,5 +143,9 @@ func (inv *inventory) parentWith(s scope) []byte {
 // client addresses the parent. body may be nil for a read.
 func (inv *inventory) client(body []byte) object.Client {
 	endpoint := kube.Endpoint{Resource: kube.ConfigMaps.GroupVersionResource(), Namespaced: true}
-	return object.At(inv.connection, endpoint, &manifest.Object{Kind: kube.ConfigMaps.Kind, Namespace: inv.Namespace, Name: inv.Name, JSON: body})
+	return object.At(inv.connection, endpoint, parentOf(inv.Inventory, body))
+}
+
+func parentOf(id desired.Inventory, body []byte) *manifest.Object {
+	return &manifest.Object{Kind: kube.ConfigMaps.Kind, Namespace: id.Namespace, Name: id.Name, JSON: body}
 }

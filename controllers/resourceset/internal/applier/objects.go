@@ -29,8 +29,6 @@ var namespaceKind = schema.GroupKind{Kind: "Namespace"}
 var newKindBackoff = wait.Backoff{Duration: 20 * time.Millisecond, Factor: 1.4, Steps: 17}
 
 var (
-	// ErrUnnamed is the result for an object that has only generateName, under Reconcile.
-	ErrUnnamed = errors.New("it has generateName and no name, so it could not be found again; give it a name, or move it to a set with the strategy ApplyOnce")
 	// ErrServerNotApplied is the result for a new webhook or APIService while a workload of its set is not applied.
 	ErrServerNotApplied = errors.New("it waits for the set's workloads, since it could block them")
 
@@ -46,6 +44,8 @@ const (
 	ordinaryTier
 	// interceptorTier has what makes other requests depend on a server: see [manifest.Object.Interceptor].
 	interceptorTier
+	// throttledTier has the objects that keep getting 429, as from one webhook. Each such answer ends the pass.
+	throttledTier
 )
 
 func tierOf(m *manifest.Object) tier {
@@ -67,7 +67,7 @@ type item struct {
 
 // pendingItems returns what is left of some sets, by tier. Within a tier the sets keep their
 // order, and a set's objects take turns, so that those which fail cannot starve the rest.
-func pendingItems(results []*SetResult) (items [interceptorTier + 1][]item) {
+func pendingItems(results []*SetResult) (items [throttledTier + 1][]item) {
 	for _, set := range results {
 		var own []item
 		for src, result := range set.Objects() {
@@ -78,6 +78,9 @@ func pendingItems(results []*SetResult) (items [interceptorTier + 1][]item) {
 		slices.SortStableFunc(own, func(a, b item) int { return a.LastTried.Compare(b.LastTried) })
 		for _, it := range own {
 			t := tierOf(it.Object.Manifest)
+			if it.throttled > 1 {
+				t = throttledTier
+			}
 			items[t] = append(items[t], it)
 		}
 	}
@@ -86,8 +89,8 @@ func pendingItems(results []*SetResult) (items [interceptorTier + 1][]item) {
 
 // An objectSender applies the objects of one pass.
 type objectSender struct {
-	pass  *pass
-	items [interceptorTier + 1][]item
+	run   *run
+	items [throttledTier + 1][]item
 	// foundations are the Namespaces and CRDs that this pass has applied.
 	foundations []*desired.Object
 	// unavailable has the kinds not to ask discovery about again for now.
@@ -101,8 +104,8 @@ type sharedApply struct {
 	options object.ApplyOptions
 }
 
-func newObjectSender(p *pass, results []*SetResult) *objectSender {
-	return &objectSender{pass: p, items: pendingItems(results), unavailable: map[schema.GroupVersionKind]error{}, sentShared: sets.New[sharedApply]()}
+func newObjectSender(r *run, results []*SetResult) *objectSender {
+	return &objectSender{run: r, items: pendingItems(results), unavailable: map[schema.GroupVersionKind]error{}, sentShared: sets.New[sharedApply]()}
 }
 
 // sendInventoryNamespaces lets a set ship the Namespace that its own inventory is in.
@@ -134,7 +137,7 @@ func (s *objectSender) sendNewKinds(ctx context.Context) {
 	for backoff := newKindBackoff; backoff.Steps > 0; {
 		var waiting []item
 		for _, it := range s.items[ordinaryTier] {
-			if meta.IsNoMatchError(it.Err) && s.hasAppliedDefinitionOf(it.Object) && s.pass.mayStart(ctx, it.set) {
+			if meta.IsNoMatchError(it.Err) && s.hasAppliedDefinitionOf(it.Object) && s.run.mayStart(ctx, it.set) {
 				waiting = append(waiting, it)
 			}
 		}
@@ -150,14 +153,14 @@ func (s *objectSender) sendNewKinds(ctx context.Context) {
 }
 
 func (s *objectSender) sendIfDue(ctx context.Context, it item) {
-	if it.Done || !s.isDue(it) || !s.pass.mayStart(ctx, it.set) {
+	if it.Done || !s.isDue(it) || !s.run.mayStart(ctx, it.set) {
 		return
 	}
-	s.pass.try(ctx, it.set, &it.Attempt, func(ctx context.Context) error {
+	s.run.try(ctx, it.set, &it.Attempt, func(ctx context.Context) error {
 		if it.Object.IsShared() {
 			return s.send(ctx, it) // The work that is waiting may be an edit of this very object.
 		}
-		return s.pass.cancelIfPreempted(ctx, it.set, func(ctx context.Context) error { return s.send(ctx, it) })
+		return s.run.cancelIfPreempted(ctx, it.set, func(ctx context.Context) error { return s.send(ctx, it) })
 	})
 	if it.Done && it.Object.Manifest.Foundation() {
 		s.foundations = append(s.foundations, it.Object)
@@ -196,19 +199,16 @@ func isNamespace(id desired.ObjectID, name string) bool {
 }
 
 func (s *objectSender) send(ctx context.Context, it item) error {
-	if it.Object.Manifest.Name == "" {
-		return ErrUnnamed
-	}
-	if err := cmp.Or(s.unavailable[it.Object.Manifest.Kind], s.terminatingFoundation(it.Object)); err != nil {
+	if err := cmp.Or(it.Object.Err, s.unavailable[it.Object.Manifest.Kind], s.terminatingFoundation(it.Object)); err != nil {
 		return err
 	}
-	client, err := object.Find(ctx, s.pass.applier.Connection, it.Object.Body())
+	client, err := object.Find(ctx, s.run.applier.Connection, it.Object.Body())
 	if err != nil {
 		s.unavailable[it.Object.Manifest.Kind] = err
 		return err
 	}
 	if it.Object.ScopeInDoubt && !client.Endpoint().Namespaced {
-		s.pass.result.ClusterScoped = append(s.pass.result.ClusterScoped, it.Object.ID.Kind)
+		s.run.result.ClusterScoped = append(s.run.result.ClusterScoped, it.Object.ID.Kind)
 		return postponedError{} // The next pass has the manifests merged.
 	}
 	if it.Object.Manifest.Interceptor() && hasUnappliedWorkload(it.set) {
@@ -239,7 +239,7 @@ func applyOptions(set *plan.SetPlan, src plan.SourcePlan, o *desired.Object) obj
 	return object.ApplyOptions{
 		WrittenByStock: src.WrittenByStock,
 		First:          src.First,
-		KeepCreated:    slices.ContainsFunc(o.ShippedBy, func(other *desired.ResolvedSet) bool { return !other.Reconciles() }),
+		KeepCreated:    o.CreatedBy() != nil,
 		Recreate:       set.Options.Recreate,
 	}
 }

@@ -41,7 +41,7 @@ func (e *ScopeError) Error() string { return e.Kind.String() + " is cluster-scop
 // Reconcile it covers the sources that are recorded as applied too, and so shows drift.
 func Predict(ctx context.Context, connection *remote.Connection, state *desired.State, set *plan.SetPlan) (predictions []Prediction, err error) {
 	seen := sets.New[*desired.Object]()
-	for _, src := range set.Sources {
+	for _, src := range set.SourcePlans {
 		if !set.Reconciles() && src.Action == plan.Skip {
 			continue
 		}
@@ -56,7 +56,7 @@ func Predict(ctx context.Context, connection *remote.Connection, state *desired.
 			if _, mustResolve := errors.AsType[*ScopeError](prediction.Err); mustResolve || endsPass(prediction.Err) {
 				return nil, prediction.Err
 			}
-			if prediction.Err != nil {
+			if prediction.Err != nil && o.Err == nil {
 				prediction = allowForFoundations(ctx, connection, state, prediction)
 			}
 			predictions = append(predictions, prediction)
@@ -66,8 +66,8 @@ func Predict(ctx context.Context, connection *remote.Connection, state *desired.
 }
 
 func predictObject(ctx context.Context, connection *remote.Connection, set *plan.SetPlan, src plan.SourcePlan, o *desired.Object) (object.Prediction, error) {
-	if o.Manifest.Name == "" {
-		return object.Prediction{}, ErrUnnamed
+	if o.Err != nil {
+		return object.Prediction{}, o.Err
 	}
 	client, err := object.Find(ctx, connection, o.Body())
 	switch {
@@ -168,16 +168,16 @@ func PredictInventory(ctx context.Context, connection *remote.Connection, set *d
 }
 
 // PredictPruning names the objects that a pruning set would delete.
-func PredictPruning(ctx context.Context, connection *remote.Connection, state *desired.State, set *desired.SetState) (deleted []*manifest.Object, err error) {
+func PredictPruning(ctx context.Context, connection *remote.Connection, state *desired.State, set *plan.SetPlan) (deleted []*manifest.Object, err error) {
 	inv, err := readInventory(ctx, connection, set.Inventory())
 	if err != nil {
 		return nil, err
 	}
-	candidates, err := inv.candidates(ctx, set)
+	candidates, err := inv.candidates(ctx, set.SetState)
 	if err != nil || len(candidates) == 0 {
 		return nil, err
 	}
-	if err := checkNeedsAreKnown(state); err != nil {
+	if err := checkNeedsAreKnown(state, set); err != nil {
 		return nil, err
 	}
 	for _, c := range candidates {

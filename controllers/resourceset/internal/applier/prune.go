@@ -26,7 +26,7 @@ import (
 const pruneDelay = 3 * time.Second
 
 // prune deletes what has left a set, and then narrows the inventory.
-func (p *pass) prune(ctx context.Context, set *SetResult, inv *inventory) error {
+func (r *run) prune(ctx context.Context, set *SetResult, inv *inventory) error {
 	candidates, err := inv.candidates(ctx, set.Plan.SetState)
 	if err != nil {
 		return err
@@ -35,29 +35,30 @@ func (p *pass) prune(ctx context.Context, set *SetResult, inv *inventory) error 
 	if len(candidates) == 0 {
 		return inv.write(ctx, remaining)
 	}
-	if earliest := p.applier.PublishedAt(set.Plan.ResolvedSet).Add(pruneDelay); time.Now().Before(earliest) {
+	if earliest := r.applier.PublishedAt(set.Plan.ResolvedSet).Add(pruneDelay); time.Now().Before(earliest) {
 		return postponedError{until: earliest}
 	}
 
 	// The plan may be half a minute old, and has only the edits that were published by then.
-	latest := p.applier.Latest(ctx)
+	latest := r.applier.Latest(ctx)
 	if own := latest.Set(set.Plan.Name()); own == nil || own.Revision != set.Plan.Revision || !own.Prunes() {
 		return postponedError{until: time.Now().Add(time.Second)}
 	}
-	if err := checkNeedsAreKnown(latest); err != nil {
+	if err := checkNeedsAreKnown(latest, set.Plan); err != nil {
 		return err
 	}
 
+	// The budget starts only now, or a slow list would be repeated for ever.
 	began := time.Now()
 	var firstErr error
-	for _, c := range candidates {
+	for _, c := range rotated(candidates, set.Prune.failures) {
 		if firstErr != nil && time.Since(began) > failureBudget {
 			break
 		}
-		if !p.mayStart(ctx, set) {
+		if time.Since(began) > r.budget() || !r.mayWrite(ctx, set) {
 			return cmp.Or[error](firstErr, postponedError{})
 		}
-		kept, err := p.pruneOne(ctx, set, c, latest)
+		kept, err := r.pruneOne(ctx, set, c, latest)
 		if kept {
 			remaining.add(c.object.Kind.GroupKind(), c.object.Namespace)
 		}
@@ -76,13 +77,24 @@ func (p *pass) prune(ctx context.Context, set *SetResult, inv *inventory) error 
 	return inv.write(ctx, remaining)
 }
 
+// rotated begins each retry with another candidate, so that one whose deletion fails
+// slowly cannot starve the rest. Namespaces and CRDs stay last.
+func rotated(candidates []pruneCandidate, retries int) []pruneCandidate {
+	others := slices.IndexFunc(candidates, func(c pruneCandidate) bool { return c.object.Foundation() })
+	if others < 0 {
+		others = len(candidates)
+	}
+	first := retries % max(others, 1)
+	return slices.Concat(candidates[first:others], candidates[:first], candidates[others:])
+}
+
 // pruneOne reports whether the candidate stays in the inventory.
-func (p *pass) pruneOne(ctx context.Context, set *SetResult, c pruneCandidate, latest *desired.State) (kept bool, err error) {
-	action, shipped, err := decideOnServer(ctx, p.applier.Connection, c, latest)
+func (r *run) pruneOne(ctx context.Context, set *SetResult, c pruneCandidate, latest *desired.State) (kept bool, err error) {
+	action, shipped, err := decideOnServer(ctx, r.applier.Connection, c, latest)
 	if err != nil || action == keepMember {
 		return true, err
 	}
-	client := object.At(p.applier.Connection, c.endpoint, c.object)
+	client := object.At(r.applier.Connection, c.endpoint, c.object)
 	if action == transferMember {
 		return false, client.SetLabel(ctx, c.live.ResourceVersion, desired.PartOfLabel, shipped.InventoryID)
 	}

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/tether/tether/controllers/resourceset/internal/desired"
+	"github.com/tether/tether/controllers/resourceset/internal/plan"
 	"github.com/tether/tether/internal/manifest"
 	"github.com/tether/tether/kube"
 )
@@ -96,28 +97,25 @@ func holdsDesiredObjects(foundation pruneCandidate, facts pruneFacts) bool {
 	return false
 }
 
-// A pruneBlockedError means that it is not known whether another set needs what would be pruned.
-type pruneBlockedError struct {
-	set *desired.ResolvedSet
-}
+// errPruneBlocked means that it is not known whether another set needs what would be pruned.
+var errPruneBlocked = errors.New("tether cannot tell whether another set needs the objects")
 
-func (e *pruneBlockedError) Error() string {
-	return fmt.Sprintf("the set %s also selects this cluster, and tether cannot tell whether it needs the objects (%s); fix or delete that set",
-		e.set.Name(), e.set.Problems[0].Message)
-}
+// IsPruneBlocked reports whether pruning waits for another set.
+func IsPruneBlocked(err error) bool { return errors.Is(err, errPruneBlocked) }
 
-// IsPruneBlocked reports whether pruning waits for another set to be mended.
-func IsPruneBlocked(err error) bool {
-	_, blocked := errors.AsType[*pruneBlockedError](err)
-	return blocked
-}
-
-// checkNeedsAreKnown fails if any set may ship more than can be read.
-func checkNeedsAreKnown(state *desired.State) error {
+// checkNeedsAreKnown fails if another set may need more on the cluster than its sources say.
+func checkNeedsAreKnown(state *desired.State, pruning *plan.SetPlan) error {
 	for _, set := range state.Sets {
+		reason := set.PruningHeldReason()
 		if set.HasProblems() {
-			return &pruneBlockedError{set: set.ResolvedSet}
+			reason = set.Problems[0].Message
 		}
+		if reason != "" {
+			return fmt.Errorf("%w: the set %s also selects this cluster, and is incomplete (%s); fix or delete that set", errPruneBlocked, set.Name(), reason)
+		}
+	}
+	if name := pruning.PruneWaitsFor; name != "" {
+		return fmt.Errorf("%w: the cluster still has an earlier revision of the set %s; deliver or revert that set's edit", errPruneBlocked, name)
 	}
 	return nil
 }

@@ -9,6 +9,8 @@ import (
 
 	"github.com/tether/tether/controllers/resourceset/internal/desired"
 	"github.com/tether/tether/controllers/resourceset/internal/fixture"
+	"github.com/tether/tether/controllers/resourceset/internal/plan"
+	"github.com/tether/tether/controllers/resourceset/internal/source"
 )
 
 func TestWhatBecomesOfAnObjectThatLeft(t *testing.T) {
@@ -59,12 +61,22 @@ func TestWhatBecomesOfAnObjectThatLeft(t *testing.T) {
 	}
 }
 
-func TestPruningIsBlockedWhileAnySetHasAProblem(t *testing.T) {
-	sound, faulty := fixture.Reconcile("a", fixture.Source("s", "Pod/a")), fixture.ApplyOnce("b", fixture.Missing("t"))
-	if err := checkNeedsAreKnown(fixture.Resolve(sound)); err != nil {
-		t.Errorf("a sound set gives %v", err)
-	}
-	if err := checkNeedsAreKnown(fixture.Resolve(sound, faulty)); !IsPruneBlocked(err) {
-		t.Errorf("a set with a missing source gives %v", err)
+func TestWhenAnotherSetBlocksPruning(t *testing.T) {
+	blankKey := source.FromValues(fixture.Ref("t"), map[string][]byte{"a": []byte(fixture.Manifest("Pod/b")), "b": nil})
+	for _, test := range []struct {
+		name     string
+		other    *desired.ResolvedSet
+		waitsFor string
+		want     bool
+	}{
+		{name: "it is sound", other: fixture.Reconcile("b", fixture.Source("t", "Pod/b"))},
+		{name: "its source is missing", other: fixture.ApplyOnce("b", fixture.Missing("t")), want: true},
+		{name: "its own pruning is held", other: fixture.Annotated(fixture.Reconcile("b", blankKey), "prune=true"), want: true},
+		{name: "its edit is held back", other: fixture.Reconcile("b", fixture.Source("t", "Pod/b")), waitsFor: "b", want: true},
+	} {
+		state := fixture.Resolve(fixture.Reconcile("a", fixture.Source("s", "Pod/a")), test.other)
+		if err := checkNeedsAreKnown(state, &plan.SetPlan{PruneWaitsFor: test.waitsFor}); IsPruneBlocked(err) != test.want {
+			t.Errorf("%s: got %v", test.name, err)
+		}
 	}
 }

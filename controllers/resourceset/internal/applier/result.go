@@ -30,6 +30,8 @@ type Result struct {
 	Failed bool
 	// Broken is the error of a request that got no answer, which ended the pass.
 	Broken error
+	// ProbeErr is why a probe could not tell whether the cluster is new.
+	ProbeErr error
 	// ClusterScoped has the kinds that turned out to have no namespaces: see [desired.Object.ScopeInDoubt].
 	ClusterScoped []schema.GroupKind
 }
@@ -79,7 +81,7 @@ func Resume(p *plan.Plan, previous *Result, identity binding.Identity) *Result {
 			continue
 		}
 		resumed := resumeSet(set, previous.Set(set.Name()))
-		if IsPruneBlocked(resumed.Prune.Err) && checkNeedsAreKnown(p.Desired) == nil {
+		if IsPruneBlocked(resumed.Prune.Err) && checkNeedsAreKnown(p.Desired, set) == nil {
 			resumed.Prune = Attempt{}
 		}
 		result.Sets = append(result.Sets, resumed)
@@ -103,17 +105,17 @@ func resumeSet(set *plan.SetPlan, last *SetResult) *SetResult {
 		result.unanswered = last.unanswered
 		result.lastTried = last.lastTried
 	}
-	if set.Resend {
+	if set.DiscardProgress {
 		result.Prune.Done = false
 	}
-	for _, src := range set.Sources {
+	for _, src := range set.SourcePlans {
 		if src.Action == plan.Skip {
 			continue
 		}
 		resumed := resumeSource(src, last.Sources)
 		for i := range resumed.Objects {
 			attempt := &resumed.Objects[i].Attempt
-			attempt.Done = attempt.Done && !set.Resend
+			attempt.Done = attempt.Done && !set.DiscardProgress
 			if !unchanged {
 				attempt.RetryAt = time.Time{}
 			}
@@ -160,12 +162,6 @@ func (r *Result) Set(name string) *SetResult {
 // IsThrottled reports whether the server has asked for a pause that has not ended.
 func (r *Result) IsThrottled(now time.Time) bool {
 	return r.Throttle.Err != nil && !r.Throttle.isDue(now)
-}
-
-// IsComplete reports whether nothing is left to send.
-func (r *Result) IsComplete() bool {
-	_, hasWork := r.NextRetry()
-	return !hasWork
 }
 
 // IsDue reports whether a pass would send a request now.

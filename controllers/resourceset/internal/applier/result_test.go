@@ -91,6 +91,8 @@ func TestTheOrderOfObjects(t *testing.T) {
 			before: func(r *Result) { attemptOf(r, "secret").fail(errRefused, now) },
 			at:     later, want: []string{"namespace", "pod", "secret", "other", "hook"},
 		},
+		{name: "one 429 changes nothing", before: func(r *Result) { attemptOf(r, "namespace").throttled = 1 }, at: now, want: []string{"namespace", "secret", "pod", "other", "hook"}},
+		{name: "an object that keeps getting 429 goes last", before: func(r *Result) { attemptOf(r, "namespace").throttled = 2 }, at: now, want: []string{"secret", "pod", "other", "hook", "namespace"}},
 		{name: "a slow set waits for the others", before: func(r *Result) { attemptOf(r, "pod").slow = true }, at: now, want: []string{"namespace", "other"}},
 		{
 			name: "slow sets take turns",
@@ -139,7 +141,7 @@ func TestWhatProgressIsResumed(t *testing.T) {
 			identity.Workload = "rebuilt"
 		}
 		result := Resume(test.plan, previous, identity)
-		if got := dueNames(result, fixture.Now); !slices.Equal(got, test.want) || result.IsDue(fixture.Now) != (len(got) > 0) || result.IsComplete() {
+		if got := dueNames(result, fixture.Now); !slices.Equal(got, test.want) || result.IsDue(fixture.Now) != (len(got) > 0) {
 			t.Errorf("%s: got %v, want %v", test.name, got, test.want)
 		}
 	}

@@ -14,7 +14,7 @@ import (
 
 const notesAnnotation = handover.Prefix + "notes"
 
-// Unknown, as a Note's Revision or External, equals no real value.
+// Unknown stands in a Note for a revision that equals no real one.
 const Unknown = "unknown"
 
 // maxJobs keeps the notes of 100 sets within the limit on annotations.
@@ -26,8 +26,10 @@ type Note struct {
 	// refer to. The cluster has that state once all of the records say applied.
 	Revision    string `json:"revision,omitempty"`
 	Fingerprint string `json:"fingerprint,omitempty"`
-	// External is Unknown if another set may have changed this one's objects since.
-	External string `json:"external,omitempty"`
+	External    string `json:"external,omitempty"`
+	// Stale is set if the set's objects may have been changed since, in a way that neither
+	// the records nor the digests show. All of them are then due.
+	Stale bool `json:"stale,omitempty"`
 	// Edit is the set's count of edits at that time: see desired.Edits.
 	Edit int64 `json:"edit,omitempty"`
 	// Stock is Binding.StockWrites of the sets that disagree with this one, at that time.
@@ -35,6 +37,14 @@ type Note struct {
 	// Group is the same for the sets that share objects. It says who shares with a set
 	// after that set's source has become unreadable.
 	Group string `json:"group,omitempty"`
+	// WasMerged is set, on a note with no Revision, once all of the set's sources have been
+	// part of a merge. It stands in for the hash that stock drops when a source stops parsing.
+	WasMerged bool `json:"merged,omitempty"`
+	// CreatedBy names an ApplyOnce set for whose sake fields were left in the set's objects.
+	CreatedBy string `json:"createdBy,omitempty"`
+	// BesideHeldEdit is the revision that was sent while another set's edit was held back,
+	// or Unknown if several were. Those may have taken over objects that the edit drops.
+	BesideHeldEdit string `json:"besideHeldEdit,omitempty"`
 	// Jobs has the digests of the Jobs with a TTL that have been created, separated by spaces.
 	Jobs string `json:"jobs,omitempty"`
 
@@ -82,6 +92,16 @@ func (b *Binding) SetNote(set string, note Note) {
 	}
 }
 
+// MarkStale sets Stale in the notes of some sets. A set whose records are believed as they stand has no note to mark.
+func (b *Binding) MarkStale(sets []string) {
+	for _, set := range sets {
+		if note := b.Note(set); note.KnowsExternal() {
+			note.Stale = true
+			b.SetNote(set, note)
+		}
+	}
+}
+
 // decodeNotes takes notes that do not parse for none, as in a binding from stock.
 func (b *Binding) decodeNotes() {
 	b.notes = map[string]Note{}
@@ -104,7 +124,8 @@ func (n Note) afterStock() Note {
 	n.Fingerprint = ""
 	n.Edit = 0
 	if n.Group != "" {
-		n.External = Unknown // Stock does not merge manifests.
+		n.Stale = true // Stock does not merge manifests.
+		n.WasMerged = true
 	}
 	return n
 }
@@ -130,6 +151,9 @@ func (b *Binding) encodeNotes() {
 
 // HasFailure reports whether the last attempt failed.
 func (n Note) HasFailure() bool { return n.Failure != Failure{} }
+
+// FellShort reports whether the last attempt failed, or had to wait for the cluster.
+func (n Note) FellShort() bool { return n.HasFailure() || n.Wait != "" }
 
 // KnowsExternal is false for a set of which there are only stock's records, or those of format version 1.
 func (n Note) KnowsExternal() bool { return n.External != "" }

@@ -98,8 +98,8 @@ metadata:
 	storedVersion1 = storedEntry + `    tether/notes: '{"cni":{"pruned":"r1","sent":{"revision":"r1","time":"2026-01-01T00:00:00Z","first":true},"shares":"a b",
       "failure":{"source":"ConfigMap calico","cause":"refused","since":"2026-01-01T00:00:00Z"}}}'
 `
-	storedVersion2 = storedEntry + `    tether/notes: '{"cni":{"revision":"r1","fingerprint":"f1","external":"e1","edit":3,"stock":"s1","group":"a","jobs":"0a0b0c0d",
-      "wait":"starting","records":"5a52d549bc89"}}'
+	storedVersion2 = storedEntry + `    tether/notes: '{"cni":{"revision":"r1","fingerprint":"f1","external":"e1","stale":true,"edit":3,"stock":"s1","group":"a","jobs":"0a0b0c0d",
+      "merged":true,"createdBy":"b","besideHeldEdit":"r0","wait":"starting","records":"5a52d549bc89"}}'
 `
 )
 
@@ -110,7 +110,10 @@ func TestAStoredBindingKeepsItsMeaning(t *testing.T) {
 			Pruned: "r1", Sent: binding.Sent{Revision: "r1", Time: newYear, First: true}, Shares: "a b",
 			Failure: binding.Failure{Source: "ConfigMap calico", Cause: "refused", Since: newYear},
 		},
-		storedVersion2: {Revision: "r1", Fingerprint: "f1", External: "e1", Edit: 3, Stock: "s1", Group: "a", Jobs: "0a0b0c0d", Wait: "starting"},
+		storedVersion2: {
+			Revision: "r1", Fingerprint: "f1", External: "e1", Stale: true, Edit: 3, Stock: "s1", Group: "a", Jobs: "0a0b0c0d",
+			WasMerged: true, CreatedBy: "b", BesideHeldEdit: "r0", Wait: "starting",
+		},
 	} {
 		var object addonsv1.ClusterResourceSetBinding
 		if err := yaml.UnmarshalStrict([]byte(stored), &object); err != nil {

@@ -42,7 +42,8 @@ func (b *Binding) HasOtherRevision(set *desired.ResolvedSet) bool {
 // other than the present one, that the binding does not show: see desired.Edits.
 func (n Note) MayHideAnEdit(set *desired.ResolvedSet) bool {
 	missed := set.Edits.Count - n.Edit
-	return n.Fingerprint != "" && (missed > 1 || missed == 1 && set.Edits.Revision != set.Revision)
+	countWasLost := missed < 0
+	return n.Fingerprint != "" && (countWasLost || missed > 1 || missed == 1 && set.Edits.Revision != set.Revision)
 }
 
 // IsCoveredByEdits reports whether the set's count of edits already shows that the

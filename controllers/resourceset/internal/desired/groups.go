@@ -23,8 +23,7 @@ func (b *groupBuilder) add(layers []layer) {
 	}
 	group := b.find(merged[0].set)
 	for _, l := range merged[1:] {
-		hasInventoryLabel := l.set.inventoryID != "" || merged[0].set.inventoryID != ""
-		if hasInventoryLabel || l.manifest.Digest != merged[0].manifest.Digest {
+		if l.manifest.Digest != merged[0].manifest.Digest {
 			group.Disagrees = true
 		}
 		b.join(group, b.find(l.set))

@@ -87,7 +87,7 @@ func collectLayers(sets []*SetState, clusterScoped scopes) (ids []ObjectID, laye
 			for i := range src.Bundle.Objects {
 				m := &src.Bundle.Objects[i]
 				if m.Name == "" && set.Reconciles() {
-					desired.Objects[i] = &Object{ID: clusterScoped.idOf(m), Manifest: m, ShippedBy: []*ResolvedSet{set.ResolvedSet}}
+					desired.Objects[i] = &Object{ID: clusterScoped.idOf(m), Manifest: m, Err: ErrUnnamed, ShippedBy: []*ResolvedSet{set.ResolvedSet}}
 					continue
 				}
 				if m.Name == "" {
@@ -109,6 +109,7 @@ func collectLayers(sets []*SetState, clusterScoped scopes) (ids []ObjectID, laye
 func resolveObject(id ObjectID, layers []layer, hasInvalidSecret bool) *Object {
 	object := &Object{ID: id}
 	var reconciled []*manifest.Object
+	var strongest *SetState
 	for _, l := range slices.Backward(layers) {
 		if !slices.Contains(object.ShippedBy, l.set.ResolvedSet) {
 			object.ShippedBy = append(object.ShippedBy, l.set.ResolvedSet)
@@ -118,6 +119,7 @@ func resolveObject(id ObjectID, layers []layer, hasInvalidSecret bool) *Object {
 		}
 		if l.set.Reconciles() {
 			reconciled = append(reconciled, l.manifest)
+			strongest = cmp.Or(strongest, l.set)
 		}
 		if object.InventoryID == "" {
 			object.InventoryID = l.set.inventoryID
@@ -132,9 +134,19 @@ func resolveObject(id ObjectID, layers []layer, hasInvalidSecret bool) *Object {
 
 	for _, l := range layers {
 		*l.slot = object
-		if !l.set.Reconciles() && len(layers) > 1 {
+		switch {
+		case len(layers) == 1:
+		case !l.set.Reconciles():
 			// ApplyOnce creates exactly what its own manifest says.
 			*l.slot = &Object{ID: id, Manifest: l.manifest, ShippedBy: object.ShippedBy, Confidential: object.Confidential}
+		case l.set != strongest && l.manifest.Kind != object.Manifest.Kind:
+			leftOut := *object
+			leftOut.Err = fmt.Errorf("%w: the older set %s ships it as %s, and manifests of two API versions cannot be merged; use one version in both",
+				ErrCannotBeApplied, strongest.Name(), problem.Excerpt(object.Manifest.Kind.GroupVersion().String()))
+			*l.slot = &leftOut
+		}
+		if creator := object.CreatedBy(); creator != nil && l.set.Reconciles() {
+			l.set.CreatedBy = cmp.Or(l.set.CreatedBy, creator.Name())
 		}
 	}
 	return object
@@ -186,6 +198,9 @@ func (s *SetState) computeFingerprints() {
 func (o *Object) writeTo(sum hash.Hash) {
 	sum.Write(o.Manifest.Digest[:])
 	sum.Write([]byte(o.InventoryID))
+	if o.Err != nil {
+		sum.Write([]byte{0})
+	}
 }
 
 func shortSum(sum hash.Hash) string { return hex.EncodeToString(sum.Sum(nil)[:8]) }

@@ -2,6 +2,7 @@ package desired_test
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -101,8 +102,20 @@ func TestASharedObjectIsInTheInventoryOfTheOldestPruningSet(t *testing.T) {
 			t.Errorf("%s applies %s", set.Name(), body)
 		}
 	}
-	if !state.Set("a").Group.Disagrees {
+	if !state.Set("a").Group.DiffersFromManifests() {
 		t.Error("stock could remove the label without tether noticing")
+	}
+}
+
+func TestAManifestThatCannotBeMergedIsNotTakenForApplied(t *testing.T) {
+	v1 := fixture.Source("s", "{apiVersion: autoscaling/v1, kind: HorizontalPodAutoscaler, metadata: {name: x}}")
+	v2 := fixture.Source("t", "{apiVersion: autoscaling/v2, kind: HorizontalPodAutoscaler, metadata: {name: x}}")
+	state := fixture.Resolve(fixture.Reconcile("a", v1), fixture.Reconcile("b", v2))
+	if older, younger := first(state.Set("a")), first(state.Set("b")); older.Err != nil || !errors.Is(younger.Err, desired.ErrCannotBeApplied) {
+		t.Errorf("the errors are %v and %v", older.Err, younger.Err)
+	}
+	if own := first(fixture.Resolve(fixture.Reconcile("a", v1, v2)).Set("a")); own.Err != nil || own.Manifest.Kind.Version != "v2" {
+		t.Errorf("within one set, got %+v", own)
 	}
 }
 

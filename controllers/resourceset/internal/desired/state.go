@@ -5,6 +5,8 @@
 package desired
 
 import (
+	"errors"
+	"fmt"
 	"iter"
 	"slices"
 
@@ -39,6 +41,8 @@ type SetState struct {
 	// Group is nil unless one of the set's objects is merged from several manifests.
 	Group *Group
 
+	// CreatedBy names an ApplyOnce set that ships one of this Reconcile set's objects, if any does.
+	CreatedBy string
 	// Overlap describes the first of the set's objects that another set ships too.
 	Overlap string
 
@@ -60,17 +64,30 @@ type SourceState struct {
 type Group struct {
 	// Sets are in order of name.
 	Sets []*SetState
-	// Disagrees is set if a shared object differs from one of its manifests, be it only by the
-	// inventory label. Stock would undo that difference if it applied the manifest.
+	// Disagrees is set unless all manifests of each shared object are alike.
 	Disagrees bool
 }
+
+// DiffersFromManifests reports whether a shared object has something that one of its manifests
+// lacks, be it only the inventory label. Stock would remove that if it applied the manifest.
+func (g *Group) DiffersFromManifests() bool {
+	return g.Disagrees || slices.ContainsFunc(g.Sets, func(set *SetState) bool { return set.Options.Prune })
+}
+
+// ErrCannotBeApplied is wrapped by an Object's Err.
+var ErrCannotBeApplied = errors.New("it cannot be applied")
+
+// ErrUnnamed is the Err of an object that has only generateName, under Reconcile.
+var ErrUnnamed = fmt.Errorf("%w: it has generateName and no name, so it could not be found again; "+
+	"give it a name, or move it to a set with the strategy ApplyOnce", ErrCannotBeApplied)
 
 // An Object is one desired object. Reconcile sets that ship the same object share one.
 type Object struct {
 	ID ObjectID
-	// Manifest is merged from those of all Reconcile sets that ship the object. It has no
-	// name if a Reconcile set gave it only generateName, and cannot be applied then.
+	// Manifest is merged from those of all Reconcile sets that ship the object.
 	Manifest *manifest.Object
+	// Err is set if no cluster may be sent the object. It quotes none of its values.
+	Err error
 	// InventoryID is that of the oldest pruning set that ships the object, if any does.
 	InventoryID string
 	// ShippedBy has every set that ships the object, under either strategy, the oldest first.
@@ -97,6 +114,16 @@ func (o *Object) Body() *manifest.Object {
 
 // IsShared reports whether more than one set ships the object.
 func (o *Object) IsShared() bool { return len(o.ShippedBy) > 1 }
+
+// CreatedBy returns an ApplyOnce set that ships the object, or nil.
+func (o *Object) CreatedBy() *ResolvedSet {
+	for _, set := range o.ShippedBy {
+		if !set.Reconciles() {
+			return set
+		}
+	}
+	return nil
+}
 
 // Set returns the set with the given name, or nil if it does not select the cluster.
 func (s *State) Set(name string) *SetState {

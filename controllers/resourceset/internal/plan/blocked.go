@@ -30,9 +30,21 @@ const (
 	ComesAfter BlockedReason = "ComesAfter"
 )
 
-// unsettledReason is empty unless the set's present manifests must not reach the cluster,
-// not even as part of an object that another set ships too.
-func (s *SetPlan) unsettledReason() string {
+// hasHeldEdit reports whether the cluster is to keep an earlier revision of the set for now.
+// A paused set counts, or pausing a halted set would release its edit.
+func (s *SetPlan) hasHeldEdit() bool {
+	return s.edited && (s.Role == binding.Stopped || s.isHeldByRollout())
+}
+
+func (s *SetPlan) isHeldByRollout() bool {
+	return s.Blocked.Reason == RolloutHalted || s.Blocked.Reason == WaveNotReleased
+}
+
+// mustNotMergeReason is empty unless the set's present manifests must not reach the
+// cluster, not even as part of an object that another set ships too.
+func (s *SetPlan) mustNotMergeReason() string {
+	// If the cluster has nothing of the set and the manifests are alike, the merge carries nothing of it.
+	addsToMerge := s.New && s.Group != nil && s.Group.Disagrees
 	switch {
 	case !s.Reconciles():
 		return ""
@@ -40,61 +52,63 @@ func (s *SetPlan) unsettledReason() string {
 		return "which has a faulty source" // The merge would lack that source's fields.
 	case s.Role == binding.RunByStock:
 		return ""
-	case s.Blocked.Reason == RolloutHalted || s.Blocked.Reason == WaveNotReleased:
+	case s.isHeldByRollout() && (s.edited || addsToMerge):
 		return "whose edit is held back"
-	case s.Role == binding.Stopped && (s.edited || s.New && s.HasRolloutAnnotation()):
-		// Otherwise pausing a halted set would release its edit.
+	case s.hasHeldEdit():
 		return "which is paused or has not started, and has an edit that is not delivered"
+	case s.Role == binding.Stopped && addsToMerge && s.isUnproven():
+		return "which is paused or has not started, and whose revision has not passed a rollout"
 	}
 	return ""
 }
 
-// A group is the sets that share objects now, or may still do so for all that is known.
-type group struct {
+// A sharing is the sets that share objects now, or may still do so for all that is known.
+type sharing struct {
 	// id is the lowest of their names.
-	id        string
-	unsettled []*SetPlan
+	id string
+	// mustNotMerge has those with a mustNotMergeReason.
+	mustNotMerge []*SetPlan
 }
 
-// sharingGroups returns the group of each set that is in one. What an unsettled set ships
-// now does not show what it shares on the cluster, so its recorded group counts too.
-func sharingGroups(sets []*SetPlan) map[*SetPlan]*group {
-	groups := map[*SetPlan]*group{}
+// findSharing returns the sharing of each set that is in one. What a set that must not be
+// merged ships now does not show what it shares on the cluster, so its note counts too.
+func findSharing(sets []*SetPlan) map[*SetPlan]*sharing {
+	found := map[*SetPlan]*sharing{}
 	link := func(a, b *SetPlan) {
 		for _, set := range []*SetPlan{a, b} {
-			if groups[set] == nil {
-				groups[set] = &group{id: set.Name()}
+			if found[set] == nil {
+				found[set] = &sharing{id: set.Name()}
 			}
 		}
-		kept, dropped := groups[a], groups[b]
+		kept, dropped := found[a], found[b]
 		if kept == dropped {
 			return
 		}
 		kept.id = min(kept.id, dropped.id)
-		for set := range groups {
-			if groups[set] == dropped {
-				groups[set] = kept
+		for set := range found {
+			if found[set] == dropped {
+				found[set] = kept
 			}
 		}
 	}
 	for _, set := range sets {
-		isUnsettled := set.unsettledReason() != ""
-		if set.Group == nil && !isUnsettled {
+		goesByNote := set.mustNotMergeReason() != ""
+		if set.Group == nil && !goesByNote {
 			continue
 		}
 		for _, other := range sets {
 			sharesNow := set.Group != nil && other.SetState == set.Group.Sets[0]
-			if sharesNow || isUnsettled && other.Reconciles() && recordedAsSharing(set, other) {
+			if sharesNow || goesByNote && other.Reconciles() && recordedAsSharing(set, other) {
 				link(set, other)
 			}
 		}
 	}
 	for _, set := range sets {
-		if g := groups[set]; g != nil && set.unsettledReason() != "" {
-			g.unsettled = append(g.unsettled, set)
+		if its := found[set]; its != nil && set.mustNotMergeReason() != "" {
+			its.mustNotMerge = append(its.mustNotMerge, set)
 		}
 	}
-	return groups
+	return found
 }
 
 func recordedAsSharing(a, b *SetPlan) bool {
@@ -102,22 +116,29 @@ func recordedAsSharing(a, b *SetPlan) bool {
 		slices.Contains(a.Note.SharedWith(), b.Name()) || slices.Contains(b.Note.SharedWith(), a.Name())
 }
 
-// blockedBySharing lets a set go on beside an unsettled one only while the merged objects
-// are known to be those that it has already sent.
-func blockedBySharing(set *SetPlan, g *group) Blocked {
-	mergeIsUnchanged := set.Note.KnowsExternal() && !set.externalChanged
-	if g == nil || len(g.unsettled) == 0 || mergeIsUnchanged {
+func blockedByPause(in Input) Blocked {
+	if in.PausedReason == "" {
 		return Blocked{}
 	}
-	for _, other := range g.unsettled {
+	return Blocked{Reason: ClusterPaused, Message: in.PausedReason}
+}
+
+// blockedBySharing lets a set go on beside one that must not be merged only while the
+// merged objects are known to be those that it has already sent. its may be nil.
+func blockedBySharing(set *SetPlan, its *sharing) Blocked {
+	mergeIsUnchanged := set.Note.KnowsExternal() && set.Note.External == set.External
+	if its == nil || len(its.mustNotMerge) == 0 || mergeIsUnchanged {
+		return Blocked{}
+	}
+	for _, other := range its.mustNotMerge {
 		if other != set {
-			return Blocked{Reason: SharesObject, Message: fmt.Sprintf("it shares an object with the set %s, %s", other.Name(), other.unsettledReason())}
+			return Blocked{Reason: SharesObject, Message: fmt.Sprintf("it shares an object, directly or through other sets, with the set %s, %s", other.Name(), other.mustNotMergeReason())}
 		}
 	}
 	if !set.partlyUnknown {
 		return Blocked{}
 	}
-	return Blocked{Reason: SharesObject, Message: "its faulty source may share an object with its other sources: " + set.Problems[0].Message}
+	return Blocked{Reason: SharesObject, Message: "a shared object may need fields from a source that cannot be used: " + set.Problems[0].Message}
 }
 
 // blockedByOrder waits for the sets named in tether/after. They may be stock's, or may no

@@ -15,7 +15,8 @@ type comparison struct {
 	edited bool
 	// partlyUnknown is set if the cluster may hold objects from a source that is invalid now.
 	partlyUnknown bool
-	// externalChanged is set if merged objects or the inventory label have changed.
+	// externalChanged is set if merged objects or the inventory label have changed, or if
+	// fields were kept for an ApplyOnce set that has left.
 	externalChanged bool
 	// stockWrites is binding.StockWrites of the sets that disagree with this one, and
 	// overwritten is set if stock has applied one of them since.
@@ -30,22 +31,27 @@ func newSetPlan(in Input, set *desired.SetState) *SetPlan {
 	}
 	// Stock goes by the records alone.
 	byFingerprint := set.Reconciles() && s.Role != binding.RunByStock
-	sendAll := byFingerprint && s.allSourcesAffected()
-	s.planSources(in.Binding, sendAll)
+	allAreDue := byFingerprint && s.allSourcesAffected()
+	s.planSources(in.Binding, allAreDue)
 	hasPruningLeft := byFingerprint && set.Prunes() && s.Note.Pruned != set.Revision
-	s.OutOfDate = sendAll || hasPruningLeft || slices.ContainsFunc(s.Sources, func(src SourcePlan) bool { return src.Action == Apply })
+	s.OutOfDate = allAreDue || hasPruningLeft || slices.ContainsFunc(s.SourcePlans, func(src SourcePlan) bool { return src.Action == Apply })
+
+	// After a move, a restore or a rebuild, only the cluster can say which of them it was.
+	if recorded := in.Binding.Identity().Cluster; recorded != "" && recorded != in.Cluster.UID {
+		s.OutOfDate = true
+	}
 
 	released := s.joinRollout(rollout.RankOf(in.Cluster.Name))
+	s.Inspect = s.Inspect && in.PausedReason == ""
 	// A resync that failed or had to wait is taken up again at once after a restart.
-	lastResyncFellShort := !s.OutOfDate && (s.Note.HasFailure() || s.Note.Wait != "")
-	resyncPending := s.ResyncDue || s.ResyncUnfinished || lastResyncFellShort
+	resyncPending := s.ResyncDue || s.ResyncUnfinished || !s.OutOfDate && s.Note.FellShort()
 	s.Resync = set.Options.Resync > 0 && released && resyncPending
-	s.Resend = sendAll || s.Resync && s.ResyncDue
+	s.DiscardProgress = allAreDue || s.Resync && s.ResyncDue
 	s.Prune = set.Prunes() && (s.OutOfDate || s.Resync)
 	if s.Resync || s.Prune {
-		for i := range s.Sources {
-			if s.Sources[i].Action == Skip {
-				s.Sources[i].Action = Repeat
+		for i := range s.SourcePlans {
+			if s.SourcePlans[i].Action == Skip {
+				s.SourcePlans[i].Action = Repeat
 			}
 		}
 	}
@@ -55,24 +61,19 @@ func newSetPlan(in Input, set *desired.SetState) *SetPlan {
 func compare(set *desired.SetState, note binding.Note, in Input) comparison {
 	c := comparison{edited: in.Binding.HasOtherRevision(set.ResolvedSet)}
 
-	// Stock drops the hash from the record of a source that no longer parses.
-	wasSent := func(src *source.Source) bool {
-		return !src.IsValid() && (in.Binding.Record(set.Name(), src.Ref).WasSent() || in.Binding.WrittenByStock(set.Name(), src.Ref))
+	hasEarlierVersion := func(src *source.Source) bool {
+		return !src.IsValid() && in.Binding.Record(set.Name(), src.Ref).WasSent()
 	}
-	c.partlyUnknown = set.HasProblems() && (note.Revision != "" || slices.ContainsFunc(set.Sources, wasSent))
+	c.partlyUnknown = set.HasProblems() && (note.Revision != "" || note.WasMerged || slices.ContainsFunc(set.Sources, hasEarlierVersion))
 
 	if note.KnowsExternal() {
-		c.externalChanged = note.External != set.External
+		creatorHasLeft := note.CreatedBy != "" && in.Desired.Set(note.CreatedBy) == nil
+		c.externalChanged = note.External != set.External || creatorHasLeft
 	} else {
-		// The records are stock's or of format version 1, and are believed, so that neither a
-		// hand-over nor an upgrade sends anything. But version 1 does tell if a set has left.
-		c.externalChanged = slices.ContainsFunc(note.SharedWith(), func(name string) bool {
-			other := in.Desired.Set(name)
-			return other == nil || other.Group == nil || other.Group != set.Group
-		})
+		c.externalChanged = sharingHasChanged(set, note, in)
 	}
 
-	if set.Group != nil && set.Group.Disagrees {
+	if set.Group != nil && set.Group.DiffersFromManifests() {
 		var others []string
 		for _, other := range set.Group.Sets {
 			if other != set {
@@ -85,6 +86,23 @@ func compare(set *desired.SetState, note binding.Note, in Input) comparison {
 	return c
 }
 
+// sharingHasChanged is for records that are stock's, or of format version 1. They are believed,
+// so that neither a hand-over nor an upgrade sends anything, unless a set that they share
+// objects with has left or has been edited since.
+func sharingHasChanged(set *desired.SetState, note binding.Note, in Input) bool {
+	hasLeft := func(name string) bool {
+		other := in.Desired.Set(name)
+		return other == nil || other.Group == nil || other.Group != set.Group
+	}
+	isEdited := func(other *desired.SetState) bool {
+		return other != set && in.Binding.HasOtherRevision(other.ResolvedSet)
+	}
+	return slices.ContainsFunc(note.SharedWith(), hasLeft) || set.Group != nil && slices.ContainsFunc(set.Group.Sets, isEdited)
+}
+
+// changedByOthers reports whether the set's objects are out of date for a reason outside its own sources.
+func (s *SetPlan) changedByOthers() bool { return s.externalChanged || s.overwritten || s.Note.Stale }
+
 // allSourcesAffected reports whether the cluster may differ from the desired state even
 // where a source's hash matches its record.
 func (s *SetPlan) allSourcesAffected() bool {
@@ -93,12 +111,12 @@ func (s *SetPlan) allSourcesAffected() bool {
 	}
 	// Stock's hash does not cover the keys, so the same hash can stand for other objects.
 	sameHashes := s.Note.Fingerprint != "" && s.Note.Revision == s.Revision
-	return s.externalChanged || s.overwritten || s.Note.MayHideAnEdit(s.ResolvedSet) ||
+	return s.changedByOthers() || s.Note.MayHideAnEdit(s.ResolvedSet) ||
 		sameHashes && s.Note.Fingerprint != s.Fingerprint
 }
 
-func (s *SetPlan) planSources(b *binding.Binding, sendAll bool) {
-	for _, src := range s.ResolvedSet.Sources {
+func (s *SetPlan) planSources(b *binding.Binding, allAreDue bool) {
+	for _, src := range s.Sources {
 		if s.Undeliverable == nil && !s.Delivers(src) && b.Record(s.Name(), src.Ref).IsDue(src.Hash, s.Reconciles()) {
 			s.Undeliverable = src
 		}
@@ -109,24 +127,21 @@ func (s *SetPlan) planSources(b *binding.Binding, sendAll bool) {
 		}
 		record := b.Record(s.Name(), src.Source.Ref)
 		planned := SourcePlan{SourceState: src, First: !record.WasSent()}
-		if sendAll || record.IsDue(src.Source.Hash, s.Reconciles()) {
+		if allAreDue || record.IsDue(src.Source.Hash, s.Reconciles()) {
 			planned.Action = Apply
 			planned.WrittenByStock = s.Reconciles() && b.WrittenByStock(s.Name(), src.Source.Ref)
 		}
-		s.Sources = append(s.Sources, planned)
+		s.SourcePlans = append(s.SourcePlans, planned)
 	}
 }
 
 // joinRollout decides what the set's own rollout allows and needs on the cluster. It
 // reports whether the cluster may be sent the present revision.
 func (s *SetPlan) joinRollout(rank rollout.Rank) (released bool) {
-	r := s.Rollout
-	if r == nil || r.Done && !r.Untested {
+	if !s.isUnproven() {
 		return true
 	}
-	// A set that was deleted and created again has lost its records, but not its objects.
-	s.Probe = s.New
-
+	r := s.Rollout
 	switch {
 	case !s.OutOfDate:
 	case r.Halted() && (s.edited || s.New):

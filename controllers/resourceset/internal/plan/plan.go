@@ -3,6 +3,7 @@
 package plan
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -47,7 +48,7 @@ type Plan struct {
 	// Identify is set unless the binding is known to describe this Cluster object.
 	Identify bool
 	// Invalidate names the sets that this plan does not bring up to date, and whose
-	// objects it may change. Their notes must say so before anything is sent.
+	// objects it may change. Their notes must be marked as stale before anything is sent.
 	Invalidate []string
 }
 
@@ -56,8 +57,8 @@ type SetPlan struct {
 	*desired.SetState
 	SetFacts
 
-	// Sources are those that may be applied, in the set's order.
-	Sources []SourcePlan
+	// SourcePlans has the sources that may be applied, in the set's order.
+	SourcePlans []SourcePlan
 	// Undeliverable is the first source that the cluster lacks and that cannot be applied.
 	Undeliverable *source.Source
 	// OutOfDate is set while something is left to apply or prune.
@@ -65,12 +66,14 @@ type SetPlan struct {
 	// Blocked says why nothing may be sent.
 	Blocked Blocked
 
-	// Resend has objects sent again although an earlier, unfinished attempt applied them.
-	Resend bool
-	// Resync has every object sent again, to repair drift.
+	// Resync is set while a resync is under way, which repeats every source to repair drift.
 	Resync bool
+	// DiscardProgress has objects sent again although an earlier, unfinished pass applied them.
+	DiscardProgress bool
 	// Prune has the objects that have left the set deleted, once all others are applied.
 	Prune bool
+	// PruneWaitsFor names a set whose earlier revision, which the cluster keeps for now, may need those objects.
+	PruneWaitsFor string
 	// Inspect has the workloads read, for the wave that the cluster is in.
 	Inspect bool
 	// Probe has tether look for the set's objects before it takes the cluster for a new one.
@@ -112,37 +115,58 @@ type SourcePlan struct {
 	WrittenByStock bool
 }
 
-// New makes the plan for a cluster.
+// New makes the plan for a cluster. Each step depends on the whole of the one before.
 func New(in Input) *Plan {
-	recorded := in.Binding.Identity().Cluster
-	p := &Plan{Desired: in.Desired, Identify: recorded != in.Cluster.UID}
+	p := &Plan{Desired: in.Desired, Identify: in.Binding.Identity().Cluster != in.Cluster.UID}
+
+	// What each set lacks, and what its own rollout allows.
 	for _, set := range in.Desired.Sets {
 		p.Sets = append(p.Sets, newSetPlan(in, set))
 	}
-	groups := sharingGroups(p.Sets)
-	for _, set := range p.Sets {
-		if !set.IsBlocked() {
-			set.Blocked = blockedBySharing(set, groups[set])
-		}
-		if !set.IsBlocked() {
-			set.Blocked = blockedByOrder(set, p, in)
-		}
+	withHeldEdit := slices.IndexFunc(p.Sets, (*SetPlan).hasHeldEdit)
+
+	// What else blocks it.
+	sharingOf := findSharing(p.Sets)
+	blocks := make([]Blocked, len(p.Sets))
+	for i, set := range p.Sets {
+		blocks[i] = cmp.Or(blockedByPause(in), set.Blocked, blockedBySharing(set, sharingOf[set]), blockedByOrder(set, p, in))
 	}
+	for i, set := range p.Sets {
+		set.Blocked = blocks[i]
+	}
+
+	// What must be read and stored around the requests that are left.
 	for _, set := range p.Sets {
-		// After a move, a restore or a rebuild, only the cluster can say which of them it was.
-		if p.Identify && recorded != "" {
-			set.OutOfDate = true
+		set.Probe = needsProbe(set, p)
+		set.WriteAhead = needsWriteAhead(set)
+		set.Target = targetNote(set, sharingOf[set], in)
+		set.Target.BesideHeldEdit = ""
+		if withHeldEdit >= 0 {
+			set.Target.BesideHeldEdit = besideHeldEdit(set)
 		}
-		if in.PausedReason != "" {
-			set.Blocked = Blocked{Reason: ClusterPaused, Message: in.PausedReason}
-			set.Inspect = false
+		if set.Target.BesideHeldEdit == binding.Unknown {
+			set.PruneWaitsFor = p.Sets[withHeldEdit].Name()
 		}
-		set.Probe = set.Probe && set.Sends()
-		set.WriteAhead = set.Sends() && needsWriteAhead(set)
-		set.Target = targetNote(set, groups[set], in)
 	}
 	p.Invalidate = setsToInvalidate(p, in.Binding)
 	return p
+}
+
+// needsProbe reports whether the plan would bring an unproven revision to a cluster that
+// only looks new. A set that was deleted and created again has lost its records, but not its objects.
+func needsProbe(s *SetPlan, p *Plan) bool {
+	if !s.IsRunning() || !s.New || !s.isUnproven() || s.isHeldByRollout() {
+		return false
+	}
+	sendsItsFields := func(other *SetPlan) bool {
+		return other.Sends() && (other == s || s.Group != nil && other.Group == s.Group)
+	}
+	return slices.ContainsFunc(p.Sets, sendsItsFields)
+}
+
+// isUnproven reports whether the set has a rollout that its present revision has not passed.
+func (s *SetPlan) isUnproven() bool {
+	return s.Rollout != nil && (!s.Rollout.Done || s.Rollout.Untested)
 }
 
 // Set returns the plan for the set with the given name, or nil if it does not select the cluster.
@@ -175,7 +199,7 @@ func (s *SetPlan) IsBlocked() bool { return s.Blocked.Reason != NotBlocked }
 func (s *SetPlan) Sends() bool { return s.IsRunning() && !s.IsBlocked() && (s.OutOfDate || s.Resync) }
 
 // NeedsConnection reports whether the plan reads or writes the workload cluster for this set.
-func (s *SetPlan) NeedsConnection() bool { return s.Sends() || s.Inspect }
+func (s *SetPlan) NeedsConnection() bool { return s.Sends() || s.Inspect || s.Probe }
 
 // StartsRollout reports whether the plan is the first to bring the cluster an edit under a rollout.
 func (s *SetPlan) StartsRollout() bool {

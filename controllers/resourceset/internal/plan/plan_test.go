@@ -22,17 +22,26 @@ type sets = []*desired.ResolvedSet
 
 // delivered returns the binding of a cluster to which tether has applied some sets.
 func delivered(applied ...*desired.ResolvedSet) *addonsv1.ClusterResourceSetBinding {
-	b := fixture.WithEntries(nil, applied...)
-	for _, set := range fixture.Plan(b, nil, applied...).Sets {
+	return afterPass(nil, nil, applied...)
+}
+
+// afterPass returns a binding, which may be nil, after a pass in which every request succeeds.
+func afterPass(before *addonsv1.ClusterResourceSetBinding, facts map[string]plan.SetFacts, all ...*desired.ResolvedSet) *addonsv1.ClusterResourceSetBinding {
+	b := fixture.WithEntries(before, all...)
+	p := fixture.Plan(b, facts, all...)
+	for _, set := range p.Sets {
 		note := set.Target
-		if set.Prune {
+		if set.Sends() && set.Prune {
 			note.Pruned = set.Revision
 		}
 		b.SetNote(set.Name(), note)
-		for _, src := range set.Sources {
-			b.SetRecord(set.Name(), src.Source.Ref, binding.Record{Hash: src.Source.Hash, Applied: true, Time: metav1.Unix(1, 0)}, set.Reconciles())
+		for _, src := range set.SourcePlans {
+			if set.Sends() && src.Action == plan.Apply {
+				b.SetRecord(set.Name(), src.Source.Ref, binding.Record{Hash: src.Source.Hash, Applied: true, Time: metav1.Unix(1, 0)}, set.Reconciles())
+			}
 		}
 	}
+	b.MarkStale(p.Invalidate)
 	return b.Object()
 }
 
@@ -41,7 +50,7 @@ func outline(p *plan.Plan) string {
 	var all []string
 	for _, set := range p.Sets {
 		var steps []string
-		for _, src := range set.Sources {
+		for _, src := range set.SourcePlans {
 			if set.Sends() && src.Action != plan.Skip {
 				steps = append(steps, map[plan.Action]string{plan.Apply: "apply ", plan.Repeat: "repeat "}[src.Action]+src.Source.Ref.Name)
 			}
@@ -77,8 +86,21 @@ func TestWhatIsSent(t *testing.T) {
 	metav1.SetMetaDataAnnotation(&version1.ObjectMeta, "tether/notes", `{"a":{"shares":"b"},"b":{"shares":"a"}}`)
 	appliedByStockSince := delivered(a1, sharer)
 	appliedByStockSince.Spec.Bindings[0].Resources[0].LastAppliedTime = metav1.Unix(2, 0)
-	failedUnderStock := delivered(a1, sharer)
+	failedUnderStock := afterPass(fixture.StocksBinding(a1), stocks, a1, sharer)
 	failedUnderStock.Spec.Bindings[0].Resources[0] = addonsv1.ResourceBinding{ResourceRef: s1.Ref, Applied: new(false), LastAppliedTime: metav1.Unix(2, 0)}
+	withEmptySource := fixture.Reconcile("a", s1, fixture.Source("empty"))
+	emptyUnderStock := fixture.StocksBinding(withEmptySource, sharer)
+	emptyUnderStock.Spec.Bindings[0].Resources[1].Applied = new(false)
+
+	namespace := fixture.Source("n", "Namespace/shared")
+	twiceSharing := fixture.Reconcile("b", fixture.Source("u", "Namespace/shared", "ConfigMap/x k=b"))
+	partlyMissing := fixture.Reconcile("a", namespace, s2, fixture.Missing("m"))
+	halfSent := afterPass(delivered(fixture.Reconcile("a", namespace, s1), fixture.Reconcile("c", namespace)), nil, partlyMissing, fixture.Reconcile("c", namespace))
+	retry := binding.Read(halfSent)
+	retry.SetRecord("a", s2.Ref, binding.Record{Hash: s2.Hash}, true)
+	pausedRollout := func(state rollout.State) map[string]plan.SetFacts {
+		return map[string]plan.SetFacts{"a": {Role: binding.Stopped, Rollout: &state}}
+	}
 
 	for _, test := range []struct {
 		name    string
@@ -124,6 +146,27 @@ func TestWhatIsSent(t *testing.T) {
 			name: "stock cannot parse a sharing set's source", binding: failedUnderStock, facts: stocks,
 			sets: sets{fixture.Reconcile("a", fixture.Source("s", "{"), other), sharer}, want: "a: idle; b: blocked SharesObject",
 		},
+		{
+			name: "a sharing set's source has always been empty", binding: afterPass(emptyUnderStock, nil, withEmptySource, sharer),
+			sets: sets{withEmptySource, editedSharer}, want: "a: apply s; b: apply u",
+		},
+		{name: "a set with a missing source goes on with its retry", binding: retry.Object(), sets: sets{partlyMissing, fixture.Reconcile("c", namespace)}, want: "a: apply s; c: idle"},
+		{name: "an ApplyOnce set that shares an object goes", binding: delivered(fixture.ApplyOnce("a", s1), sharer), sets: sets{sharer}, want: "b: apply u"},
+		{
+			name: "its source goes", binding: delivered(fixture.ApplyOnce("a", s1), sharer),
+			sets: sets{fixture.ApplyOnce("a", fixture.Missing("s")), sharer}, want: "a: idle; b: idle",
+		},
+		{name: "a new cluster of a paused set with a proven revision", sets: sets{a1, sharer}, facts: pausedRollout(rollout.State{Done: true}), want: "a: out of date; b: apply u"},
+		{name: "with an unproven one", sets: sets{a1, sharer}, facts: pausedRollout(rollout.State{}), want: "a: out of date; b: blocked SharesObject"},
+		{
+			name: "which adds nothing to the merge", sets: sets{fixture.Reconcile("a", namespace), twiceSharing},
+			facts: pausedRollout(rollout.State{}), want: "a: out of date; b: apply u",
+		},
+		{
+			name: "a sharing set was edited before it was taken", binding: fixture.StocksBinding(fixture.Reconcile("a", namespace, s1), twiceSharing),
+			sets: sets{fixture.Reconcile("a", namespace, fixture.Source("s", "Pod/p")), twiceSharing}, want: "a: apply s; b: apply u",
+		},
+		{name: "the count of edits was lost", binding: delivered(fixture.Annotated(a1, `edits={"count":2}`)), sets: sets{a1}, want: "a: apply s, apply t"},
 		{name: "an upgrade from format version 1", binding: version1, sets: sets{a1, sharer}, want: "a: idle; b: idle"},
 		{name: "a sharing set went under format version 1", binding: version1, sets: sets{sharer}, want: "b: apply u"},
 
@@ -161,7 +204,7 @@ func TestWhenTheBindingIsWrittenBeforeAnythingIsSent(t *testing.T) {
 
 func TestWhatARolloutHoldsBack(t *testing.T) {
 	old := fixture.Annotated(fixture.Reconcile("a", fixture.Source("s", "ConfigMap/old")), "rollout=10%")
-	edited := fixture.Annotated(fixture.Reconcile("a", fixture.Source("s", "ConfigMap/shared")), "rollout=10%", "resync=1s")
+	edited := fixture.Annotated(fixture.Reconcile("a", fixture.Source("s", "ConfigMap/shared k=edited")), "rollout=10%", "resync=1s")
 	sharer := fixture.Reconcile("b", fixture.Source("t", "ConfigMap/shared"))
 	rank, halt := string(rollout.RankOf(fixture.Cluster.Name)), rollout.Halt{Cluster: "other", Cause: "it broke"}
 	for _, test := range []struct {
@@ -195,6 +238,55 @@ func TestWhatARolloutHoldsBack(t *testing.T) {
 		if a.Blocked.Reason != test.want || a.Probe != test.wantProbe || a.Sends() == isHeld || p.Set("b").Sends() == isHeld {
 			t.Errorf("%s: got %s, with a probe: %t", test.name, outline(p), a.Probe)
 		}
+	}
+}
+
+func TestAClusterIsProbedBeforeAnotherSetSendsAnUnprovenRevision(t *testing.T) {
+	recreated := fixture.Annotated(fixture.Reconcile("a", fixture.Source("s", "ConfigMap/x k=bad")), "rollout=10%", "after=b")
+	b := fixture.Reconcile("b", fixture.Source("t", "ConfigMap/x l=1"))
+	facts := map[string]plan.SetFacts{"a": {Role: binding.Running, Rollout: &rollout.State{Done: true, Untested: true}}}
+	if p := fixture.Plan(fixture.WithEntries(delivered(b), recreated, b), facts, recreated, b); p.Set("a").Sends() || !p.NeedsProbe() {
+		t.Errorf("got %s, with a probe: %t", outline(p), p.NeedsProbe())
+	}
+}
+
+func TestPruningWaitsIfAHeldEditMayHaveMovedTheObject(t *testing.T) {
+	pruning := func(objects ...string) *desired.ResolvedSet {
+		return fixture.Annotated(fixture.Reconcile("b", fixture.Source("t", objects...)), "prune=true")
+	}
+	before, after := fixture.Reconcile("a", fixture.Source("s", "Pod/a", "Pod/moved")), fixture.Reconcile("a", fixture.Source("s", "Pod/a"))
+	held := map[string]plan.SetFacts{"a": {Role: binding.Stopped}}
+	settled := delivered(before, pruning("Pod/b", "Pod/old"))
+	moved := afterPass(settled, held, after, pruning("Pod/b", "Pod/moved"))
+	for _, test := range []struct {
+		name    string
+		binding *addonsv1.ClusterResourceSetBinding
+		facts   map[string]plan.SetFacts
+		want    string
+	}{
+		{name: "the first edit beside the held one", binding: settled, facts: held},
+		{name: "a further edit", binding: moved, facts: held, want: "a"},
+		{name: "its retry", binding: afterPass(moved, held, after, pruning("Pod/b")), facts: held, want: "a"},
+		{name: "the held edit is released", binding: moved},
+	} {
+		if got := fixture.Plan(binding.Read(test.binding), test.facts, after, pruning("Pod/b")).Set("b").PruneWaitsFor; got != test.want {
+			t.Errorf("%s: pruning waits for %q", test.name, got)
+		}
+	}
+}
+
+func TestAJobCountsAsRunOnlyWithTheManifestThatWasSent(t *testing.T) {
+	job := func(set, spec string) *desired.ResolvedSet {
+		return fixture.Reconcile(set, fixture.Source(set, "{apiVersion: batch/v1, kind: Job, metadata: {name: j}, spec: {ttlSecondsAfterFinished: 1"+spec+"}}"))
+	}
+	a, b := job("a", ", parallelism: 2"), job("b", "")
+	adopted := binding.Read(afterPass(fixture.StocksBinding(a, b), nil, a, b))
+	hasRun := func(all ...*desired.ResolvedSet) bool {
+		set := fixture.Plan(adopted, nil, all...).Set("b")
+		return set.JobHasRun(set.SourcePlans[0], set.SourcePlans[0].Objects[0])
+	}
+	if same, changed := hasRun(a, b), hasRun(b); !same || changed {
+		t.Errorf("the same Job has run: %t; one that has lost a field: %t", same, changed)
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/tether/tether/controllers/resourceset/internal/applier"
+	"github.com/tether/tether/controllers/resourceset/internal/desired"
 	"github.com/tether/tether/controllers/resourceset/internal/object"
 	"github.com/tether/tether/controllers/resourceset/internal/plan"
 	"github.com/tether/tether/controllers/resourceset/internal/problem"
@@ -35,11 +36,11 @@ func waveHealth(s SetRecord, progress *applier.SetResult, outOfReach bool, now t
 		inspection = set.Health
 	}
 
-	wasSent := s.note.Sent.Revision == set.Revision
+	gotEdit := s.note.Sent.Revision == set.Revision
 	switch {
-	case wasSent && s.note.Sent.First, !wasSent && (set.New || outOfReach):
+	case gotEdit && s.note.Sent.First, !gotEdit && (set.New || outOfReach):
 		return rollout.Health{Result: rollout.Skipped}
-	case !wasSent && set.OutOfDate:
+	case !gotEdit && set.OutOfDate:
 		return rollout.Health{Message: s.Report.Problem.Message}
 	case progress != nil && hasBadObject(progress):
 		return rollout.Health{Result: rollout.Failed, Message: problem.Excerpt(s.Report.Problem.Message)}
@@ -62,7 +63,7 @@ func hasBadObject(progress *applier.SetResult) bool {
 	for _, result := range progress.Objects() {
 		switch err := result.Err; {
 		case err == nil, errors.Is(err, object.ErrTerminating), errors.Is(err, applier.ErrServerNotApplied):
-		case apierrors.IsInvalid(err), apierrors.IsBadRequest(err), errors.Is(err, applier.ErrUnnamed):
+		case apierrors.IsInvalid(err), apierrors.IsBadRequest(err), errors.Is(err, desired.ErrCannotBeApplied):
 			return true
 		case apierrors.IsForbidden(err) && result.FailingFor() >= haltAfterForbidden, result.FailingFor() >= haltAfterFailing:
 			return true

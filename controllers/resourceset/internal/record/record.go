@@ -34,9 +34,9 @@ type SetRecord struct {
 	Health rollout.Health
 
 	note binding.Note
-	// wasSent is set if the note describes requests of this pass, and so holds whatever was stored meanwhile.
-	wasSent bool
-	sources []sourceRecord
+	// isAuthoritative is set if the note describes requests of this pass, and so holds whatever was stored meanwhile.
+	isAuthoritative bool
+	sources         []sourceRecord
 }
 
 type sourceRecord struct {
@@ -51,10 +51,11 @@ func WriteAhead(p *plan.Plan, now metav1.Time) Record {
 	r := Record{invalidate: p.Invalidate}
 	for _, set := range p.Sets {
 		s := SetRecord{Plan: set, note: set.Note}
+		// A set that sends nothing has no records to wait for. Its note may have to say that it now shares an object.
 		if set.WriteAhead || !set.Sends() {
 			s.note = set.Target
 		}
-		for _, src := range set.Sources {
+		for _, src := range set.SourcePlans {
 			if set.WriteAhead && src.Action == plan.Apply {
 				s.sources = append(s.sources, newSourceRecord(set, src, false, now))
 			}
@@ -99,7 +100,7 @@ func OfUnreachable(p *plan.Plan, cause Unreachable, now metav1.Time) Record {
 
 func (s *SetRecord) enterProgress(progress *applier.SetResult, now metav1.Time) {
 	set := s.Plan
-	s.wasSent = true
+	s.isAuthoritative = true
 	for _, src := range progress.Sources {
 		// Under Reconcile the note refers to the new desired state, so an older record must not stand.
 		isNews := set.Reconciles() || src.WasTried() || src.IsComplete()
@@ -161,18 +162,14 @@ func (r Record) WriteTo(b *binding.Binding) {
 	for _, s := range r.Sets {
 		name := s.Plan.Name()
 		// If the stored note has changed, as when stock has applied the set, the plan knows nothing about it.
-		if s.wasSent || len(s.sources) > 0 || b.Note(name) == s.Plan.Note {
+		if s.isAuthoritative || len(s.sources) > 0 || b.Note(name) == s.Plan.Note {
 			b.SetNote(name, s.note)
 		}
 		for _, src := range s.sources {
 			b.SetRecord(name, src.ref, src.record, src.signed)
 		}
 	}
-	for _, name := range r.invalidate {
-		note := b.Note(name)
-		note.External = binding.Unknown
-		b.SetNote(name, note)
-	}
+	b.MarkStale(r.invalidate)
 	for _, kind := range r.clusterScoped {
 		b.AddClusterScopedKind(kind)
 	}

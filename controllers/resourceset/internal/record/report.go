@@ -41,7 +41,7 @@ func reportOfIdle(set *plan.SetPlan) report {
 	switch {
 	case set.OutOfDate && set.IsBlocked():
 		return report{Report: fleet.WaitingFor(set.Blocked.Message)}
-	case set.Resync && set.IsBlocked() && (set.Note.HasFailure() || set.Note.Wait != ""):
+	case set.Resync && set.IsBlocked() && set.Note.FellShort():
 		// The last resync fell short, and that must not be forgotten.
 		return report{Report: fleet.WaitingFor(set.Blocked.Message), onlyTheClusterShows: true}
 	}
@@ -58,8 +58,7 @@ func reportOfComplete(set *plan.SetPlan) report {
 
 // unlessRoutine hides an unfinished resync or inspection, which is no news unless it fails.
 func unlessRoutine(set *plan.SetPlan, unfinished report) report {
-	lastFellShort := set.Note.HasFailure() || set.Note.Wait != ""
-	if set.OutOfDate || lastFellShort || unfinished.State == fleet.Failed {
+	if set.OutOfDate || set.Note.FellShort() || unfinished.State == fleet.Failed {
 		return unfinished
 	}
 	return reportOfComplete(set)
@@ -77,7 +76,7 @@ func reportOfProgress(progress *applier.SetResult, result *applier.Result) repor
 	}
 	if err := progress.Inventory.Err; err != nil {
 		inventory := progress.Plan.Inventory()
-		return failed(problem.ApplyFailed, fmt.Sprintf("cannot prune: the inventory in %s cannot be written: %s", inventory.Namespace, problem.Explain(err, false)))
+		return failed(problem.ApplyFailed, fmt.Sprintf("nothing is applied, because the inventory for pruning cannot be written in %s: %s", inventory.Namespace, problem.Explain(err, false)))
 	}
 	if prune := &progress.Prune; prune.Err != nil && (!apierrors.IsConflict(prune.Err) || prune.FailingFor() >= transientFor) {
 		return failed(problem.ApplyFailed, "cannot prune: "+problem.Explain(prune.Err, false))
@@ -156,8 +155,8 @@ func Throttled(result *applier.Result) Unreachable {
 // ProbeFailed is for the result of a probe that is not complete.
 func ProbeFailed(result *applier.Result) Unreachable {
 	switch {
-	case result.Broken != nil:
-		return Unreachable{failed(problem.NotConnected, "cannot read from the cluster: "+problem.Explain(result.Broken, true))}
+	case result.ProbeErr != nil:
+		return Unreachable{failed(problem.NotConnected, "cannot read from the cluster: "+problem.Explain(result.ProbeErr, true))}
 	case result.Throttle.Err != nil:
 		return Throttled(result)
 	}

@@ -21,6 +21,7 @@ type DryRun struct {
 	// Connection is there for further questions. The caller must release it.
 	Connection  *remote.Connection
 	State       *desired.State
+	Set         *plan.SetPlan
 	Predictions []applier.Prediction
 }
 
@@ -35,11 +36,16 @@ func (s *Snapshot) DryRun(ctx context.Context, set *desired.ResolvedSet, cluster
 	if b.Identity().IsReplacedBy(binding.Identity{Cluster: cluster.UID, Workload: connection.Identity}) {
 		b = binding.Read(nil)
 	}
-	allRunning := func(*desired.ResolvedSet) plan.SetFacts { return plan.SetFacts{Role: binding.Running} }
+	facts := func(other *desired.ResolvedSet) plan.SetFacts {
+		if other == set {
+			return plan.SetFacts{Role: binding.Running}
+		}
+		return FactsOf(other)
+	}
 
 	var clusterScoped []schema.GroupKind
 	for {
-		planned := s.Plan(cluster, b, allRunning, clusterScoped...)
+		planned := s.Plan(cluster, b, facts, clusterScoped...)
 		predictions, err := applier.Predict(ctx, connection, planned.Desired, planned.Set(set.Name()))
 		if scope, mustResolve := errors.AsType[*applier.ScopeError](err); mustResolve {
 			clusterScoped = append(clusterScoped, scope.Kind) // That kind is not in doubt again.
@@ -49,6 +55,6 @@ func (s *Snapshot) DryRun(ctx context.Context, set *desired.ResolvedSet, cluster
 			connection.Release()
 			return nil, errors.New(remote.Explain(err))
 		}
-		return &DryRun{Connection: connection, State: planned.Desired, Predictions: predictions}, nil
+		return &DryRun{Connection: connection, State: planned.Desired, Set: planned.Set(set.Name()), Predictions: predictions}, nil
 	}
 }

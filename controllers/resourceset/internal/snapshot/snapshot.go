@@ -10,7 +10,9 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
@@ -78,14 +80,33 @@ func (s *Snapshot) SetNames() []string { return slices.Sorted(maps.Keys(s.sets))
 // ClusterNames returns the names of the Clusters, in order.
 func (s *Snapshot) ClusterNames() []string { return slices.Sorted(maps.Keys(s.Clusters)) }
 
-// ReadSources fetches the sources of all sets. The methods below need it to have been called.
-func (s *Snapshot) ReadSources(ctx context.Context) error {
-	reader := source.NewReader(s.api)
+// ReadSources fetches the sources of the wanted sets, and of those that select one of their
+// Clusters too. The methods below need it to have been called, and know only those Clusters.
+func (s *Snapshot) ReadSources(ctx context.Context, isWanted func(set string) bool) error {
 	var index selector.SetIndex
-	s.resolved = map[string]*desired.ResolvedSet{}
+	needed := sets.New[string]()
 	for name, set := range s.sets {
+		if isWanted(name) {
+			needed.Insert(name)
+		}
+		if set.DeletionTimestamp == nil {
+			parsed, _ := desired.SelectorOf(set) // The error is among the set's problems.
+			index.Update(kube.KeyOf(set), func() labels.Selector { return parsed })
+		}
+	}
+	selecting := map[string][]string{}
+	for name, cluster := range s.Clusters {
+		if names := index.Selecting(cluster); cluster.DeletionTimestamp == nil && slices.ContainsFunc(names, isWanted) {
+			selecting[name] = names
+			needed.Insert(names...)
+		}
+	}
+
+	reader := source.NewReader(s.api)
+	s.resolved = map[string]*desired.ResolvedSet{}
+	for name := range needed {
 		var sources []*source.Source
-		for _, ref := range source.Refs(set) {
+		for _, ref := range source.Refs(s.sets[name]) {
 			if s.sources[ref] == nil {
 				src, err := reader.Read(ctx, s.namespace, ref)
 				if err != nil {
@@ -95,22 +116,15 @@ func (s *Snapshot) ReadSources(ctx context.Context) error {
 			}
 			sources = append(sources, s.sources[ref])
 		}
-		resolved := desired.NewResolvedSet(set, sources)
-		s.resolved[name] = resolved
-		if set.DeletionTimestamp == nil {
-			index.Update(kube.KeyOf(set), resolved.Selector)
-		}
+		s.resolved[name] = desired.NewResolvedSet(s.sets[name], sources)
 	}
 
 	s.setsByCluster = map[string][]*desired.ResolvedSet{}
 	s.clustersBySet = map[string][]*clusterv1.Cluster{}
-	for _, name := range s.ClusterNames() {
-		cluster := s.Clusters[name]
-		for _, set := range index.Selecting(cluster) {
-			if s.resolved[set].Selects(cluster) {
-				s.setsByCluster[name] = append(s.setsByCluster[name], s.resolved[set])
-				s.clustersBySet[set] = append(s.clustersBySet[set], cluster)
-			}
+	for _, cluster := range s.ClusterNames() {
+		for _, set := range selecting[cluster] {
+			s.setsByCluster[cluster] = append(s.setsByCluster[cluster], s.resolved[set])
+			s.clustersBySet[set] = append(s.clustersBySet[set], s.Clusters[cluster])
 		}
 	}
 	return nil

@@ -40,7 +40,7 @@ func (r *Reader) Read(ctx context.Context, namespace string, ref addonsv1.Resour
 // read also returns the source's metadata, which is nil if there is no such object.
 func (r *Reader) read(ctx context.Context, namespace string, ref addonsv1.ResourceRef) (*Source, *metav1.ObjectMeta, error) {
 	kind, known := r.clients[ref.Kind]
-	if !known {
+	if !known { // The CRD admits no other, but a file for "tether diff" has not been through it.
 		return Invalid(ref, problem.SourceInvalid, "its kind must be ConfigMap or Secret"), nil, nil
 	}
 	r.slots <- struct{}{}
