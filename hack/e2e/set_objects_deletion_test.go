@@ -165,6 +165,19 @@ spec: {policyName: $NS, validationActions: [Deny]}
 	w.writeSource("set", frozen("new"))
 	w.awaitNotApplied("set", "put back", "not this one")
 	w.awaitRealData("frozen", data{"value": "old"})
+	requests := func(verb string) int {
+		return len(slices.DeleteFunc(w.writesSince(workload, 0), func(r plane.Request) bool { return r.Verb != verb || !strings.Contains(r.URI, "/frozen") }))
+	}
+	patches := requests("patch")
+	w.eventually(func() error {
+		if retries := requests("patch") - patches; retries < 2 {
+			return fmt.Errorf("it has been tried again %d times", retries)
+		}
+		return nil
+	})
+	if deletes := requests("delete"); deletes != 1 {
+		t.Errorf("it was deleted %d times", deletes)
+	}
 	w.editObjects(frozen("old"))
 	w.expectLiveField("configmap/frozen", "{.metadata.labels.theirs} {.metadata.managedFields[*].manager}", "stays tether someone")
 }

@@ -34,6 +34,8 @@ type Attempt struct {
 
 	// failures counts the tries that have failed in a row, and throttled those that got 429.
 	failures, throttled int
+	// wasPutBack is set once recreating the object has failed: see [object.WasPutBack].
+	wasPutBack bool
 	// slow is set if the last try used up the time that a set may spend on failures.
 	slow bool
 }

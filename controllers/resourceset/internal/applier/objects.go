@@ -228,9 +228,17 @@ func (s *objectSender) send(ctx context.Context, it item) error {
 	if s.sentShared.Has(apply) {
 		return nil
 	}
+	if it.wasPutBack {
+		apply.options.Recreate = false // Or each retry would take the object away for a moment.
+	}
 	err = client.Apply(ctx, apply.options)
-	if err == nil && it.Object.IsShared() {
+	switch {
+	case err == nil && it.Object.IsShared():
 		s.sentShared.Insert(apply)
+	case object.WasPutBack(err):
+		it.wasPutBack = true
+	case apierrors.IsInvalid(err) && it.wasPutBack && object.WasPutBack(it.Err):
+		return it.Err // It has the real cause.
 	}
 	return err
 }

@@ -118,6 +118,7 @@ func resumeSet(set *plan.SetPlan, last *SetResult) *SetResult {
 			attempt.Done = attempt.Done && !set.DiscardProgress
 			if !unchanged {
 				attempt.RetryAt = time.Time{}
+				attempt.wasPutBack = false
 			}
 		}
 		result.Sources = append(result.Sources, resumed)

@@ -33,7 +33,7 @@ const (
 	adviceHoldsData      = "it is not recreated, because deleting an object of this kind deletes data; delete it yourself if that is intended"
 	adviceNewOneRefused  = "it is not recreated, because the server would refuse the new object too"
 	adviceAddressTaken   = "it is not recreated, because another Service has the cluster IP that it asks for"
-	advicePutBack        = "the server refused the new object after the old one was deleted, so the old one was put back"
+	advicePutBack        = "the server refused the new object after the old one was deleted, so the old one was put back, and stays until the set is edited"
 	adviceCannotPutBack  = "the old object was deleted, and neither it nor the new one could be created"
 	adviceDeletedAndGone = "the old object was deleted, and the new one could not be created"
 )
@@ -46,6 +46,12 @@ var (
 
 	statefulSetKind = schema.GroupKind{Group: "apps", Kind: "StatefulSet"}
 )
+
+// WasPutBack reports whether an apply deleted the object in vain. Another with Recreate would do so again.
+func WasPutBack(err error) bool {
+	refusal, isRefusal := errors.AsType[*Refusal](err)
+	return isRefusal && refusal.Advice == advicePutBack
+}
 
 // checkRecreation returns an error unless the object may be deleted, and a new
 // one would be accepted in its place. The note says what could not be checked.
