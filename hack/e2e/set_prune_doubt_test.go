@@ -90,8 +90,9 @@ func TestGuarantee7AnObjectThatMovesToAnotherAPIGroupIsNotPruned(t *testing.T) {
 	// It moves back to the core group, and to another set.
 	w.writeSource("other", eventInCoreGroup)
 	w.addSetWith("other")
-	w.awaitResourcesApplied("other", metav1.ConditionTrue)
+	w.awaitResourcesApplied("other", metav1.ConditionFalse, "two API versions")
 	w.editAndSettle(set, anchor)
+	w.awaitResourcesApplied("other", metav1.ConditionTrue)
 	w.must(gone(w.realConfigMap("leaves-next")))
 	if uid() != before {
 		t.Error("the Event was deleted when it moved to another set")
