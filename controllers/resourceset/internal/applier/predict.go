@@ -173,7 +173,7 @@ func PredictPruning(ctx context.Context, connection *remote.Connection, state *d
 	if err != nil {
 		return nil, err
 	}
-	candidates, err := inv.candidates(ctx, set.SetState)
+	candidates, err := allCandidates(ctx, inv, set)
 	if err != nil || len(candidates) == 0 {
 		return nil, err
 	}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/tether/tether/controllers/resourceset/internal/desired"
 	"github.com/tether/tether/controllers/resourceset/internal/object"
+	"github.com/tether/tether/controllers/resourceset/internal/plan"
 	"github.com/tether/tether/controllers/resourceset/internal/problem"
 	"github.com/tether/tether/internal/manifest"
 	"github.com/tether/tether/kube"
@@ -27,7 +28,7 @@ const pruneDelay = 3 * time.Second
 
 // prune deletes what has left a set, and then narrows the inventory.
 func (r *run) prune(ctx context.Context, set *SetResult, inv *inventory) error {
-	candidates, err := inv.candidates(ctx, set.Plan.SetState)
+	candidates, err := allCandidates(ctx, inv, set.Plan)
 	if err != nil {
 		return err
 	}
@@ -144,8 +145,32 @@ func isShippedInAnotherGroup(ctx context.Context, connection *remote.Connection,
 	return false, nil
 }
 
-// candidates lists the members that a set no longer ships, with Namespaces and CRDs last.
-// Webhooks come first, so that none is left without its server.
+// allCandidates lists what has left a set, from its inventory and from its former ones. Webhooks
+// come first, so that none is left without its server, and Namespaces and CRDs last.
+func allCandidates(ctx context.Context, current *inventory, set *plan.SetPlan) (all []pruneCandidate, err error) {
+	inventories := []*inventory{current}
+	for _, namespace := range set.FormerInventoryNamespaces() {
+		former, err := readInventory(ctx, current.connection, set.InventoryIn(namespace))
+		switch {
+		case apierrors.IsForbidden(err): // That may be why the inventory has moved.
+		case err != nil:
+			return nil, err
+		default:
+			inventories = append(inventories, former)
+		}
+	}
+	for _, inv := range inventories {
+		candidates, err := inv.candidates(ctx, set.SetState)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, candidates...)
+	}
+	slices.SortStableFunc(all, func(a, b pruneCandidate) int { return cmp.Compare(tierOf(b.object), tierOf(a.object)) })
+	return all, nil
+}
+
+// candidates lists the members that a set no longer ships.
 func (inv *inventory) candidates(ctx context.Context, set *desired.SetState) (candidates []pruneCandidate, err error) {
 	for _, name := range sets.List(inv.scope.kinds) {
 		kind := schema.ParseGroupKind(name)
@@ -159,6 +184,5 @@ func (inv *inventory) candidates(ctx context.Context, set *desired.SetState) (ca
 			return nil, fmt.Errorf("listing each %s: %w", problem.Excerpt(name), err)
 		}
 	}
-	slices.SortStableFunc(candidates, func(a, b pruneCandidate) int { return cmp.Compare(tierOf(b.object), tierOf(a.object)) })
 	return candidates, nil
 }

@@ -1,6 +1,7 @@
 package binding
 
 import (
+	"cmp"
 	"encoding/hex"
 	"encoding/json"
 	"slices"
@@ -50,7 +51,9 @@ type Note struct {
 
 	// Pruned is the revision that the cluster's inventory holds, with nothing left over.
 	Pruned string `json:"pruned,omitempty"`
-	Sent   Sent   `json:"sent,omitzero"`
+	// Inventories has the namespaces whose inventory may have members, separated by spaces. Empty means kube-system.
+	Inventories string `json:"inventories,omitempty"`
+	Sent        Sent   `json:"sent,omitzero"`
 	// Shares is format version 1's form of Group: the names of the other sets, separated by spaces.
 	Shares string `json:"shares,omitempty"`
 
@@ -160,6 +163,19 @@ func (n Note) KnowsExternal() bool { return n.External != "" }
 
 // SharedWith returns the names in Shares.
 func (n Note) SharedWith() []string { return strings.Fields(n.Shares) }
+
+// InventoryNamespaces returns the namespaces in Inventories.
+func (n Note) InventoryNamespaces() []string {
+	return strings.Fields(cmp.Or(n.Inventories, metav1.NamespaceSystem))
+}
+
+// SetInventoryNamespaces replaces Inventories.
+func (n *Note) SetInventoryNamespaces(namespaces ...string) {
+	n.Inventories = strings.Join(slices.Compact(slices.Sorted(slices.Values(namespaces))), " ")
+	if n.Inventories == metav1.NamespaceSystem {
+		n.Inventories = ""
+	}
+}
 
 // HasJob reports whether a Job with exactly this manifest has been created.
 func (n Note) HasJob(job *manifest.Object) bool {

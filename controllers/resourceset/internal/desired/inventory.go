@@ -26,12 +26,16 @@ func (s *ResolvedSet) Inventory() Inventory {
 	if !s.Options.Prune {
 		return Inventory{}
 	}
+	return s.InventoryIn(s.Options.InventoryNamespace)
+}
+
+// InventoryIn is the inventory that the set has, or once had, in a namespace.
+func (s *ResolvedSet) InventoryIn(namespace string) Inventory {
 	const prefix = "tether-inventory-"
 	name := prefix + s.Name()
 	if len(name) > validation.DNS1123SubdomainMaxLength {
 		name = fmt.Sprintf("%s%x", prefix, sha256.Sum256([]byte(s.Name())))
 	}
-	namespace := s.Options.InventoryNamespace
 	sum := sha256.Sum256([]byte(name + "." + namespace + ".ConfigMap."))
 	return Inventory{Namespace: namespace, Name: name, ID: "applyset-" + base64.RawURLEncoding.EncodeToString(sum[:]) + "-v1"}
 }

@@ -64,6 +64,9 @@ func targetNote(s *SetPlan, its *sharing, in Input) binding.Note {
 		note.Pruned = ""
 		note.Sent = sentNote(s, in)
 	}
+	if s.Options.Prune {
+		note.SetInventoryNamespaces(append(s.FormerInventoryNamespaces(), s.Options.InventoryNamespace)...)
+	}
 	return note
 }
 

@@ -215,6 +215,15 @@ func (s *SetPlan) WaveStart() time.Time {
 	return s.Rollout.Since.Time
 }
 
+// FormerInventoryNamespaces are where the set had its inventory before tether/inventory-namespace
+// changed. What has left the set and is not pruned yet is still a member of those.
+func (s *SetPlan) FormerInventoryNamespaces() []string {
+	if s.New {
+		return nil
+	}
+	return slices.DeleteFunc(s.Note.InventoryNamespaces(), func(namespace string) bool { return namespace == s.Options.InventoryNamespace })
+}
+
 // JobHasRun reports whether a Job with a TTL has been created from this very manifest.
 // If it is gone it has finished, and must not run again.
 func (s *SetPlan) JobHasRun(src SourcePlan, job *desired.Object) bool {

@@ -115,6 +115,7 @@ func (s *SetRecord) enterProgress(progress *applier.SetResult, now metav1.Time) 
 	}
 	if set.Prune && progress.IsComplete() {
 		s.note.Pruned = set.Revision
+		s.note.SetInventoryNamespaces(set.Options.InventoryNamespace)
 	}
 }
 
