@@ -25,10 +25,10 @@ compat: ## Check the Go API, commands, flags, JSON and metrics against each rele
 conformance: bin/conformance ## Run tether with Cluster API's own providers and assertions (ARGS=--help for flags)
 	bin/conformance $(ARGS)
 
-faults: ## Run the whole fault sweep, and the leak test on 1,000 clusters (SEED=1)
+faults: ## Run the fault sweep, the long model test, and the load and leak tests (SEED=1)
 	cd hack && go run ./cmd/fetch
 	go build -o bin/tether ./cmd/tether
-	cd hack && TETHER_BIN=$(CURDIR)/bin/tether go test -count=1 -timeout=2h -v -run='^(TestFaults|TestNothingLeaksAsClustersComeAndGo)$$' ./e2e -sweep -seed=$(or $(SEED),1)
+	cd hack && TETHER_BIN=$(CURDIR)/bin/tether go test -count=1 -timeout=2h -v -run='^(TestFaults|TestAddOnsMatchTheModel|TestAddOnLoad|TestNothingLeaksAsClustersComeAndGo)$$' ./e2e -sweep -seed=$(or $(SEED),1)
 
 # By default Go spends up to a minute on shrinking each new input, and tries no others meanwhile.
 FUZZ = go test -run='^$$' -fuzztime=$(or $(FUZZTIME),1m) -fuzzminimizetime=20x
