@@ -22,11 +22,9 @@ const editKey = "-f"
 // A file with neither is the new content of the set's only source. Call it before ReadSources.
 func (s *Snapshot) Edit(name string, file []byte) (remarks []string, err error) {
 	key := kube.Key{Namespace: s.namespace, Name: name}
-	bundle, err := manifest.Parse(map[string][]byte{editKey: file})
-	if syntax, ok := errors.AsType[*manifest.Error](err); ok {
-		return nil, fmt.Errorf("cannot read the file, at document %d, line %d: %s", syntax.Document, syntax.Line, syntax.Problem)
-	} else if err != nil || len(bundle.Objects) == 0 {
-		return nil, cmp.Or(err, errors.New("the file has no objects"))
+	bundle, err := parseFile(file)
+	if err != nil {
+		return nil, err
 	}
 	objects := slices.DeleteFunc(slices.Clone(bundle.Objects), func(o manifest.Object) bool { return cmp.Or(o.Namespace, key.Namespace) != key.Namespace })
 
@@ -77,6 +75,21 @@ func (s *Snapshot) Edit(name string, file []byte) (remarks []string, err error) 
 		return []string{fmt.Sprintf("%d of the file's %d objects are neither the set nor its sources, and are left out", len(bundle.Objects)-used, len(bundle.Objects))}, nil
 	}
 	return nil, nil
+}
+
+// parseFile leaves out the parser's detail, since the file may hold a Secret.
+func parseFile(file []byte) (manifest.Bundle, error) {
+	bundle, err := manifest.Parse(map[string][]byte{editKey: file})
+	syntax, isSyntaxError := errors.AsType[*manifest.Error](err)
+	switch {
+	case isSyntaxError && syntax.Document == 0:
+		return bundle, fmt.Errorf("cannot read the file: %s", syntax.Problem)
+	case isSyntaxError:
+		return bundle, fmt.Errorf("cannot read the file, at document %d, line %d: %s", syntax.Document, syntax.Line, syntax.Problem)
+	case len(bundle.Objects) == 0:
+		return bundle, errors.New("the file has no objects")
+	}
+	return bundle, nil
 }
 
 func decodeSource(object manifest.Object) (*source.Source, error) {
