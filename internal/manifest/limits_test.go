@@ -67,7 +67,7 @@ func TestHostileSourcesAreRefusedBeforeTheyAreBuilt(t *testing.T) {
 		"tiny JSON mappings": withSpec("[" + strings.Repeat("{},", 245_000) + "{}]"),
 		"tiny YAML mappings": yamlB + "spec: [" + strings.Repeat("{a},", 245_000) + "]",
 		"keys alone":         yamlB + strings.Repeat("?\n", 200_000),
-		"comments":           yamlB + "spec:\n  a:\n" + strings.Repeat(" #\n#\n", 200_000),
+		"comments":           yamlB + "spec:\n  a:\n" + strings.Repeat(" #\n#\n", 100_000),
 		"empty documents":    strings.Repeat("\n---\n", 200_000),
 		"aliased mappings":   yamlB + "a: &a [" + strings.Repeat("{a},", 5000) + "]\nb: [" + strings.Repeat("*a,", 50) + "]",
 		"aliased escapes":    yamlB + `a: &a "` + strings.Repeat(`\0`, 100_000) + "\"\nb: [" + strings.Repeat("*a,", 40) + "]",
