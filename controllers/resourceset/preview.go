@@ -12,6 +12,7 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/tether/tether/controllers/resourceset/internal/applier"
+	"github.com/tether/tether/controllers/resourceset/internal/binding"
 	"github.com/tether/tether/controllers/resourceset/internal/desired"
 	"github.com/tether/tether/controllers/resourceset/internal/diff"
 	"github.com/tether/tether/controllers/resourceset/internal/fleet"
@@ -88,6 +89,7 @@ func (p Preview) Run(ctx context.Context, api *kube.API) (forecasts []Forecast, 
 			return nil, nil, fmt.Errorf("the set selects no Cluster named %s; 'tether status %s' lists those that it does", p.Cluster, p.Set.Name)
 		}
 	}
+	remarks = append(remarks, ignoredEdits(s, set, clusters)...)
 	each := make([]Forecast, len(clusters))
 	var asking errgroup.Group
 	asking.SetLimit(dryRunConcurrency)
@@ -124,12 +126,34 @@ func (p Preview) changesOn(ctx context.Context, s *snapshot.Snapshot, set *desir
 	}
 	pruned, err := applier.PredictPruning(ctx, run.Connection, run.State, run.Set)
 	if err != nil {
-		return nil, errors.New("cannot prune: " + problem.Explain(err, false))
+		return changes, errors.New("cannot prune: " + problem.Explain(err, false))
 	}
-	for _, m := range pruned {
-		changes = append(changes, Change{Action: "prune", Object: m.String()})
+	for _, prediction := range pruned {
+		change := Change{Action: "prune", Object: prediction.Object.String()}
+		if prediction.Err != nil {
+			change.Action = "refused"
+			change.Cause = "cannot prune: " + problem.Explain(prediction.Err, false)
+		}
+		changes = append(changes, change)
 	}
 	return changes, nil
+}
+
+// ignoredEdits explains why an edit to a source of an ApplyOnce set shows no change.
+func ignoredEdits(s *snapshot.Snapshot, set *desired.ResolvedSet, clusters []*clusterv1.Cluster) (remarks []string) {
+	if set.Reconciles() {
+		return nil
+	}
+	for _, src := range set.Sources {
+		hasOtherVersion := func(cluster *clusterv1.Cluster) bool {
+			record := binding.Read(s.Bindings[cluster.Name]).Record(set.Name(), src.Ref)
+			return record.Applied && record.Hash != src.Hash
+		}
+		if slices.ContainsFunc(clusters, hasOtherVersion) {
+			remarks = append(remarks, fmt.Sprintf("The strategy is ApplyOnce, so the edit of %s does not go to clusters that have an earlier version", src))
+		}
+	}
+	return remarks
 }
 
 // changeOf returns the zero Change if the object would stay as it is.

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tether/tether/hack/internal/proxy"
@@ -127,4 +128,65 @@ func TestGuarantee7AnObjectThatIsReplacedJustBeforeItsPruneStays(t *testing.T) {
 	})
 	w.editAndSettle(set, realConfigMap("stays", "a: b"))
 	w.awaitRealData("replaced", data{"by": "someone"})
+}
+
+// A Namespace and a CRD that opt in to pruning, and a custom resource that opts out.
+const (
+	prunableFoundations = `---
+apiVersion: v1
+kind: Namespace
+metadata: {name: $NS-data, annotations: {tether/prune: "true"}}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: volumes.$NS.example.com, annotations: {tether/prune: "true"}}
+spec:
+  group: $NS.example.com
+  scope: Namespaced
+  names: {kind: Volume, plural: volumes}
+  versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]
+`
+	protectedVolume = `---
+apiVersion: $NS.example.com/v1
+kind: Volume
+metadata: {name: kept, namespace: $NS, annotations: {tether/prune: "false"}}
+`
+)
+
+func TestGuarantee7ANamespaceOrCRDStaysWhileItHoldsAnObjectThatOptsOut(t *testing.T) {
+	w := withoutStock(t)
+	set := w.withPruning(realConfigMap("anchor", "a: b"), prunableFoundations, protectedVolume)
+	// No set ships this one, so no inventory names its kind.
+	secrets := w.workload().client.CoreV1().Secrets(w.namespace + "-data")
+	protected := metav1.ObjectMeta{Name: "kept", Annotations: data{"tether/prune": "false"}}
+	_, err := secrets.Create(w.ctx, &corev1.Secret{ObjectMeta: protected}, metav1.CreateOptions{})
+	w.must(err)
+	namespaceIsTerminating := func() bool {
+		namespace, err := w.workload().client.CoreV1().Namespaces().Get(w.ctx, w.namespace+"-data", metav1.GetOptions{})
+		w.must(err)
+		return namespace.DeletionTimestamp != nil
+	}
+	crd := "volumes." + w.namespace + ".example.com"
+
+	w.editAndSettle(set, realConfigMap("anchor", "a: b"))
+	if namespaceIsTerminating() {
+		t.Error("the Namespace was pruned")
+	}
+	if since := w.onWorkload("", "get", "crd", crd, "-o", "jsonpath={.metadata.deletionTimestamp}"); since != "" {
+		t.Fatal("the CRD was pruned")
+	}
+
+	// They are still in the inventory, and go with the next edit.
+	w.must(secrets.Delete(w.ctx, "kept", metav1.DeleteOptions{}))
+	w.onWorkload("", "delete", crd, "kept")
+	w.editAndSettle(set, realConfigMap("anchor", "a: c"))
+	if !namespaceIsTerminating() {
+		t.Error("the Namespace was not pruned")
+	}
+	w.eventually(func() error {
+		if err := w.readReal("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/" + crd); !apierrors.IsNotFound(err) {
+			return errors.Join(errors.New("the CRD is not gone"), err)
+		}
+		return nil
+	})
 }

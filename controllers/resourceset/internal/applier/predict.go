@@ -167,27 +167,34 @@ func PredictInventory(ctx context.Context, connection *remote.Connection, set *d
 	return withInventoryAdvice(err)
 }
 
-// PredictPruning names the objects that a pruning set would delete.
-func PredictPruning(ctx context.Context, connection *remote.Connection, state *desired.State, set *plan.SetPlan) (deleted []*manifest.Object, err error) {
+// A PrunePrediction is an object that a pruning set would delete, unless there is an error.
+type PrunePrediction struct {
+	Object *manifest.Object
+	// Err says why the object cannot be pruned for now.
+	Err error
+}
+
+// PredictPruning leaves out the objects that have left the set and are to stay.
+func PredictPruning(ctx context.Context, connection *remote.Connection, state *desired.State, set *plan.SetPlan) (predictions []PrunePrediction, err error) {
 	inv, err := readInventory(ctx, connection, set.Inventory())
 	if err != nil {
 		return nil, err
 	}
 	candidates, err := allCandidates(ctx, inv, set)
-	if err != nil || len(candidates) == 0 {
+	if err != nil {
 		return nil, err
 	}
-	if err := checkNeedsAreKnown(state, set); err != nil {
-		return nil, err
-	}
+	blocked := checkNeedsAreKnown(state, set)
 	for _, c := range candidates {
-		action, _, err := decideOnServer(ctx, connection, c, state)
-		if err != nil {
+		decision, err := decideOnServer(ctx, connection, c, state)
+		switch {
+		case endsPass(err):
 			return nil, err
-		}
-		if action == deleteMember {
-			deleted = append(deleted, c.object)
+		case err != nil:
+			predictions = append(predictions, PrunePrediction{Object: c.object, Err: err})
+		case decision.action == deleteMember:
+			predictions = append(predictions, PrunePrediction{Object: c.object, Err: blocked})
 		}
 	}
-	return deleted, nil
+	return predictions, nil
 }

@@ -91,33 +91,68 @@ func rotated(candidates []pruneCandidate, retries int) []pruneCandidate {
 
 // pruneOne reports whether the candidate stays in the inventory.
 func (r *run) pruneOne(ctx context.Context, set *SetResult, c pruneCandidate, latest *desired.State) (kept bool, err error) {
-	action, shipped, err := decideOnServer(ctx, r.applier.Connection, c, latest)
-	if err != nil || action == keepMember {
+	decision, err := decideOnServer(ctx, r.applier.Connection, c, latest)
+	if err != nil {
 		return true, err
 	}
+	log := klog.FromContext(ctx).WithValues("set", set.Plan.Name(), "object", c.object.String())
 	client := object.At(r.applier.Connection, c.endpoint, c.object)
-	if action == transferMember {
-		return false, client.SetLabel(ctx, c.live.ResourceVersion, desired.PartOfLabel, shipped.InventoryID)
+	switch decision.action {
+	case transferMember:
+		return false, client.SetLabel(ctx, c.live.ResourceVersion, desired.PartOfLabel, decision.shipped.InventoryID)
+	case deleteMember:
+		log.Info("Pruning")
+		unchanged := metav1.Preconditions{UID: &c.live.UID, ResourceVersion: &c.live.ResourceVersion}
+		return false, client.Delete(ctx, unchanged, metav1.DeletePropagationBackground)
 	}
-	klog.FromContext(ctx).Info("Pruning", "set", set.Plan.Name(), "object", c.object.String())
-	unchanged := metav1.Preconditions{UID: &c.live.UID, ResourceVersion: &c.live.ResourceVersion}
-	return false, client.Delete(ctx, unchanged, metav1.DeletePropagationBackground)
+	if decision.protectedContent != "" {
+		log.Info("Not pruning, because an object that opts out would be deleted too", "optsOut", decision.protectedContent)
+	}
+	return true, nil
+}
+
+// A pruneDecision is a pruneAction with its details.
+type pruneDecision struct {
+	action pruneAction
+	// shipped is the desired object, for transferMember.
+	shipped *desired.Object
+	// protectedContent names the object for whose sake a Namespace or CRD is kept, if there is one.
+	protectedContent string
 }
 
 // decideOnServer is decidePrune with the facts that only the workload cluster has.
-func decideOnServer(ctx context.Context, connection *remote.Connection, c pruneCandidate, state *desired.State) (pruneAction, *desired.Object, error) {
+func decideOnServer(ctx context.Context, connection *remote.Connection, c pruneCandidate, state *desired.State) (pruneDecision, error) {
 	action, shipped := decidePrune(c, pruneFacts{state: state, crdName: func(kind schema.GroupKind) (string, bool) {
 		endpoint, err := connection.Discovery.Locate(ctx, kind)
 		return endpoint.Resource.GroupResource().String(), err == nil || meta.IsNoMatchError(err)
 	}})
 	if action != deleteMember {
-		return action, shipped, nil
+		return pruneDecision{action: action, shipped: shipped}, nil
 	}
 	isShipped, err := isShippedInAnotherGroup(ctx, connection, c, state)
 	if isShipped || err != nil {
-		return keepMember, nil, err
+		return pruneDecision{action: keepMember}, err
 	}
-	return deleteMember, nil, nil
+	protected, err := findProtectedContent(ctx, connection, c)
+	switch {
+	case err != nil:
+		return pruneDecision{action: keepMember}, fmt.Errorf("cannot tell what would be deleted with it: %w", err)
+	case protected != "":
+		return pruneDecision{action: keepMember, protectedContent: protected}, nil
+	}
+	return pruneDecision{action: deleteMember}, nil
+}
+
+// findProtectedContent names an object that opts out of pruning, and that would be deleted
+// with a Namespace or CRD. It may come from any set, also from one that no longer exists.
+func findProtectedContent(ctx context.Context, connection *remote.Connection, c pruneCandidate) (string, error) {
+	switch {
+	case !c.object.Foundation():
+		return "", nil
+	case isNamespace(c.id(), c.object.Name):
+		return object.FindInNamespace(ctx, connection, c.object.Name, optsOutOfPruning)
+	}
+	return object.FindDefinedBy(ctx, connection, c.object.Name, optsOutOfPruning)
 }
 
 // isShippedInAnotherGroup finds a stored object that two API groups serve, as an aggregated

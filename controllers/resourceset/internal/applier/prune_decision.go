@@ -55,15 +55,23 @@ func decidePrune(c pruneCandidate, facts pruneFacts) (pruneAction, *desired.Obje
 	if shipped := facts.state.Find(c.id()); shipped != nil {
 		return transferMember, shipped
 	}
-	value, isStated := c.live.Annotations[desired.PruneAnnotation]
-	optedIn, _ := strconv.ParseBool(strings.TrimSpace(value)) // What does not parse keeps the object.
 	switch {
-	case isStated && !optedIn:
+	case optsOutOfPruning(c.live):
 		return keepMember, nil
-	case c.object.Foundation() && (!optedIn || holdsDesiredObjects(c, facts)):
+	case c.object.Foundation() && (!optsInToPruning(c.live) || holdsDesiredObjects(c, facts)):
 		return keepMember, nil
 	}
 	return deleteMember, nil
+}
+
+func optsInToPruning(live *metav1.ObjectMeta) bool {
+	optedIn, _ := strconv.ParseBool(strings.TrimSpace(live.Annotations[desired.PruneAnnotation]))
+	return optedIn
+}
+
+// optsOutOfPruning is true of a value that does not parse, too.
+func optsOutOfPruning(live *metav1.ObjectMeta) bool {
+	return metav1.HasAnnotation(*live, desired.PruneAnnotation) && !optsInToPruning(live)
 }
 
 // isLabelledByTether is false for a copy of the label. Endpoints, for one, get the labels of their Service.

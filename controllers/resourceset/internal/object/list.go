@@ -63,15 +63,17 @@ func List(ctx context.Context, c *remote.Connection, kind schema.GroupKind, sele
 type listQuery struct {
 	endpoint         kube.Endpoint
 	selector, accept string
+	// namespace is empty for all namespaces.
+	namespace string
 }
 
-// eachPage lists a kind in all namespaces, in pages that fit in a reply.
+// eachPage lists a kind in pages that fit in a reply.
 func eachPage[T any](ctx context.Context, c *remote.Connection, query listQuery, each func(items []T)) error {
-	everywhere := kube.Endpoint{Resource: query.endpoint.Resource}
+	scoped := kube.Endpoint{Resource: query.endpoint.Resource, Namespaced: query.namespace != metav1.NamespaceAll}
 	limit := fullPage
 	token := ""
 	for {
-		request := everywhere.Address(c.Client.Get(), "").SetHeader("Accept", query.accept)
+		request := scoped.Address(c.Client.Get(), query.namespace).SetHeader("Accept", query.accept)
 		request.Param("labelSelector", query.selector).Param("limit", strconv.Itoa(limit))
 		if token != "" {
 			request.Param("continue", token)
