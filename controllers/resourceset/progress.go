@@ -184,7 +184,7 @@ func deliveryOf(set *plan.SetPlan, cluster *clusterv1.Cluster, b *binding.Bindin
 		d.State = Applied
 		return d
 	case isStocks && refused.WasSent() && pausedReason == "":
-		return Delivery{Cluster: cluster.Name, State: Failed, Source: d.Source, Cause: "it is recorded as not applied; see the set's conditions", Since: refused.Time}
+		return Delivery{Cluster: cluster.Name, State: Failed, Source: d.Source, Cause: "it is recorded as not applied; see the set's conditions, or 'tether diff'", Since: refused.Time}
 	}
 	d.State = Waiting
 	d.Cause = cmp.Or(pausedReason, causeOfWait(set, cluster))
