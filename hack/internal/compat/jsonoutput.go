@@ -60,14 +60,14 @@ func compareDocuments(released, current JSONDocument) []string {
 	return breaks
 }
 
-// JSONDocuments returns the shape of each value that the module gives to a
-// json.Encoder, directly or through functions that pass a parameter on to one.
+// JSONDocuments returns the shape of each value that the module gives to a json.Encoder
+// or to json.MarshalIndent, directly or through functions that pass a parameter on.
 // It reads the source, because a run would show only the fields that were set.
 func (m *Module) JSONDocuments() []JSONDocument {
 	calls := m.calls()
 	var documents []JSONDocument
 	// Each entry is a parameter whose argument is encoded.
-	encoded := []parameter{{function: "(*encoding/json.Encoder).Encode", index: 0}}
+	encoded := []parameter{{function: "(*encoding/json.Encoder).Encode", index: 0}, {function: "encoding/json.MarshalIndent", index: 0}}
 	for i := 0; i < len(encoded); i++ {
 		for _, call := range calls[encoded[i].function] {
 			argument := call.arguments[encoded[i].index]
