@@ -74,10 +74,10 @@ func (s *modelScript) waits(set, cause string) {
 	s.record.last().seen.reports[set] = setReport{cause: cause}
 }
 
-// deleted adds a deletion to the last round, so long after its steps.
-func (s *modelScript) deleted(by workloadWriter, object string, after time.Duration) {
+// deletedY adds a deletion of y to the last round, so long after its steps.
+func (s *modelScript) deletedY(by workloadWriter, after time.Duration) {
 	seen := &s.record[len(s.record)-1].seen
-	seen.writes = append(seen.writes, workloadWrite{by: by, verb: "delete", object: object, at: s.clock.Add(after)})
+	seen.writes = append(seen.writes, workloadWrite{by: by, verb: "delete", object: "y", at: s.clock.Add(after)})
 }
 
 func (s *modelScript) dropY() { s.writeSource("s1", modelManifests{"x": {"f": "old"}}) }
@@ -184,7 +184,7 @@ func TestTheModelsRules(t *testing.T) {
 		{name: "a dropped object is pruned", play: func(s *modelScript) {
 			s.dropY()
 			s.settle(s.objectsWithout("y"))
-			s.deleted(writtenByTether, "y", modelPruneDelay)
+			s.deletedY(writtenByTether, modelPruneDelay)
 		}},
 		{name: "a dropped object stays", want: []violationReason{falselyApplied}, play: func(s *modelScript) {
 			s.dropY()
@@ -193,19 +193,19 @@ func TestTheModelsRules(t *testing.T) {
 		{name: "pruning comes before its delay", want: []violationReason{wronglyDeleted}, play: func(s *modelScript) {
 			s.dropY()
 			s.settle(s.objectsWithout("y"))
-			s.deleted(writtenByTether, "y", time.Second)
+			s.deletedY(writtenByTether, time.Second)
 		}},
 		{name: "an object that moved is pruned and created again", want: []violationReason{wronglyDeleted}, play: func(s *modelScript) {
 			s.dropY()
 			s.writeSource("s2", modelManifests{"x": {"f": "new", "g": "2"}, "y": {"f": "1"}})
 			s.settle(s.objectsWith(liveObjects{"y": liveIn("", data{"f": "1"})}))
-			s.deleted(writtenByTether, "y", modelPruneDelay)
+			s.deletedY(writtenByTether, modelPruneDelay)
 		}},
 		{name: "a set prunes a cluster that it no longer selects", want: []violationReason{wronglyDeleted}, play: func(s *modelScript) {
 			s.dropY()
 			s.label("red", false)
 			s.settle(s.objectsWithout("y"))
-			s.deleted(writtenByTether, "y", modelPruneDelay)
+			s.deletedY(writtenByTether, modelPruneDelay)
 		}},
 		{name: "a paused set's edit is sent", want: []violationReason{wronglySent}, play: func(s *modelScript) {
 			s.settlePauseOf("a")
@@ -238,7 +238,7 @@ func (s *modelScript) settleDeletionOfY() {
 	s.inWorkload(addFinalizer, "y")
 	s.inWorkload(deleteObject, "y")
 	s.settle(s.objectsWith(liveObjects{"y": terminatingIn("a", data{"f": "1"})}))
-	s.deleted(writtenBySomeone, "y", 0)
+	s.deletedY(writtenBySomeone, 0)
 }
 
 func (s *modelScript) settlePauseOf(set string) {
