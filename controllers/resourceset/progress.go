@@ -133,6 +133,9 @@ func progressOf(s *snapshot.Snapshot, set *desired.ResolvedSet, deliveries []Del
 	if p.Wave > 0 && meta.IsStatusConditionTrue(conditions, fleet.RollingOutCondition) {
 		p.Rollout = meta.FindStatusCondition(conditions, fleet.RollingOutCondition).Message
 	}
+	if p.Paused && set.Set.DeletionTimestamp != nil {
+		p.Problems = append(p.Problems, "its deletion waits, because it is paused; 'tether resume' continues it")
+	}
 	for _, problem := range set.Problems {
 		p.Problems = append(p.Problems, problem.Message)
 	}

@@ -166,3 +166,12 @@ func checkRecordedAsNotApplied(binding *addonsv1.ClusterResourceSetBinding, set,
 	}
 	return fmt.Errorf("the set %s has no record of %s with applied: false in %+v", set, source, binding.Spec.Bindings)
 }
+
+func TestStatusSaysThatAPausedSetWaitsToBeDeleted(t *testing.T) {
+	w := withoutStock(t)
+	w.withAppliedSet()
+	w.command(0, "pause", "crs/set", "-n", w.namespace)
+	w.must(w.sets().Delete(w.ctx, "set", metav1.DeleteOptions{}))
+	shown := w.command(1, "status", "set", "-n", w.namespace)
+	w.must(mentions(shown.Stdout+shown.Stderr, "deletion", "tether resume"))
+}

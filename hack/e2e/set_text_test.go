@@ -80,3 +80,16 @@ func TestASourcePastALimitIsRefusedAndOthersAreDelivered(t *testing.T) {
 	w.awaitResourcesApplied("wide", metav1.ConditionFalse, "limit of 75000 nodes")
 	w.awaitSetting(cluster, "colour", "blue")
 }
+
+func TestAnUnquotedBooleanOrNumberForAStringIsExplained(t *testing.T) {
+	w := withoutStock(t)
+	w.addRealCluster()
+	w.start()
+	for name, value := range map[string]string{"boolean": "on", "number": "8080"} {
+		w.writeSource(name, realConfigMap(name, "a: "+value))
+		w.addSet(name+"-once", applyOnce, name)
+		w.awaitResourcesApplied(name+"-once", metav1.ConditionFalse, "put the value in quotes")
+		w.addSet(name+"-reconcile", reconcile, name)
+		w.awaitResourcesApplied(name+"-reconcile", metav1.ConditionFalse, "put the value in quotes")
+	}
+}

@@ -41,6 +41,8 @@ func (r *Refusal) Unwrap() error { return r.Err }
 
 const adviceNoApply = "the server does not support server-side apply, which the strategy Reconcile needs; use ApplyOnce for this cluster"
 
+const adviceQuote = "put the value in quotes, since YAML reads a bare 8080 as a number, and y, no or on as a boolean"
+
 // classify turns the error of a create or an apply into what this package promises.
 func (c Client) classify(err error) error {
 	switch {
@@ -50,6 +52,8 @@ func (c Client) classify(err error) error {
 		return errNamespaceTerminating
 	case isDefinitionTerminating(err):
 		return errDefinitionTerminating
+	case wantsString(err):
+		return &Refusal{Advice: adviceQuote, Err: err}
 	case isUnknownPath(err):
 		c.connection.Discovery.Forget(c.object.Kind.GroupVersion())
 		return &meta.NoKindMatchError{GroupKind: c.object.Kind.GroupKind()}
@@ -78,6 +82,12 @@ func isDefinitionTerminating(err error) bool {
 func isNameTerminating(err error) bool {
 	return apierrors.IsAlreadyExists(err) && strings.HasPrefix(statusOf(err).Message, "object is being deleted")
 }
+
+// notAString matches the wording of an apply, and then that of a create.
+var notAString = regexp.MustCompile(`expected string, got &value\.valueUnstructured\{Value:(true|false|-?\d)|cannot unmarshal (bool|number) into Go .* of type string`)
+
+// wantsString reports whether a field that takes a string was given a boolean or a number.
+func wantsString(err error) bool { return notAString.MatchString(statusOf(err).Message) }
 
 // hasDuplicateKeys reports whether server-side apply refused a list with two
 // items of one key. Older servers also refuse a live object that has one.
