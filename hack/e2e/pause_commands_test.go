@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -74,6 +75,51 @@ func TestPauseIsPendingUntilTheWorkInFlightHasEnded(t *testing.T) {
 	w.expectWrites(cluster, 1)
 	w.handOver(0, data{"set": "resumed"}, "resume", "--cluster", "a")
 	w.awaitSetting(cluster, "a", "2")
+}
+
+// An object that is created paused has nothing in its status but PausedByTether, and
+// Cluster API's schemas refuse a status that is present and empty.
+func TestAPauseEndsWhenItIsAllThatTheStatusHolds(t *testing.T) {
+	const kinds = "clusterresourcesets,machinedeployments,machinepools"
+	everyKind := func(result string) data { return data{"set": result, "deployment": result, workers: result} }
+	for name, endPause := range map[string]func(*world){
+		"resume": func(w *world) {
+			w.handOver(0, everyKind("resumed"), "resume", "--all")
+		},
+		"release": func(w *world) {
+			w.handOver(0, everyKind("released"), "release", "--all", "--force")
+		},
+		"offline release": func(w *world) {
+			w.stop()
+			w.handOver(0, everyKind("released"), "release", "--all", "--force", "--offline")
+		},
+		"hand-over removed with kubectl": func(w *world) {
+			w.kubectl("", "annotate", kinds, "--all", "-n", w.namespace, clusterv1.PausedAnnotation+"-")
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := withoutStock(t).withWorkers()
+			w.writeSource("addon", realConfigMap("a", "a: b"))
+			w.addPlainSet("set", applyOnce, "addon")
+			w.addDeployment(0, named("deployment"))
+			w.addPool(plainPool, 0)
+			w.kubectl("", "annotate", kinds, "--all", "-n", w.namespace, clusterv1.PausedAnnotation+"=tether", "tether/paused=true")
+			awaitPaused := func(want int) {
+				w.eventually(func() error {
+					conditions := w.kubectl("", "get", kinds, "-n", w.namespace, "-o", "jsonpath={.items[*].status.conditions[*].type}")
+					if got := strings.Count(conditions, "PausedByTether"); got != want {
+						return fmt.Errorf("%d objects report the pause, want %d", got, want)
+					}
+					return nil
+				})
+			}
+
+			w.start()
+			awaitPaused(3)
+			endPause(w)
+			awaitPaused(0)
+		})
+	}
 }
 
 func TestPauseRefusesWhatStockManages(t *testing.T) {

@@ -46,6 +46,15 @@ func (r *Request[T]) setPauseConditions(obj T) {
 	} else {
 		meta.RemoveStatusCondition(&conditions, handover.PausedByTetherCondition)
 	}
+	setConditions(obj, conditions)
+}
+
+// setConditions stores an empty list as nil, so that a status with nothing else in it is
+// removed whole. It would otherwise be written as {}, which Cluster API's schemas refuse.
+func setConditions[T Object](obj T, conditions []metav1.Condition) {
+	if len(conditions) == 0 {
+		conditions = nil
+	}
 	obj.SetConditions(conditions)
 }
 
@@ -67,15 +76,18 @@ func pausedCondition(kind string, obj metav1.Object, cluster *clusterv1.Cluster)
 	return metav1.Condition{Type: clusterv1.PausedCondition, Status: metav1.ConditionTrue, Reason: clusterv1.PausedReason, Message: strings.Join(causes, ", ")}
 }
 
-// clearStatus removes, in memory, every condition that stock would leave stale.
-func (h *Hooks[T]) clearStatus(obj T) {
-	if h.ClearStatus != nil {
-		h.ClearStatus(obj)
+// ClearStatus removes, in memory, every condition that stock would leave stale: the
+// lifecycle's own, and those that clearKind removes. clearKind may be nil.
+func ClearStatus[T Object](obj T, clearKind func(T)) {
+	if clearKind != nil {
+		clearKind(obj)
 	}
 	conditions := obj.GetConditions()
 	meta.RemoveStatusCondition(&conditions, handover.PausedByTetherCondition)
-	obj.SetConditions(conditions)
+	setConditions(obj, conditions)
 }
+
+func (h *Hooks[T]) clearStatus(obj T) { ClearStatus(obj, h.ClearStatus) }
 
 // hasTetherConditions is only worked out for stock's objects, where the answer matters.
 func (h *Hooks[T]) hasTetherConditions(obj T) bool {

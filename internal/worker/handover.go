@@ -4,13 +4,11 @@ import (
 	"context"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
-	"github.com/tether/tether/internal/handover"
 	"github.com/tether/tether/internal/lifecycle"
 	"github.com/tether/tether/kube"
 	"github.com/tether/tether/remote"
@@ -185,14 +183,7 @@ func (o *typedObject[T]) Edit(ctx context.Context, change func(Metadata)) (bool,
 }
 
 func (o *typedObject[T]) ClearStatus(ctx context.Context) error {
-	clearStatus := func(obj T) {
-		if o.hooks.ClearStatus != nil {
-			o.hooks.ClearStatus(obj)
-		}
-		conditions := obj.GetConditions()
-		meta.RemoveStatusCondition(&conditions, handover.PausedByTetherCondition)
-		obj.SetConditions(conditions)
-	}
+	clearStatus := func(obj T) { lifecycle.ClearStatus(obj, o.hooks.ClearStatus) }
 	latest, err := o.client.Edit(ctx, o.state, clearStatus, "status")
 	o.remember(latest)
 	return err
