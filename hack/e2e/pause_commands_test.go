@@ -7,6 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/tether/tether/hack/internal/plane"
@@ -180,6 +181,41 @@ func TestAForcedOfflineReleaseRemovesThePause(t *testing.T) {
 	w.stop()
 	w.handOver(1, data{"set": "refused"}, "release", "--all", "--offline")
 	w.handOver(0, data{"set": "released"}, "release", "--all", "--offline", "--force")
+	w.expectNoTraceOfAPause("set")
+}
+
+func TestRepeatingAnInterruptedOfflineReleaseFinishesIt(t *testing.T) {
+	const refuseStatusWrites = `---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: $NS}
+spec:
+  matchConstraints:
+    resourceRules: [{apiGroups: [addons.cluster.x-k8s.io], apiVersions: ["*"], operations: [UPDATE], resources: [clusterresourcesets/status]}]
+    objectSelector: {matchLabels: {refuse-status: $NS}}
+  validations: [{expression: "false", message: no status writes}]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: $NS}
+spec: {policyName: $NS, validationActions: [Deny]}
+`
+	w := withoutStock(t)
+	w.withAppliedSet()
+	w.handOver(0, data{"set": "paused"}, "pause", "--all")
+	w.stop()
+	w.kubectl(refuseStatusWrites, "create", "-f", "-")
+	w.kubectl("", "label", "clusterresourceset/set", "-n", w.namespace, "refuse-status="+w.namespace)
+	w.eventually(func() error {
+		_, err := w.sets().UpdateStatus(w.ctx, "set", func(*addonsv1.ClusterResourceSet) {})
+		return mentions(fmt.Sprint(err), "no status writes")
+	})
+
+	interrupted := w.command(2, "release", "--all", "--offline", "--force", "-n", w.namespace)
+	w.must(mentions(interrupted.Stderr, "no status writes"))
+
+	w.kubectl("", "label", "clusterresourceset/set", "-n", w.namespace, "refuse-status-")
+	w.command(0, "release", "--all", "--offline", "--force", "-n", w.namespace)
 	w.expectNoTraceOfAPause("set")
 }
 

@@ -53,6 +53,14 @@ func (o *releaseOptions) release(ctx context.Context, b *batch) error {
 			}
 			facts.obstacles = slices.Concat(obstacles, annotationObstacles(object.Metadata(), object.MachineTemplate()))
 		}
+		// With no tether running, the command clears the status, and does so first. If it is
+		// interrupted, the object is then still handed over, and a second run finishes it.
+		releasesNow := o.offline && !b.dryRun && decideRelease(object.Metadata(), facts).result == released
+		if releasesNow {
+			if err := object.ClearStatus(ctx); err != nil {
+				return err
+			}
+		}
 		err := b.apply(ctx, object, func(obj worker.Metadata) decision { return decideRelease(obj, facts) })
 		if err != nil {
 			return err
@@ -134,16 +142,11 @@ func checkRelease(obj worker.Metadata) decision {
 	}
 }
 
-// cleanUpAfterRelease removes what stock would leave stale. A running tether does
-// the same, but after --offline there is none.
+// cleanUpAfterRelease removes what stock would leave stale on related objects, such as
+// bindings. A running tether does the same, but after --offline there is none.
 func cleanUpAfterRelease(ctx context.Context, b *batch) error {
 	namespaces := sets.New[string]()
 	for _, out := range b.outcomes {
-		if out.decision.result == released {
-			if err := out.object.ClearStatus(ctx); err != nil {
-				return err
-			}
-		}
 		// Unchanged objects count too, so that a second run finishes an interrupted one.
 		if out.decision.result == released || out.decision.result == unchanged {
 			namespaces.Insert(out.object.Metadata().GetNamespace())

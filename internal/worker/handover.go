@@ -91,7 +91,7 @@ type Object interface {
 	// Edit patches what change alters in the metadata. After a conflict it calls
 	// change again, with the server's newer state.
 	Edit(ctx context.Context, change func(Metadata)) (exists bool, err error)
-	// ClearStatus removes tether's own conditions from a released object.
+	// ClearStatus removes tether's own conditions from an object that is being released.
 	ClearStatus(ctx context.Context) error
 }
 
