@@ -17,7 +17,8 @@ build: ## Build bin/tether
 test: ## Run the unit tests, then the end-to-end tests on real API servers
 	go test -race ./...
 	cd hack && go run ./cmd/fetch
-	cd hack && go test -count=1 -p=1 -timeout=40m ./...
+	cd hack && go test -count=1 -p=1 ./cmd/... ./internal/...
+	cd hack && go test -count=1 -timeout=40m ./e2e
 
 compat: ## Check the Go API, commands, flags, JSON and metrics against each release (part of test)
 	cd hack && go test -count=1 -p=1 -timeout=20m -run='^TestReleased' ./internal/compat ./e2e

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/tether/tether/hack/internal/lab"
+	"github.com/tether/tether/hack/internal/process"
 )
 
 // command runs tether to its end, and requires an exit code.
@@ -81,7 +82,9 @@ func (w *world) awaitNoFindings() {
 // repairAll answers the question as a person would.
 func (w *world) repairAll() {
 	w.Helper()
-	repair := exec.CommandContext(w.ctx, binary, "repair", "-n", w.namespace, "--include-paused", "--kubeconfig", w.tether.Kubeconfig)
+	ctx, cancel := process.WithCommandTimeout(w.ctx)
+	defer cancel()
+	repair := exec.CommandContext(ctx, binary, "repair", "-n", w.namespace, "--include-paused", "--kubeconfig", w.tether.Kubeconfig)
 	repair.Stdin = strings.NewReader("Yes\r\n")
 	output, err := repair.CombinedOutput()
 	if err != nil || mentions(string(output), "[y/N]", "[##############################]") != nil {

@@ -9,6 +9,7 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/tether/tether/hack/internal/plane"
+	"github.com/tether/tether/hack/internal/process"
 )
 
 func TestAFleetChangesPlanesWithNothingReplacedOrRepeated(t *testing.T) {
@@ -20,7 +21,9 @@ func TestAFleetChangesPlanesWithNothingReplacedOrRepeated(t *testing.T) {
 			to.restore(backup)
 		},
 		"clusterctl move": func(from, to *world) {
-			move := exec.CommandContext(from.ctx, clusterctl, "move", "-n", from.namespace,
+			ctx, cancel := process.WithCommandTimeout(from.ctx)
+			defer cancel()
+			move := exec.CommandContext(ctx, clusterctl, "move", "-n", from.namespace,
 				"--kubeconfig", from.KubeconfigFile(plane.Admin), "--to-kubeconfig", to.KubeconfigFile(plane.Admin))
 			move.Env = append(os.Environ(), "CLUSTERCTL_DISABLE_VERSIONCHECK=true", "XDG_CONFIG_HOME="+from.TempDir())
 			if output, err := move.CombinedOutput(); err != nil {

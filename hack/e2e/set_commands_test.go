@@ -16,6 +16,7 @@ import (
 	"github.com/tether/tether/controllers/resourceset"
 	"github.com/tether/tether/hack/internal/lab"
 	"github.com/tether/tether/hack/internal/plane"
+	"github.com/tether/tether/hack/internal/process"
 )
 
 func TestStatusSaysWhatIsWrongWhere(t *testing.T) {
@@ -124,6 +125,8 @@ func TestTheExamplesInTheDocsRun(t *testing.T) {
 		return ages.ReplaceAllString(collapseSpaces(strings.ReplaceAll(text, w.namespace, "default")), " AGE ")
 	}
 
+	ctx, cancel := process.WithCommandTimeout(w.ctx)
+	defer cancel()
 	ran := 0
 	for _, block := range regexp.MustCompile("(?s)```(yaml|console)\n(?:# (\\S+)\n)?(.*?)```").FindAllStringSubmatch(string(page), -1) {
 		if block[1] == "yaml" {
@@ -133,7 +136,7 @@ func TestTheExamplesInTheDocsRun(t *testing.T) {
 		for _, step := range strings.Split(block[3], "$ ")[1:] {
 			line, want, _ := strings.Cut(step, "\n")
 			words := strings.Fields(line)
-			cmd := exec.CommandContext(w.ctx, map[string]string{"tether": binary, "kubectl": programs.Kubectl}[words[0]], append(words[1:], "-n", w.namespace)...)
+			cmd := exec.CommandContext(ctx, map[string]string{"tether": binary, "kubectl": programs.Kubectl}[words[0]], append(words[1:], "-n", w.namespace)...)
 			cmd.Dir, cmd.Env = dir, []string{"KUBECONFIG=" + w.KubeconfigFile(plane.Admin), "HOME=" + dir}
 			output, err := cmd.Output()
 			if exit, failed := errors.AsType[*exec.ExitError](err); failed && words[1] != "diff" {

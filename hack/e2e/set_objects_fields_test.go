@@ -347,8 +347,6 @@ spec: {group: metrics.$NS.example.com, version: v1, groupPriorityMinimum: 100, v
 		w.editObjects(manifests(shipped, revision))
 		expectBundles(shipped, revision)
 	}
-	// An APIService without a server makes every other test's discovery fail in part.
-	w.onWorkload("", "delete", holders[2].object)
 }
 
 func TestAServerWithoutServerSideApplyIsNamedAsTheCause(t *testing.T) {

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"encoding/json"
 	"fmt"
 	"maps"
 	"strings"
@@ -28,7 +29,29 @@ func (w *world) workload() *server {
 func (w *world) addRealCluster() {
 	w.Helper()
 	w.must(w.workload().client.CreateNamespace(w.ctx, w.namespace))
+	w.Cleanup(w.deleteAPIServices)
 	w.register(lab.Cluster{Name: realName, Kubeconfig: w.workload().Kubeconfig(plane.Tether)})
+}
+
+// deleteAPIServices removes those that lead to the world's namespace. No Pod ever serves
+// one, and for as long as it exists no other test can have a Namespace pruned.
+func (w *world) deleteAPIServices() {
+	const path = "/apis/apiregistration.k8s.io/v1/apiservices"
+	client := workload.client.CoreV1().RESTClient()
+	reply, err := client.Get().AbsPath(path).DoRaw(suiteCtx) // w.ctx has ended.
+	w.must(err)
+	var list struct {
+		Items []struct {
+			Metadata metav1.ObjectMeta
+			Spec     struct{ Service struct{ Namespace string } }
+		}
+	}
+	w.must(json.Unmarshal(reply, &list))
+	for _, item := range list.Items {
+		if item.Spec.Service.Namespace == w.namespace {
+			w.must(client.Delete().AbsPath(path, item.Metadata.Name).Do(suiteCtx).Error())
+		}
+	}
 }
 
 // awaitRealData waits for a ConfigMap on the real workload server to hold exactly this.

@@ -129,6 +129,8 @@ type Result struct {
 // Run runs one tether command to its end, with the kubeconfig in $KUBECONFIG.
 // An exit code other than 0 is a result, not an error.
 func (t Tether) Run(ctx context.Context, args ...string) (Result, error) {
+	ctx, cancel := process.WithCommandTimeout(ctx)
+	defer cancel()
 	var stdout, stderr strings.Builder
 	cmd := exec.CommandContext(ctx, t.Binary, args...)
 	cmd.Env = append(os.Environ(), "KUBECONFIG="+t.Kubeconfig)
@@ -139,5 +141,5 @@ func (t Tether) Run(ctx context.Context, args ...string) (Result, error) {
 	if exit, ok := errors.AsType[*exec.ExitError](err); err == nil || (ok && exit.Exited()) {
 		return result, nil
 	}
-	return result, fmt.Errorf("tether %s: %w", strings.Join(args, " "), errors.Join(err, context.Cause(ctx)))
+	return result, fmt.Errorf("tether %s: %w\n%s%s", strings.Join(args, " "), errors.Join(err, context.Cause(ctx)), result.Stdout, result.Stderr)
 }

@@ -2,6 +2,7 @@ package plane
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -10,6 +11,8 @@ import (
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tether/tether/hack/internal/process"
 )
 
 // EnforceOwnerPermissions is an argument for the API server of a management cluster.
@@ -27,11 +30,13 @@ func (p *Plane) Kubectl(ctx context.Context, input string, args ...string) (stri
 	if err != nil {
 		return "", err
 	}
+	ctx, cancel := process.WithCommandTimeout(ctx)
+	defer cancel()
 	cmd := exec.CommandContext(ctx, programs.Kubectl, append([]string{"--kubeconfig", p.KubeconfigFile(Admin), "--cache-dir", p.path("kubectl")}, args...)...)
 	cmd.Dir, cmd.Stdin, cmd.Env = p.tools.Root(), strings.NewReader(input), append(os.Environ(), "KUBECTL_APPLYSET=true")
 	output, err := cmd.CombinedOutput()
 	if err != nil {
-		err = fmt.Errorf("kubectl %s: %w\n%s", strings.Join(args, " "), err, output)
+		err = fmt.Errorf("kubectl %s: %w\n%s", strings.Join(args, " "), errors.Join(err, context.Cause(ctx)), output)
 	}
 	return string(output), err
 }

@@ -19,7 +19,15 @@ import (
 const (
 	stopGrace = 30 * time.Second
 	tailLines = 20
+	// commandTimeout is far beyond what any command takes, even on a small and busy machine.
+	commandTimeout = 3 * time.Minute
 )
+
+// WithCommandTimeout is for running a command to its end. Some wait for a condition, as
+// "tether status --watch" and "kubectl delete" do, and would otherwise hang a whole run.
+func WithCommandTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeoutCause(ctx, commandTimeout, fmt.Errorf("it had not ended after %s", commandTimeout))
+}
 
 // Process is a running or ended child.
 type Process struct {
