@@ -49,6 +49,7 @@ func (o *Object) WithName(name string) *Object {
 	body.get("metadata").set(newString("name", name))
 	body.get("metadata").remove("generateName")
 	named := newObject(o.Kind, body)
+	named.Confidential = o.Confidential
 	return &named
 }
 
@@ -59,6 +60,15 @@ func (o *Object) WithLabel(key, value string) *Object {
 	labelled.JSON = spliceString(o.JSON, 0, []string{"metadata", "labels", key}, value)
 	labelled.Digest = sha256.Sum256(labelled.JSON)
 	return &labelled
+}
+
+// WithNamespace returns a copy that has metadata.namespace.
+func (o *Object) WithNamespace(namespace string) *Object {
+	placed := *o
+	placed.Namespace = namespace
+	placed.JSON = spliceString(o.JSON, 0, []string{"metadata", "namespace"}, namespace)
+	placed.Digest = sha256.Sum256(placed.JSON)
+	return &placed
 }
 
 // spliceString returns canonical JSON with a string set at a path, which leads

@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"bytes"
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -80,12 +81,18 @@ func (p *parser) addObject(body *node, defaults []*node, depth int) error {
 	if err != nil {
 		return err
 	}
-	if err := validateMetadata(body.get("metadata")); err != nil {
+	// The key of a label in a reference may have a slash.
+	checkName := func(name string) []string { return rest.IsValidPathSegmentName(withoutReferences(name)) }
+	if err := validateMetadata(body.get("metadata"), checkName); err != nil {
 		return err
 	}
 
 	for _, name := range serverFields {
 		body.get("metadata").remove(name)
+	}
+	template := templateOf(body)
+	if p.bundle.Lookalike == "" {
+		p.bundle.Lookalike = lookalikeIn(body)
 	}
 	if version.WithKind(kind).GroupKind() == secretKind {
 		foldStringData(body)
@@ -93,7 +100,12 @@ func (p *parser) addObject(body *node, defaults []*node, depth int) error {
 	if hasLongKey(body) {
 		return errKeyTooLong
 	}
-	p.bundle.Objects = append(p.bundle.Objects, newObject(version.WithKind(kind), body))
+	object := newObject(version.WithKind(kind), body)
+	object.Template = template
+	if template != nil && bytes.Equal(template.json, object.JSON) {
+		template.json = object.JSON // One copy is enough.
+	}
+	p.bundle.Objects = append(p.bundle.Objects, object)
 	return nil
 }
 
@@ -129,7 +141,7 @@ func groupVersionOf(body *node) (schema.GroupVersion, error) {
 }
 
 // validateMetadata checks the names, which become parts of a URL too.
-func validateMetadata(metadata *node) error {
+func validateMetadata(metadata *node, checkName func(string) []string) error {
 	if !metadata.isMapping() {
 		return errors.New("metadata is missing, or is not a mapping")
 	}
@@ -142,7 +154,7 @@ func validateMetadata(metadata *node) error {
 		if err != nil {
 			return fmt.Errorf("metadata.%w", err)
 		}
-		if len(rest.IsValidPathSegmentName(value)) > 0 {
+		if len(checkName(value)) > 0 {
 			return fmt.Errorf("metadata.%s is only dots, or holds / or %%", key)
 		}
 	}

@@ -13,6 +13,8 @@ const (
 	MaxNodes = 200_000
 	// MaxAliasBytes is how much JSON the YAML aliases may add.
 	MaxAliasBytes = 4 << 20
+	// MaxDecompressedBytes is how much text the compressed values may hold together.
+	MaxDecompressedBytes = 8 << 20
 )
 
 // The limits on one document. They do not depend on the size of the source.
@@ -43,10 +45,11 @@ var (
 	errTooManyDocuments = limitError(fmt.Sprintf("more than the limit of %d documents per source", MaxDocuments))
 	errYAMLTooBig       = limitError(fmt.Sprintf("more than the limit of %d nodes (keys and values) per YAML document; split it, or write it as JSON", MaxYAMLNodes))
 	// A directive's prefix is copied into every node that has a tag.
-	errTagDirective  = limitError("%TAG directives are not supported")
-	errTooManyNodes  = limitError(fmt.Sprintf("more than the limit of %d nodes (keys and values) per source; split the source", MaxNodes))
-	errAliasesTooBig = limitError(fmt.Sprintf("YAML aliases expand to more than the limit of %d MiB per source", MaxAliasBytes>>20))
-	errTooDeep       = limitError(fmt.Sprintf("mappings and lists are nested deeper than the limit of %d levels", MaxDepth))
-	errKeyTooLong    = limitError(fmt.Sprintf("a key is longer than the limit of %d characters", MaxKeyLength))
-	errNumberTooBig  = limitError("a number is too large for 64 bits; put it in quotes")
+	errTagDirective       = limitError("%TAG directives are not supported")
+	errTooManyNodes       = limitError(fmt.Sprintf("more than the limit of %d nodes (keys and values) per source; split the source", MaxNodes))
+	errAliasesTooBig      = limitError(fmt.Sprintf("YAML aliases expand to more than the limit of %d MiB per source", MaxAliasBytes>>20))
+	errDecompressedTooBig = limitError(fmt.Sprintf("more than the limit of %d MiB per source once it is decompressed; split the source", MaxDecompressedBytes>>20))
+	errTooDeep            = limitError(fmt.Sprintf("mappings and lists are nested deeper than the limit of %d levels", MaxDepth))
+	errKeyTooLong         = limitError(fmt.Sprintf("a key is longer than the limit of %d characters", MaxKeyLength))
+	errNumberTooBig       = limitError("a number is too large for 64 bits; put it in quotes")
 )

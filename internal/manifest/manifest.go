@@ -32,6 +32,9 @@ type Bundle struct {
 	// EmptyKey is the first key that yields no object, as a failed template
 	// leaves one: blank, only comments, null or an empty list.
 	EmptyKey string
+	// Lookalike is the first text that looks like a reference and is none, such as
+	// ${cluster.podCidr}. It quotes the source.
+	Lookalike string
 }
 
 // Error says where a source does not parse, and why.
@@ -68,20 +71,20 @@ func Hash(values map[string][]byte) string {
 // Parse reads every value, in the order of the keys. It returns all of the
 // objects, or else [ErrEmpty] or an [*Error].
 func Parse(values map[string][]byte) (Bundle, error) {
-	p := parser{nodesLeft: MaxNodes, aliasBudget: MaxAliasBytes}
+	p := newParser()
 	blank := true
 	for _, key := range slices.Sorted(maps.Keys(values)) {
 		p.key = key
-		text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), values[key])
-		if err != nil || !utf8.Valid(text) {
-			return Bundle{}, &Error{Key: key, Problem: "the text is not UTF-8; save the file as UTF-8"}
+		text, err := p.textOf(values[key])
+		if err != nil {
+			return Bundle{}, withCompressionAdvice(&Error{Key: key, Problem: err.Error()}, values[key])
 		}
 		blank = blank && len(bytes.TrimSpace(text)) == 0
 
 		first := len(p.bundle.Objects)
 		if err := p.readValue(text, values[key]); err != nil {
 			err.Key = key
-			return Bundle{}, err
+			return Bundle{}, withCompressionAdvice(err, values[key])
 		}
 		if len(p.bundle.Objects) == first && p.bundle.EmptyKey == "" {
 			p.bundle.EmptyKey = key
@@ -95,11 +98,28 @@ func Parse(values map[string][]byte) (Bundle, error) {
 }
 
 type parser struct {
-	bundle      Bundle
-	key         string
-	documents   int
-	nodesLeft   int
-	aliasBudget int
+	bundle           Bundle
+	key              string
+	documents        int
+	nodesLeft        int
+	aliasBudget      int
+	decompressedLeft int
+}
+
+func newParser() *parser {
+	return &parser{nodesLeft: MaxNodes, aliasBudget: MaxAliasBytes, decompressedLeft: MaxDecompressedBytes}
+}
+
+func (p *parser) textOf(value []byte) ([]byte, error) {
+	value, err := p.decompress(value)
+	if err != nil {
+		return nil, err
+	}
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), value)
+	if err != nil || !utf8.Valid(text) {
+		return nil, errors.New("the text is not UTF-8; save the file as UTF-8")
+	}
+	return text, nil
 }
 
 func (p *parser) beyondStock(form string) {

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"iter"
 	"math"
 	"slices"
 	"strings"
@@ -25,6 +26,8 @@ const (
 // which matters for a source that is made of tiny mappings.
 type node struct {
 	is nodeType
+	// unquoted is set for a string that starts with a reference, and is a plain scalar in YAML.
+	unquoted bool
 	// key is set if the node is in a mapping.
 	key string
 	// text is the content of a string, or the canonical form of another scalar.
@@ -37,6 +40,15 @@ func newString(key, text string) *node { return &node{is: stringNode, key: key, 
 
 func (n *node) isNull() bool    { return n == nil || n.is == nullNode }
 func (n *node) isMapping() bool { return n != nil && n.is == mappingNode }
+
+// all yields a node and everything in it, each parent before its children.
+func (n *node) all() iter.Seq[*node] {
+	return func(yield func(*node) bool) { n.walk(yield) }
+}
+
+func (n *node) walk(yield func(*node) bool) (more bool) {
+	return yield(n) && !slices.ContainsFunc(n.children, func(child *node) bool { return !child.walk(yield) })
+}
 
 func (n *node) search(key string) (at int, found bool) {
 	return slices.BinarySearchFunc(n.children, key, func(child *node, key string) int { return strings.Compare(child.key, key) })

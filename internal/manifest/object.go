@@ -9,7 +9,7 @@ import (
 )
 
 // An Object is one manifest, ready to send. It is shared, so it is never
-// modified: [Merge], [Object.WithName] and [Object.WithLabel] return copies.
+// modified: [Merge] and the methods that change something return copies.
 type Object struct {
 	Kind schema.GroupVersionKind
 	// Namespace is empty if the manifest names none.
@@ -20,6 +20,13 @@ type Object struct {
 	Defines *Definition
 	// RemovedWhenFinished is set for a Job with spec.ttlSecondsAfterFinished.
 	RemovedWhenFinished bool
+	// StrayHook names the event if the object is a Helm hook only for tests, deletion or
+	// rollback. "helm template" prints those too, though Helm does not install them.
+	StrayHook string
+	// Template is nil unless the manifest has references or escapes: see [Object.Substitute].
+	Template *Template
+	// Confidential is set if a value from a Secret has been substituted.
+	Confidential bool
 	// JSON is canonical: it does not depend on how the manifest was written,
 	// and the API server reads it the same way in a create and in an apply.
 	JSON []byte
@@ -64,6 +71,7 @@ func newObject(kind schema.GroupVersionKind, body *node) Object {
 		Kind:      kind,
 		Namespace: metadata.getString("namespace"),
 		Name:      metadata.getString("name"),
+		StrayHook: strayHookIn(metadata),
 		// The clone drops the spare capacity, which would be kept as long as the source.
 		JSON: bytes.Clone(appendNode(nil, body)),
 	}

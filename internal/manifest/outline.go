@@ -17,6 +17,8 @@ type outline struct {
 	nodes int
 	// doubleQuoted has the start and end offsets of each such scalar.
 	doubleQuoted [][2]int
+	// unquotedReferences has the offset of each plain scalar that starts with a reference, and has no tag.
+	unquotedReferences []int
 }
 
 // lineBreaks makes each line break of YAML 1.1 into \n, and keeps the offsets.
@@ -56,6 +58,8 @@ type scanner struct {
 	brackets []byte
 	// keyColumn is where the key would start if a colon came next.
 	keyColumn int
+	// tagEnd is where the next token after the latest tag starts.
+	tagEnd int
 }
 
 func (s *scanner) column() int  { return s.at - s.lineStart }
@@ -179,6 +183,8 @@ func (s *scanner) scanNode() {
 		s.skipWhile(anchorCharacters)
 	case s.isAt("!"):
 		s.skipUntil(" \t\n")
+		s.skipSpace()
+		s.tagEnd = s.at
 	case s.isAt("|>") && !s.inFlow():
 		s.skipBlockScalar()
 	case s.isAt("'"):
@@ -211,6 +217,9 @@ func (s *scanner) skipDoubleQuoted() {
 }
 
 func (s *scanner) skipPlainScalar() {
+	if s.isAt("$") && s.at != s.tagEnd && leadingReference.MatchString(s.text[s.at:]) {
+		s.unquotedReferences = append(s.unquotedReferences, s.at)
+	}
 	s.advance()
 	for s.at < len(s.text) && !s.isAtWord(":") {
 		if s.inFlow() && s.isAt(",?[]{}") {

@@ -33,6 +33,7 @@ var slips = []struct {
 	{regexp.MustCompile("(?m)^```"), "remove the Markdown fence"},
 	{regexp.MustCompile("\u00a0"), "replace the no-break space with a plain one"},
 	{regexp.MustCompile(`(?m)^\s*//`), "remove the // comment"},
+	{regexp.MustCompile(`[\[{,] *(?:[\w./-]+: +)?[^\s"',]*\$\{`), "put a ${…} in quotes where it is inside { } or [ ]"},
 	{regexp.MustCompile(`(?m)^%YAML`), "remove the %YAML line"},
 	{regexp.MustCompile(`[\x{85}\x{2028}\x{2029}]`), "U+0085, U+2028 and U+2029 end a line unless they are in double quotes"},
 }

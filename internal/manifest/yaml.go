@@ -18,6 +18,10 @@ func (p *parser) readYAML(part []byte) ([]*node, *Error) {
 		return nil, &Error{Problem: err.Error()}
 	}
 	found, err := outlineOf(part)
+	part, unquotedMarked := markUnquoted(part, found.unquotedReferences)
+	if unquotedMarked {
+		found, err = outlineOf(part) // The offsets have moved.
+	}
 	if err != nil {
 		return nil, &Error{Problem: err.Error()}
 	}
@@ -33,7 +37,7 @@ func (p *parser) readYAML(part []byte) ([]*node, *Error) {
 	if err := yaml.Unmarshal(respelled, &value); err != nil {
 		return nil, syntaxError(respelled, err)
 	}
-	document, err := yamlConverter{marksHidden: marksHidden}.convert(value, 0)
+	document, err := yamlConverter{marksHidden: marksHidden, unquotedMarked: unquotedMarked}.convert(value, 0)
 	if err != nil {
 		return nil, &Error{Problem: err.Error()}
 	}

@@ -21,6 +21,8 @@ var (
 type yamlConverter struct {
 	// marksHidden is the result of hideMarks.
 	marksHidden bool
+	// unquotedMarked is the result of markUnquoted.
+	unquotedMarked bool
 }
 
 // convert takes a value that is inside depth mappings and lists.
@@ -31,7 +33,8 @@ func (c yamlConverter) convert(value any, depth int) (*node, error) {
 	case []any:
 		return c.convertList(value, depth+1)
 	case string:
-		return &node{is: stringNode, text: c.convertString(value)}, nil
+		unquoted := c.unquotedMarked && strings.HasPrefix(value, unquotedMark)
+		return &node{is: stringNode, text: c.convertString(value), unquoted: unquoted}, nil
 	case bool:
 		return &node{is: boolNode, text: strconv.FormatBool(value)}, nil
 	case nil:
@@ -109,6 +112,9 @@ var floatKeys = strings.NewReplacer("+Inf", ".inf", "-Inf", "-.inf", "NaN", ".na
 func (c yamlConverter) convertString(text string) string {
 	if c.marksHidden {
 		text = strings.ReplaceAll(text, markStandIn, byteOrderMark)
+	}
+	if c.unquotedMarked {
+		text = strings.ReplaceAll(text, unquotedMark, "")
 	}
 	if !utf8.ValidString(text) { // Only !!binary can give such bytes.
 		text = string([]rune(text))

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
@@ -66,11 +67,13 @@ func Invalid(ref addonsv1.ResourceRef, cause problem.Cause, message string) *Sou
 // FromConfigMap parses a ConfigMap.
 func FromConfigMap(configMap *corev1.ConfigMap) *Source {
 	ref := addonsv1.ResourceRef{Kind: ConfigMapKind, Name: configMap.Name}
-	if len(configMap.BinaryData) > 0 {
-		key := slices.Min(slices.Collect(maps.Keys(configMap.BinaryData)))
-		return Invalid(ref, problem.SourceInvalid, "key "+key+" is in binaryData, which is not read; save the file as UTF-8 and put it in data")
-	}
 	values := make(map[string][]byte, len(configMap.Data))
+	for _, key := range slices.Sorted(maps.Keys(configMap.BinaryData)) {
+		if !strings.HasSuffix(key, manifest.CompressedSuffix) {
+			return Invalid(ref, problem.SourceInvalid, "key "+key+" is in binaryData, which is read only for keys that end in .gz; save the file as UTF-8 and put it in data")
+		}
+		values[key] = configMap.BinaryData[key]
+	}
 	for key, value := range configMap.Data {
 		values[key] = []byte(value)
 	}
