@@ -32,8 +32,10 @@ type pass struct {
 	// selecting names all sets that select the Cluster, and running has those that are published.
 	selecting []string
 	running   []*registry.Set
-	// sets are the same as selecting, once they are resolved.
+	// sets are the same as selecting, once they are resolved for this Cluster.
 	sets []*desired.ResolvedSet
+	// valuesRead has the objects that the sets take values from.
+	valuesRead []addonsv1.ResourceRef
 }
 
 func (w *Worker) reconcileCluster(ctx context.Context, key kube.Key) (queue.Outcome, error) {
@@ -45,6 +47,7 @@ func (w *Worker) reconcileCluster(ctx context.Context, key kube.Key) (queue.Outc
 	defer w.registry.EndPass(p.running)
 	if len(p.running) == 0 {
 		w.unfinished.delete(key)
+		w.values.Retain(key, nil)
 	}
 
 	object, err := w.bindings.Latest(ctx, key)

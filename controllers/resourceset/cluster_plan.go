@@ -5,10 +5,14 @@ import (
 	"context"
 	"time"
 
+	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
 	"github.com/tether/tether/controllers/resourceset/internal/binding"
 	"github.com/tether/tether/controllers/resourceset/internal/desired"
 	"github.com/tether/tether/controllers/resourceset/internal/plan"
 	"github.com/tether/tether/controllers/resourceset/internal/source"
+	"github.com/tether/tether/controllers/resourceset/internal/values"
 	"github.com/tether/tether/kube"
 )
 
@@ -16,18 +20,37 @@ import (
 
 // resolveSets fills in p.sets. After an error it has them all too: one then has a problem.
 func (p *pass) resolveSets(ctx context.Context) (firstErr error) {
+	target := p.target(ctx, p.cluster, func(err error) { firstErr = cmp.Or(firstErr, err) })
 	for _, name := range p.selecting {
 		if published := p.published(name); published != nil {
-			p.sets = append(p.sets, published.ResolvedSet)
+			p.sets = append(p.sets, published.For(target))
 			continue
 		}
 		resolved, err := p.worker.resolveFromCache(ctx, kube.Key{Namespace: p.key.Namespace, Name: name})
 		if resolved != nil {
-			p.sets = append(p.sets, resolved)
+			p.sets = append(p.sets, p.variantOf(resolved, target))
 		}
 		firstErr = cmp.Or(firstErr, err)
 	}
+	p.worker.values.Retain(p.key, p.valuesRead)
 	return firstErr
+}
+
+func (p *pass) target(ctx context.Context, cluster *clusterv1.Cluster, onError func(error)) desired.Target {
+	return desired.Target{Cluster: cluster, ReadValues: func(ref addonsv1.ResourceRef) *values.Object {
+		p.valuesRead = append(p.valuesRead, ref)
+		object := p.worker.values.Get(ctx, p.key, ref)
+		onError(object.ReadErr)
+		return object
+	}}
+}
+
+// variantOf leaves a set that stock runs as it is, since stock substitutes nothing.
+func (p *pass) variantOf(set *desired.ResolvedSet, target desired.Target) *desired.ResolvedSet {
+	if binding.MemberOf(p.worker.config.Mode, p.worker.sets.Get(kube.KeyOf(set.Set))).Role == binding.RunByStock {
+		return set
+	}
+	return set.For(target)
 }
 
 // resolveFromCache returns the latest version of a set and its sources, whoever runs it. It
@@ -75,10 +98,11 @@ func (p *pass) latestState(ctx context.Context, b *binding.Binding) *desired.Sta
 	w := p.worker
 	in := desired.Inputs{ClusterScoped: b.ClusterScopedKinds()}
 	if cluster := w.config.Clusters.Get(p.key); cluster != nil {
+		// An error is among the set's problems, which hold back pruning.
+		target := p.target(ctx, cluster, func(error) {})
 		for _, name := range w.setsBySelector.Selecting(cluster) {
-			// An error is among the set's problems, which hold back pruning.
 			if resolved, _ := w.resolveFromCache(ctx, kube.Key{Namespace: p.key.Namespace, Name: name}); resolved != nil {
-				in.Sets = append(in.Sets, resolved)
+				in.Sets = append(in.Sets, p.variantOf(resolved, target))
 			}
 		}
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/tether/tether/controllers/resourceset/internal/desired"
 	"github.com/tether/tether/controllers/resourceset/internal/fleet"
 	"github.com/tether/tether/controllers/resourceset/internal/plan"
+	"github.com/tether/tether/controllers/resourceset/internal/problem"
 	"github.com/tether/tether/controllers/resourceset/internal/record"
 	"github.com/tether/tether/controllers/resourceset/internal/snapshot"
 	"github.com/tether/tether/internal/handover"
@@ -37,7 +38,9 @@ type Progress struct {
 	// Rollout says what the wave waits for.
 	Rollout string `json:"rollout,omitempty"`
 	// Problems are the set's own, whatever the cluster.
-	Problems []string   `json:"problems"`
+	Problems []string `json:"problems"`
+	// Warnings name what works, but perhaps not as it is meant to.
+	Warnings []string   `json:"warnings,omitempty"`
 	Clusters []Delivery `json:"clusters"`
 }
 
@@ -110,7 +113,7 @@ func deliveriesIn(s *snapshot.Snapshot) map[string][]Delivery {
 func progressOf(s *snapshot.Snapshot, set *desired.ResolvedSet, deliveries []Delivery) Progress {
 	p := Progress{
 		Namespace: set.Set.Namespace, Name: set.Name(), Paused: isConfirmedPaused(set.Set),
-		Problems: []string{}, Clusters: append([]Delivery{}, deliveries...),
+		Problems: []string{}, Warnings: set.Warnings(), Clusters: append([]Delivery{}, deliveries...),
 	}
 	for _, d := range deliveries {
 		switch d.State {
@@ -181,6 +184,8 @@ func deliveryOf(set *plan.SetPlan, cluster *clusterv1.Cluster, b *binding.Bindin
 	switch {
 	case set.Rollout != nil && set.Rollout.Halt.Cluster == cluster.Name && failure.Cause == "":
 		return Delivery{Cluster: cluster.Name, State: Failed, Cause: set.Rollout.Halt.Cause, Since: set.Note.Sent.Time}
+	case set.Undeliverable != nil && set.ValueProblem.Cause == problem.ValueMissing:
+		return Delivery{Cluster: cluster.Name, State: Failed, Cause: set.ValueProblem.Message, Since: failure.Since}
 	case noteHolds && failure.Cause != "" && !set.IsBlocked():
 		return Delivery{Cluster: cluster.Name, State: Failed, Source: cmp.Or(failure.Source, d.Source), Cause: failure.Cause, Since: failure.Since}
 	case !set.OutOfDate && set.Undeliverable == nil && (!noteHolds || set.Note.Wait == ""):

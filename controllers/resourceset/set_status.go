@@ -38,6 +38,7 @@ func (w *Worker) updateStatus(ctx context.Context, request *setRequest, set *reg
 		fleet.SetRollingOut(updated, state, func() []rollout.Cluster { return w.rolloutClusters(set) })
 		fleet.SetInvalidAnnotations(updated, w.lookupIn(updated.Namespace))
 		fleet.SetPruningHeld(updated, set.ResolvedSet)
+		fleet.SetSourceWarnings(updated, set.ResolvedSet)
 	})
 	if err == nil {
 		w.recordChanges(ctx, before, request.Object(), summary)
@@ -66,7 +67,7 @@ func notWritable(consequence string, err error) problem.Problem {
 }
 
 func (w *Worker) recordChanges(ctx context.Context, before, after *addonsv1.ClusterResourceSet, summary fleet.Summary) {
-	for _, warning := range []string{fleet.InvalidAnnotationsCondition, fleet.PruningHeldCondition} {
+	for _, warning := range []string{fleet.InvalidAnnotationsCondition, fleet.PruningHeldCondition, fleet.SourceWarningsCondition} {
 		was, is := meta.FindStatusCondition(before.Status.Conditions, warning), meta.FindStatusCondition(after.Status.Conditions, warning)
 		if is != nil && (was == nil || was.Message != is.Message) {
 			w.event(after, corev1.EventTypeWarning, warning, is.Message)

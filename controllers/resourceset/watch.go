@@ -18,6 +18,7 @@ import (
 	"github.com/tether/tether/controllers/resourceset/internal/fleet"
 	"github.com/tether/tether/controllers/resourceset/internal/selector"
 	"github.com/tether/tether/controllers/resourceset/internal/source"
+	"github.com/tether/tether/controllers/resourceset/internal/values"
 	"github.com/tether/tether/internal/handover"
 	"github.com/tether/tether/kube"
 	"github.com/tether/tether/queue"
@@ -189,6 +190,9 @@ func (w *Worker) selectedBy(set *addonsv1.ClusterResourceSet) []*clusterv1.Clust
 }
 
 func (w *Worker) sourceChanged(namespace string, ref addonsv1.ResourceRef, owners []string) {
+	for _, cluster := range w.values.Changed(namespace, ref) {
+		w.clusterQueue.Add(kube.Key{Namespace: namespace, Name: cluster}, queue.Bulk)
+	}
 	listing := w.setsBySource(namespace, source.Describe(ref))
 	if len(listing) == 0 {
 		w.sources.Evict(namespace, ref)
@@ -245,7 +249,7 @@ func (w *Worker) clusterChanged(change kube.Change[*clusterv1.Cluster]) {
 
 func mattersToDelivery(old, cluster *clusterv1.Cluster) bool {
 	return old.UID != cluster.UID || cluster.DeletionTimestamp != nil ||
-		!maps.Equal(old.Labels, cluster.Labels) ||
+		values.Differ(old, cluster) ||
 		handover.ClusterIsPaused(old) != handover.ClusterIsPaused(cluster) ||
 		!equality.Semantic.DeepEqual(old.Status.Initialization, cluster.Status.Initialization)
 }

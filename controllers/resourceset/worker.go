@@ -18,6 +18,7 @@ import (
 	"github.com/tether/tether/controllers/resourceset/internal/registry"
 	"github.com/tether/tether/controllers/resourceset/internal/selector"
 	"github.com/tether/tether/controllers/resourceset/internal/source"
+	"github.com/tether/tether/controllers/resourceset/internal/values"
 	"github.com/tether/tether/internal/lifecycle"
 	"github.com/tether/tether/kube"
 	"github.com/tether/tether/queue"
@@ -29,7 +30,8 @@ const headStart = 2 * time.Second
 
 // Config is what a Worker needs.
 type Config struct {
-	API      *kube.API
+	API *kube.API
+	// Clusters is from [kube.NewClusterCache].
 	Clusters *kube.Cache[*clusterv1.Cluster]
 	Pool     *remote.Pool
 	Events   *kube.Events
@@ -51,6 +53,7 @@ type Worker struct {
 	sets     *kube.Store[*addonsv1.ClusterResourceSet]
 	bindings *kube.Store[*addonsv1.ClusterResourceSetBinding]
 	sources  *source.Cache
+	values   *values.Cache
 	registry *registry.Registry
 
 	// The indexes map events to keys: see watch.go.
@@ -87,7 +90,9 @@ func New(config Config) *Worker {
 		sets:     kube.Shared(config.API, kube.ResourceSets, nil),
 		bindings: kube.Shared(config.API, kube.Bindings, nil),
 		sources:  source.NewCache(config.API),
+		values:   values.NewCache(values.NewReader(config.API).Read),
 	}
+	kube.Shared(config.API, kube.Clusters, values.KeepFields)
 	requeueSet := func(set kube.Key, after time.Duration) { w.setQueue.AddAfter(set, queue.Bulk, after) }
 	w.registry = registry.New(requeueSet, w.desiredStates.Forget)
 	hooks := w.lifecycleHooks()

@@ -138,7 +138,7 @@ func printStatus(out io.Writer, sets []resourceset.Progress, listClusters bool) 
 	}
 
 	for _, set := range sets {
-		notes := slices.AppendSeq(slices.Clone(set.Problems), strings.Lines(set.Rollout))
+		notes := slices.AppendSeq(slices.Concat(set.Problems, set.Warnings), strings.Lines(set.Rollout))
 		if len(notes) > 0 {
 			printRow(table)
 		}

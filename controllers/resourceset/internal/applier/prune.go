@@ -42,7 +42,7 @@ func (r *run) prune(ctx context.Context, set *SetResult, inv *inventory) error {
 
 	// The plan may be half a minute old, and has only the edits that were published by then.
 	latest := r.applier.Latest(ctx)
-	if own := latest.Set(set.Plan.Name()); own == nil || own.Revision != set.Plan.Revision || !own.Prunes() {
+	if !isStillCurrent(set.Plan, latest.Set(set.Plan.Name())) {
 		return postponedError{until: time.Now().Add(time.Second)}
 	}
 	if err := checkNeedsAreKnown(latest, set.Plan); err != nil {
@@ -76,6 +76,15 @@ func (r *run) prune(ctx context.Context, set *SetResult, inv *inventory) error {
 		return firstErr
 	}
 	return inv.write(ctx, remaining)
+}
+
+// isStillCurrent reports whether a plan has the latest objects of its set. latest may be nil.
+func isStillCurrent(planned *plan.SetPlan, latest *desired.SetState) bool {
+	if latest == nil || latest.Revision != planned.Revision || !latest.Prunes() {
+		return false
+	}
+	// A value can be part of an object's name.
+	return !latest.Options.Rendering.Substitute || latest.Fingerprint == planned.Fingerprint
 }
 
 // rotated begins each retry with another candidate, so that one whose deletion fails

@@ -98,7 +98,7 @@ func resumeSet(set *plan.SetPlan, last *SetResult) *SetResult {
 		last = &SetResult{}
 	}
 	// After an edit of the set, what failed is worth another try at once.
-	unchanged := last.Plan != nil && last.Plan.ResolvedSet == set.ResolvedSet
+	unchanged := last.Plan != nil && last.Plan.SameAs(set.ResolvedSet)
 	if unchanged {
 		result.Inventory = last.Inventory
 		result.Prune = last.Prune

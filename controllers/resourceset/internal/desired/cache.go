@@ -21,7 +21,13 @@ type cacheEntry struct {
 }
 
 // Resolve is [Resolve]. It recognises the sets by their addresses.
-func (c *Cache) Resolve(in Inputs) *State { return c.entryFor(in).state() }
+func (c *Cache) Resolve(in Inputs) *State {
+	// A State with one cluster's values is of use to no other, and would only push out those that are.
+	if slices.ContainsFunc(in.Sets, func(set *ResolvedSet) bool { return set.values != nil }) {
+		return Resolve(in)
+	}
+	return c.entryFor(in).state()
+}
 
 func (c *Cache) entryFor(in Inputs) cacheEntry {
 	c.mu.Lock()

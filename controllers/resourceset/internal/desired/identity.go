@@ -88,6 +88,15 @@ func (s scopes) idOf(m *manifest.Object) ObjectID {
 	return LiveID(kind, cmp.Or(m.Namespace, metav1.NamespaceDefault), m.Name)
 }
 
+// inNamespace puts an object that names no namespace into one, which may be empty. An API
+// server ignores that namespace if the kind turns out to be cluster-scoped.
+func (s scopes) inNamespace(m *manifest.Object, namespace string) *manifest.Object {
+	if namespace == "" || m.Namespace != "" || s.idOf(m).Namespace == "" {
+		return m
+	}
+	return m.WithNamespace(namespace)
+}
+
 // withGeneratedName names an object that has only generateName. The server would pick
 // another name at each attempt, so a retry after a lost reply would create a second
 // object. ordinal tells apart the unnamed objects of one source.

@@ -15,6 +15,7 @@ import (
 
 	"github.com/tether/tether/controllers/resourceset/internal/problem"
 	"github.com/tether/tether/controllers/resourceset/internal/rollout"
+	"github.com/tether/tether/controllers/resourceset/internal/values"
 	"github.com/tether/tether/internal/handover"
 )
 
@@ -27,6 +28,9 @@ const (
 	RecreateAnnotation           = handover.Prefix + "recreate"
 	RolloutAnnotation            = handover.Prefix + "rollout"
 	RolloutTimeoutAnnotation     = handover.Prefix + "rollout-timeout"
+	SubstituteAnnotation         = handover.Prefix + "substitute"
+	ValuesFromAnnotation         = handover.Prefix + "values-from"
+	NamespaceAnnotation          = handover.Prefix + "namespace"
 )
 
 const (
@@ -47,8 +51,35 @@ type Options struct {
 	// WavePercent is 0 if edits go to the whole fleet at once.
 	WavePercent    int
 	RolloutTimeout time.Duration
+	Rendering      Rendering
 	// Ignored names the annotations that have no effect, and says why.
 	Ignored []string
+	// Invalid is Ignored for the annotations of Rendering, whose bad value stops the whole set.
+	// Going on without one would send other objects to every cluster, and prune the real ones.
+	Invalid []string
+}
+
+// Rendering is what shapes a set's objects, besides its sources. It is stored data: see docs/stored-data.md.
+type Rendering struct {
+	Substitute bool   `json:"substitute,omitempty"`
+	ValuesFrom string `json:"valuesFrom,omitempty"`
+	// Namespace is for the objects that name none.
+	Namespace string `json:"namespace,omitempty"`
+}
+
+var renderingAnnotations = []string{SubstituteAnnotation, ValuesFromAnnotation, NamespaceAnnotation}
+
+// prerequisites has the annotations that have no effect without another.
+var prerequisites = []struct {
+	key, needs string
+	isMet      func(*Options) bool
+	clear      func(*Options)
+}{
+	{
+		key: ValuesFromAnnotation, needs: SubstituteAnnotation + `: "true"`,
+		isMet: func(o *Options) bool { return o.Rendering.ValuesFrom == "" || o.Rendering.Substitute },
+		clear: func(o *Options) { o.Rendering.ValuesFrom = "" },
+	},
 }
 
 // OptionsOf reads a set's annotations.
@@ -65,11 +96,20 @@ func OptionsOf(set *addonsv1.ClusterResourceSet) Options {
 		if err == nil && candidate.needReconcile() && !Reconciles(set) {
 			err = errors.New("it needs the strategy Reconcile")
 		}
-		if err != nil {
+		switch {
+		case err == nil:
+			options = candidate
+		case slices.Contains(renderingAnnotations, key):
+			options.Invalid = append(options.Invalid, fmt.Sprintf("nothing is sent, because %s=%q is not valid: %v", key, problem.Excerpt(value), err))
+		default:
 			options.Ignored = append(options.Ignored, fmt.Sprintf("%s=%q has no effect: %v", key, problem.Excerpt(value), err))
-			continue
 		}
-		options = candidate
+	}
+	for _, p := range prerequisites {
+		if !p.isMet(&options) {
+			p.clear(&options)
+			options.Ignored = append(options.Ignored, fmt.Sprintf("%s has no effect: it needs %s", p.key, p.needs))
+		}
 	}
 	return options
 }
@@ -97,11 +137,18 @@ func (o *Options) read(key, value string) (err error) {
 		o.After, err = parseNames(value)
 	case RolloutAnnotation:
 		o.WavePercent, err = parsePercent(value)
+	case SubstituteAnnotation:
+		o.Rendering.Substitute, err = parseBool(value)
+	case ValuesFromAnnotation:
+		o.Rendering.ValuesFrom, err = value, values.CheckFrom(value)
+	case NamespaceAnnotation:
+		o.Rendering.Namespace, err = parseNamespace(value)
 	case rollout.StateAnnotation:
 		_, err = rollout.Parse(value)
 	case handover.ReleasingAnnotation, handover.TetherPausedAnnotation, EditsAnnotation:
 	default:
-		err = errors.New("the keys are tether/ and prune, inventory-namespace, resync, after, recreate, keep-sources, paused, rollout or rollout-timeout")
+		err = errors.New("the keys are tether/ and prune, inventory-namespace, uninstall, uninstall-skip, resync, after, recreate, keep-sources, paused, " +
+			"rollout, rollout-stages, rollout-soak, rollout-timeout, substitute, values-from, namespace or namespace-selector")
 	}
 	return err
 }

@@ -85,7 +85,7 @@ func collectLayers(sets []*SetState, clusterScoped scopes) (ids []ObjectID, laye
 			set.Desired = append(set.Desired, desired)
 			unnamed := 0
 			for i := range src.Bundle.Objects {
-				m := &src.Bundle.Objects[i]
+				m := clusterScoped.inNamespace(&src.Bundle.Objects[i], set.Options.Rendering.Namespace)
 				if m.Name == "" && set.Reconciles() {
 					desired.Objects[i] = &Object{ID: clusterScoped.idOf(m), Manifest: m, Err: ErrUnnamed, ShippedBy: []*ResolvedSet{set.ResolvedSet}}
 					continue
@@ -114,7 +114,7 @@ func resolveObject(id ObjectID, layers []layer, hasInvalidSecret bool) *Object {
 		if !slices.Contains(object.ShippedBy, l.set.ResolvedSet) {
 			object.ShippedBy = append(object.ShippedBy, l.set.ResolvedSet)
 		}
-		if l.manifest.IsSecret() || l.source.Ref.Kind == source.SecretKind {
+		if l.manifest.IsSecret() || l.manifest.Confidential || l.source.Ref.Kind == source.SecretKind {
 			object.Confidential = true
 		}
 		if l.set.Reconciles() {
@@ -171,8 +171,10 @@ func merge(strongestFirst []*manifest.Object) *manifest.Object {
 // computeFingerprints makes stored data: see docs/stored-data.md.
 func (s *SetState) computeFingerprints() {
 	whole, external, part := sha256.New(), sha256.New(), sha256.New()
-	hasExternal := s.inventoryID != ""
+	hasExternal := s.inventoryID != "" || s.Options.Rendering.ShapesObjects()
 	external.Write([]byte(s.inventoryID))
+	s.Options.Rendering.writeTo(external)
+	external.Write([]byte(s.valuesDigest()))
 	for _, src := range s.Desired {
 		part.Reset()
 		for _, object := range src.Objects {
@@ -206,7 +208,7 @@ func (o *Object) writeTo(sum hash.Hash) {
 func shortSum(sum hash.Hash) string { return hex.EncodeToString(sum.Sum(nil)[:8]) }
 
 func (s *ResolvedSet) hasInvalidSecret() bool {
-	return slices.ContainsFunc(s.Sources, func(src *source.Source) bool { return src.Ref.Kind == source.SecretKind && !src.IsValid() })
+	return s.LacksValues() || slices.ContainsFunc(s.Sources, func(src *source.Source) bool { return src.Ref.Kind == source.SecretKind && !src.IsValid() })
 }
 
 func describeOverlap(set *SetState) string {

@@ -15,27 +15,40 @@ import (
 	"github.com/tether/tether/controllers/resourceset/internal/problem"
 	"github.com/tether/tether/controllers/resourceset/internal/rollout"
 	"github.com/tether/tether/controllers/resourceset/internal/source"
+	"github.com/tether/tether/controllers/resourceset/internal/values"
+	"github.com/tether/tether/internal/manifest"
 )
 
 // A ResolvedSet is one version of a ClusterResourceSet together with one version of
-// each of its sources. It is the same for every cluster, and never changes.
+// each of its sources. It never changes. [ResolvedSet.For] gives the variant for one cluster.
 type ResolvedSet struct {
 	// Set is as it was when it was resolved. Its status and finalizers may be stale.
 	Set     *addonsv1.ClusterResourceSet
 	Sources []*source.Source
 	Options Options
 	Edits   Edits
-	// Revision identifies the list of sources and their hashes.
+	// Revision identifies the list of sources, their hashes, and Options.Rendering.
 	Revision string
-	// Problems are those of the set and its sources, whatever the cluster.
+	// Problems are those of the set and its sources, whatever the cluster, and ValueProblem.
 	Problems []problem.Problem
+	// ValueProblem says why a variant has no objects for its cluster.
+	ValueProblem problem.Problem
 
 	selector labels.Selector
+	// origin is the set that this one is a variant of, or else itself.
+	origin *ResolvedSet
+	// values is set in a variant whose references are substituted.
+	values *values.Values
 }
 
 // NewResolvedSet combines a set with its sources, which are in the order of [source.Refs].
 func NewResolvedSet(set *addonsv1.ClusterResourceSet, sources []*source.Source) *ResolvedSet {
-	resolved := &ResolvedSet{Set: set, Sources: sources, Options: OptionsOf(set), Edits: editsOf(set), Revision: revisionOf(sources)}
+	resolved := &ResolvedSet{Set: set, Sources: sources, Options: OptionsOf(set), Edits: editsOf(set)}
+	resolved.origin = resolved
+	resolved.Revision = revisionOf(sources, resolved.Options.Rendering)
+	for _, message := range resolved.Options.Invalid {
+		resolved.Problems = append(resolved.Problems, problem.Problem{Cause: problem.InvalidAnnotation, Message: message})
+	}
 	var err error
 	resolved.selector, err = SelectorOf(set)
 	if err != nil {
@@ -161,10 +174,29 @@ func (s *ResolvedSet) EditedSince(earlier *ResolvedSet) (edited []*source.Source
 }
 
 // revisionOf is stored data: see docs/stored-data.md.
-func revisionOf(sources []*source.Source) string {
+func revisionOf(sources []*source.Source, rendering Rendering) string {
 	sum := sha256.New()
 	for _, src := range sources {
 		fmt.Fprintf(sum, "%s/%s/%s\n", src.Ref.Kind, src.Ref.Name, src.Hash)
 	}
+	rendering.writeTo(sum)
 	return hex.EncodeToString(sum.Sum(nil)[:8])
+}
+
+// Warnings names what in the sources is sent although it is probably not meant to be.
+func (s *ResolvedSet) Warnings() (warnings []string) {
+	for _, src := range s.Sources {
+		if at := slices.IndexFunc(src.Bundle.Objects, func(m manifest.Object) bool { return m.StrayHook != "" }); at >= 0 {
+			hook := src.Bundle.Objects[at]
+			warnings = append(warnings, fmt.Sprintf("%s has %s, a Helm %s hook, which is applied like any other object; remove such hooks, as 'tether pack' does",
+				src, problem.Excerpt(hook.String()), hook.StrayHook))
+		}
+		if text := src.Bundle.Lookalike; text != "" && s.Options.Rendering.Substitute {
+			if src.Ref.Kind == source.SecretKind {
+				text = "a ${…}"
+			}
+			warnings = append(warnings, fmt.Sprintf("%s has %s, which is no reference and is sent as it is; correct it, or write $${ to mean that", src, problem.Excerpt(text)))
+		}
+	}
+	return warnings
 }

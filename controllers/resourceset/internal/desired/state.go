@@ -35,7 +35,8 @@ type SetState struct {
 	// Fingerprint identifies all of the set's desired objects.
 	Fingerprint string
 	// External identifies what in those objects does not come from a single manifest
-	// of the set: merged objects, and the inventory label. It is "none" if there is none.
+	// of the set: merged objects, the inventory label, the cluster's values and the default
+	// namespace. It is "none" if there is none.
 	// While it stays the same, an edit changes only the objects of the edited sources.
 	External string
 	// Group is nil unless one of the set's objects is merged from several manifests.

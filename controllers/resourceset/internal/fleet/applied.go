@@ -22,14 +22,16 @@ const waitingReason = "WaitingForClusters"
 
 // reasons are stock's own, in the current condition and in the deprecated one.
 var reasons = map[problem.Cause]struct{ current, deprecated string }{
-	problem.WrongSecretType:  {addonsv1.ClusterResourceSetResourcesAppliedWrongSecretTypeReason, addonsv1.WrongSecretTypeV1Beta1Reason},
-	problem.InvalidSelector:  {clusterv1.InternalErrorReason, addonsv1.ClusterMatchFailedV1Beta1Reason},
-	problem.SourceUnreadable: {clusterv1.InternalErrorReason, addonsv1.RetrievingResourceFailedV1Beta1Reason},
-	problem.SourceMissing:    {clusterv1.InternalErrorReason, addonsv1.RetrievingResourceFailedV1Beta1Reason},
-	problem.SourceInvalid:    {addonsv1.ClusterResourceSetResourcesNotAppliedReason, addonsv1.ApplyFailedV1Beta1Reason},
-	problem.SetNotWritable:   {clusterv1.InternalErrorReason, addonsv1.ApplyFailedV1Beta1Reason},
-	problem.ApplyFailed:      {addonsv1.ClusterResourceSetResourcesNotAppliedReason, addonsv1.ApplyFailedV1Beta1Reason},
-	problem.NotConnected:     {clusterv1.InternalErrorReason, addonsv1.RemoteClusterClientFailedV1Beta1Reason},
+	problem.WrongSecretType:   {addonsv1.ClusterResourceSetResourcesAppliedWrongSecretTypeReason, addonsv1.WrongSecretTypeV1Beta1Reason},
+	problem.InvalidSelector:   {clusterv1.InternalErrorReason, addonsv1.ClusterMatchFailedV1Beta1Reason},
+	problem.SourceUnreadable:  {clusterv1.InternalErrorReason, addonsv1.RetrievingResourceFailedV1Beta1Reason},
+	problem.SourceMissing:     {clusterv1.InternalErrorReason, addonsv1.RetrievingResourceFailedV1Beta1Reason},
+	problem.SourceInvalid:     {addonsv1.ClusterResourceSetResourcesNotAppliedReason, addonsv1.ApplyFailedV1Beta1Reason},
+	problem.InvalidAnnotation: {addonsv1.ClusterResourceSetResourcesNotAppliedReason, addonsv1.ApplyFailedV1Beta1Reason},
+	problem.ValueMissing:      {addonsv1.ClusterResourceSetResourcesNotAppliedReason, addonsv1.ApplyFailedV1Beta1Reason},
+	problem.SetNotWritable:    {clusterv1.InternalErrorReason, addonsv1.ApplyFailedV1Beta1Reason},
+	problem.ApplyFailed:       {addonsv1.ClusterResourceSetResourcesNotAppliedReason, addonsv1.ApplyFailedV1Beta1Reason},
+	problem.NotConnected:      {clusterv1.InternalErrorReason, addonsv1.RemoteClusterClientFailedV1Beta1Reason},
 }
 
 // SetApplied brings AppliedCondition up to date, in both of its forms. problems are the set's own.

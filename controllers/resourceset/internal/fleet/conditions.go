@@ -20,11 +20,12 @@ const (
 	RollingOutCondition         = "RollingOut"
 	InvalidAnnotationsCondition = "InvalidAnnotations"
 	PruningHeldCondition        = "PruningHeld"
+	SourceWarningsCondition     = "SourceWarnings"
 )
 
 // RemoveOwnConditions is for a set that goes back to stock, which would leave them stale.
 func RemoveOwnConditions(set *addonsv1.ClusterResourceSet) {
-	for _, own := range []string{OverlappingCondition, RollingOutCondition, InvalidAnnotationsCondition, PruningHeldCondition} {
+	for _, own := range []string{OverlappingCondition, RollingOutCondition, InvalidAnnotationsCondition, PruningHeldCondition, SourceWarningsCondition} {
 		meta.RemoveStatusCondition(&set.Status.Conditions, own)
 	}
 }
@@ -58,12 +59,14 @@ func SetOverlapping(set *addonsv1.ClusterResourceSet, summary Summary) {
 // SetInvalidAnnotations names the annotations that have no effect, or that no cluster can meet.
 func SetInvalidAnnotations(set *addonsv1.ClusterResourceSet, lookup desired.Lookup) {
 	const maxProblems = 10
-	ignored := desired.OptionsOf(set).Ignored
-	problems := slices.Concat(ignored, desired.OrderProblems(set, lookup))
+	options := desired.OptionsOf(set)
+	problems := slices.Concat(options.Invalid, options.Ignored, desired.OrderProblems(set, lookup))
 	var condition *metav1.Condition
 	if len(problems) > 0 {
 		condition = &metav1.Condition{Status: metav1.ConditionTrue, Reason: "Ignored", Message: strings.Join(problems[:min(len(problems), maxProblems)], "\n")}
-		if len(ignored) == 0 {
+		if len(options.Invalid) > 0 {
+			condition.Reason = "NothingIsSent"
+		} else if len(options.Ignored) == 0 {
 			condition.Reason = "OrderCannotBeMet"
 		}
 	}
@@ -85,6 +88,16 @@ func SetPruningHeld(set *addonsv1.ClusterResourceSet, resolved *desired.Resolved
 		condition = &metav1.Condition{Status: metav1.ConditionTrue, Reason: "SourcesIncomplete", Message: message}
 	}
 	setCondition(set, PruningHeldCondition, condition)
+}
+
+// SetSourceWarnings reports [desired.ResolvedSet.Warnings].
+func SetSourceWarnings(set *addonsv1.ClusterResourceSet, resolved *desired.ResolvedSet) {
+	var condition *metav1.Condition
+	if warnings := resolved.Warnings(); len(warnings) > 0 {
+		message := strings.Join(warnings[:min(len(warnings), problem.MaxExamples)], "\n")
+		condition = &metav1.Condition{Status: metav1.ConditionTrue, Reason: "SentAsWritten", Message: message}
+	}
+	setCondition(set, SourceWarningsCondition, condition)
 }
 
 // SetRollingOut reports on a rollout, which may be nil. It calls clusters only while a wave is under way.

@@ -45,7 +45,7 @@ func newSetPlan(in Input, set *desired.SetState) *SetPlan {
 	s.Inspect = s.Inspect && in.PausedReason == ""
 	// A resync that failed or had to wait is taken up again at once after a restart.
 	resyncPending := s.ResyncDue || s.ResyncUnfinished || !s.OutOfDate && s.Note.FellShort()
-	s.Resync = set.Options.Resync > 0 && released && resyncPending
+	s.Resync = set.Options.Resync > 0 && released && resyncPending && !set.LacksValues()
 	s.DiscardProgress = allAreDue || s.Resync && s.ResyncDue
 	s.Prune = set.Prunes() && (s.OutOfDate || s.Resync)
 	if s.Resync || s.Prune {
@@ -73,6 +73,8 @@ func compare(set *desired.SetState, note binding.Note, in Input) comparison {
 		c.externalChanged = sharingHasChanged(set, note, in)
 	}
 
+	c.externalChanged = c.externalChanged || hasUnrenderedObjects(set, note, in.Binding)
+
 	if set.Group != nil && set.Group.DiffersFromManifests() {
 		var others []string
 		for _, other := range set.Group.Sets {
@@ -98,6 +100,14 @@ func sharingHasChanged(set *desired.SetState, note binding.Note, in Input) bool 
 		return other != set && in.Binding.HasOtherRevision(other.ResolvedSet)
 	}
 	return slices.ContainsFunc(note.SharedWith(), hasLeft) || set.Group != nil && slices.ContainsFunc(set.Group.Sets, isEdited)
+}
+
+// hasUnrenderedObjects reports whether the records are of stock or of an earlier release,
+// which send a manifest as it is written, although the set asks for substitution or a namespace.
+func hasUnrenderedObjects(set *desired.SetState, note binding.Note, b *binding.Binding) bool {
+	return set.Options.Rendering.ShapesObjects() && slices.ContainsFunc(set.Sources, func(src *source.Source) bool {
+		return b.Record(set.Name(), src.Ref).Applied && (!note.KnowsExternal() || b.WrittenByStock(set.Name(), src.Ref))
+	})
 }
 
 // changedByOthers reports whether the set's objects are out of date for a reason outside its own sources.
@@ -156,6 +166,6 @@ func (s *SetPlan) joinRollout(rank rollout.Rank) (released bool) {
 	s.InRollout = r.Released(rank)
 	wasNew := s.Note.Sent.Revision == s.Revision && s.Note.Sent.First
 	// Also if there was nothing to send: the cluster may have the bad part of an earlier edit.
-	s.Inspect = s.IsRunning() && r.InWave(rank) && !r.Halted() && !s.OutOfDate && !wasNew && s.Health.Result != rollout.Passed
+	s.Inspect = s.IsRunning() && r.InWave(rank) && !r.Halted() && !s.OutOfDate && !wasNew && !s.LacksValues() && s.Health.Result != rollout.Passed
 	return s.InRollout
 }

@@ -30,6 +30,12 @@ const (
 	SourceUnreadable
 	SourceMissing
 	SourceInvalid
+	// InvalidAnnotation means that an annotation which shapes the objects has a bad value.
+	InvalidAnnotation
+	// ValueMissing means that a reference cannot be substituted on one cluster.
+	ValueMissing
+	// ValuePending is ValueMissing on a cluster that is still being provisioned.
+	ValuePending
 	// SetNotWritable means that the management cluster refused a write to the ClusterResourceSet.
 	SetNotWritable
 	ApplyFailed

@@ -50,6 +50,9 @@ func reportOfIdle(set *plan.SetPlan) report {
 
 // reportOfComplete is for a set that has all that can be sent.
 func reportOfComplete(set *plan.SetPlan) report {
+	if set.Undeliverable != nil && set.ValueProblem.Cause == problem.ValueMissing {
+		return failed(problem.ValueMissing, set.ValueProblem.Message)
+	}
 	if set.Undeliverable != nil {
 		return report{Report: fleet.WaitingFor(set.Problems[0].Message)}
 	}

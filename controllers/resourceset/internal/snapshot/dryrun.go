@@ -37,7 +37,7 @@ func (s *Snapshot) DryRun(ctx context.Context, set *desired.ResolvedSet, cluster
 		b = binding.Read(nil)
 	}
 	facts := func(other *desired.ResolvedSet) plan.SetFacts {
-		if other == set {
+		if other.Name() == set.Name() {
 			return plan.SetFacts{Role: binding.Running}
 		}
 		return FactsOf(other)

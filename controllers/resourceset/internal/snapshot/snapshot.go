@@ -28,6 +28,10 @@ import (
 type Snapshot struct {
 	Clusters map[string]*clusterv1.Cluster
 	Bindings map[string]*addonsv1.ClusterResourceSetBinding
+	// MaskSecrets hides the values that references take from Secrets. Set it before ReadSources.
+	MaskSecrets bool
+	// AsIfTaken reports whether a set is to be treated as tether's, whoever runs it. It may be nil.
+	AsIfTaken func(set string) bool
 
 	api       *kube.API
 	namespace string
@@ -127,7 +131,7 @@ func (s *Snapshot) ReadSources(ctx context.Context, isWanted func(set string) bo
 			s.clustersBySet[set] = append(s.clustersBySet[set], s.Clusters[cluster])
 		}
 	}
-	return nil
+	return s.substitute(ctx)
 }
 
 // Resolved returns a set with its sources, or nil if there is none of that name.

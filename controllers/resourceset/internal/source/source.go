@@ -64,6 +64,13 @@ func Invalid(ref addonsv1.ResourceRef, cause problem.Cause, message string) *Sou
 	return &Source{Ref: ref, Problem: problem.Newf(cause, "%s: %s", Describe(ref), message)}
 }
 
+// WithObjects returns a copy whose objects are others, as after substitution.
+func (s *Source) WithObjects(objects []manifest.Object) *Source {
+	copied := *s
+	copied.Bundle.Objects = objects
+	return &copied
+}
+
 // FromConfigMap parses a ConfigMap.
 func FromConfigMap(configMap *corev1.ConfigMap) *Source {
 	ref := addonsv1.ResourceRef{Kind: ConfigMapKind, Name: configMap.Name}
