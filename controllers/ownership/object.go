@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -191,9 +192,16 @@ func (obj *object) readSpec(data []byte) error {
 		obj.addReference(source, anyVersionRef{Kind: resource.Kind, Name: resource.Name})
 	}
 	for _, entry := range spec.Bindings {
-		obj.addReference(boundSet, anyVersionRef{APIGroup: resourceSetKind.Group, Kind: resourceSetKind.Kind, Name: entry.ClusterResourceSetName})
+		obj.addBoundSet(entry.ClusterResourceSetName)
 	}
 	return nil
+}
+
+// addBoundSet skips an entry of the form NAMESPACE/NAME: a set of another namespace can own nothing here.
+func (obj *object) addBoundSet(name string) {
+	if !strings.Contains(name, "/") {
+		obj.addReference(boundSet, anyVersionRef{APIGroup: resourceSetKind.Group, Kind: resourceSetKind.Kind, Name: name})
+	}
 }
 
 // readControlPlane finds no template in a spec of another shape, which the contract allows.

@@ -206,7 +206,7 @@ func fromBinding(binding *addonsv1.ClusterResourceSetBinding) *object {
 		obj.clusterName = binding.Spec.ClusterName
 	}
 	for _, entry := range binding.Spec.Bindings {
-		obj.addReference(boundSet, anyVersionRef{APIGroup: resourceSetKind.Group, Kind: resourceSetKind.Kind, Name: entry.ClusterResourceSetName})
+		obj.addBoundSet(entry.ClusterResourceSetName)
 	}
 	return obj
 }

@@ -3,7 +3,6 @@ package resourceset
 import (
 	"context"
 	"fmt"
-	"reflect"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/retry"
@@ -41,24 +40,23 @@ type pass struct {
 func (w *Worker) reconcileCluster(ctx context.Context, key kube.Key) (queue.Outcome, error) {
 	p := &pass{worker: w, key: key, cluster: w.config.Clusters.Get(key)}
 	if p.cluster != nil {
-		p.selecting = w.setsBySelector.Selecting(p.cluster)
+		p.selecting = w.setsSelecting(p.cluster)
 	}
-	p.running = w.registry.BeginPass(key, p.selecting, func(set *registry.Set) bool { return set.Selects(p.cluster) })
+	p.running = w.registry.BeginPass(key, p.selecting, func(set *registry.Set) bool { return w.selects(set.ResolvedSet, p.cluster) })
 	defer w.registry.EndPass(p.running)
 	if len(p.running) == 0 {
 		w.unfinished.delete(key)
 		w.values.Retain(key, nil)
 	}
 
-	object, err := w.bindings.Latest(ctx, key)
+	stored, err := w.bindings.latestOf(ctx, key)
 	if err != nil {
 		return p.bindingFailed(err)
 	}
-	w.unconfirmed.delete(key)
-	if reason := binding.PausedReason(p.cluster, object); reason != "" {
-		return queue.Done(), p.reportPaused(ctx, binding.Read(object), reason)
+	if reason := stored.PausedReason(p.cluster); reason != "" {
+		return queue.Done(), p.reportPaused(ctx, stored, reason)
 	}
-	if obsolete, err := p.deleteBindingIfObsolete(ctx, object); obsolete {
+	if obsolete, err := p.deleteBindingIfObsolete(ctx, stored); obsolete {
 		return queue.Done(), err
 	}
 
@@ -89,10 +87,16 @@ func (w *Worker) reconcileCluster(ctx context.Context, key kube.Key) (queue.Outc
 
 // deleteBindingIfObsolete deletes the binding of a deleted Cluster. A Cluster that is
 // merely absent keeps its binding, since a restore may be under way.
-func (p *pass) deleteBindingIfObsolete(ctx context.Context, object *addonsv1.ClusterResourceSetBinding) (obsolete bool, err error) {
+func (p *pass) deleteBindingIfObsolete(ctx context.Context, stored *binding.Binding) (obsolete bool, err error) {
 	w := p.worker
 	gone := w.departures.get(p.key)
 	clusterIsDeleted := p.cluster == nil && gone != nil || p.cluster != nil && binding.IsObsolete(p.cluster)
+	if fleetObject := stored.FleetObject(); clusterIsDeleted && fleetObject != nil {
+		if err := w.bindings.Delete(ctx, fleetObject, metav1.DeletePropagationBackground); err != nil {
+			return true, err
+		}
+	}
+	object := stored.Object()
 	isStocks := object != nil && handover.StateOf(w.config.Mode, object) == handover.ManagedByStock
 	obsolete = clusterIsDeleted && !isStocks
 	if obsolete && object != nil {
@@ -110,41 +114,22 @@ func (p *pass) deleteBindingIfObsolete(ctx context.Context, object *addonsv1.Clu
 // writeBinding brings the entries and owners up to date, applies edit, and writes the
 // difference. On a conflict it starts over from the server's version, so no entry is lost.
 func (p *pass) writeBinding(ctx context.Context, edit func(*binding.Binding)) (written *binding.Binding, err error) {
-	bindings := p.worker.bindings
 	running := make([]*desired.ResolvedSet, len(p.running))
 	for i, set := range p.running {
-		running[i] = set.ResolvedSet
+		running[i] = set.SeenFrom(p.key.Namespace)
 	}
 	err = retry.OnError(retry.DefaultRetry, kube.LostRace, func() error {
-		before, err := bindings.Latest(ctx, p.key)
+		before, err := p.worker.bindings.latestOf(ctx, p.key)
 		if err != nil {
 			return err
 		}
-		if binding.PausedReason(nil, before) != "" || !p.clusterIsUnchanged() {
+		if before.PausedReason(nil) != "" || !p.clusterIsUnchanged() {
 			return errClusterChanged
 		}
-		written = binding.Desired(p.key, binding.Read(before), running, p.member, metav1.Now())
-		if written.Exists() {
-			edit(written)
-		}
-
-		after := written.Object()
-		switch {
-		case reflect.DeepEqual(before, after):
-			return nil
-		case after == nil:
-			return bindings.Delete(ctx, before, metav1.DeletePropagationBackground)
-		case before == nil:
-			after, err = bindings.Create(ctx, after)
-		default:
-			after, err = bindings.Patch(ctx, before, after)
-		}
-		if err != nil {
-			p.worker.unconfirmed.set(p.key, true)
-			return err
-		}
-		written = binding.Read(after)
-		return nil
+		after := binding.Desired(p.key, before, running, p.member, metav1.Now())
+		edit(after)
+		written, err = p.worker.bindings.write(ctx, before, after)
+		return err
 	})
 	return written, err
 }
@@ -168,13 +153,14 @@ func (p *pass) bindingFailed(err error) (queue.Outcome, error) {
 }
 
 func (p *pass) reportFailure(set *registry.Set, message string) {
-	p.worker.registry.Report(set, p.key.Name, fleet.Report{State: fleet.Failed, Problem: problem.Problem{Cause: problem.ApplyFailed, Message: message}})
+	p.worker.registry.Report(set, p.key, fleet.Report{State: fleet.Failed, Problem: problem.Problem{Cause: problem.ApplyFailed, Message: message}})
 }
 
 // published returns one of the sets that this pass delivers, or nil.
 func (p *pass) published(name string) *registry.Set {
+	key := desired.KeyIn(p.key.Namespace, name)
 	for _, set := range p.running {
-		if set.Name() == name {
+		if set.Key() == key {
 			return set
 		}
 	}
@@ -186,10 +172,13 @@ func (p *pass) member(name string) binding.Member {
 	if set := p.published(name); set != nil {
 		return binding.Member{Role: binding.Running, Set: set.Set}
 	}
-	key := kube.Key{Namespace: p.key.Namespace, Name: name}
+	key := desired.KeyIn(p.key.Namespace, name)
 	member := binding.MemberOf(p.worker.config.Mode, p.worker.sets.Get(key))
 	if member.Role == binding.Running && p.worker.registry.Get(key) == nil {
 		member.Role = binding.Stopped // Stock may not have let go of it yet.
+	}
+	if member.Role == binding.RunByStock && desired.IsForeign(name) {
+		return binding.Member{Role: binding.Absent} // Stock serves no other namespace, and knows nothing of this entry.
 	}
 	return member
 }

@@ -153,10 +153,10 @@ func (p *pass) begin(planned *plan.Plan, result *applier.Result) {
 		}
 		published := p.published(set.Name())
 		if set.Resync && set.ResyncDue {
-			published.Fleet.EnterResync(p.key.Name, time.Now())
+			published.Fleet.EnterResync(published.ClusterName(p.key), time.Now())
 		}
 		if set.OutOfDate && set.Note.Wait == "" {
-			p.worker.registry.Report(published, p.key.Name, fleet.Report{State: fleet.Delivering, Overlap: set.Overlap})
+			p.worker.registry.Report(published, p.key, fleet.Report{State: fleet.Delivering, Overlap: set.Overlap})
 		}
 	}
 }
@@ -241,18 +241,18 @@ func (p *pass) report(recorded record.Record) {
 		}
 		if !set.Plan.IsRunning() {
 			p.reportFailure(published, fmt.Sprintf("its binding already holds %d sets, which is the limit", binding.MaxEntries))
-			w.registry.ReportHealth(published, p.key.Name, rollout.Health{Result: rollout.Skipped})
+			w.registry.ReportHealth(published, p.key, rollout.Health{Result: rollout.Skipped})
 			continue
 		}
-		w.registry.Report(published, p.key.Name, set.Report)
+		w.registry.Report(published, p.key, set.Report)
 		if set.Plan.InRollout {
-			w.registry.ReportHealth(published, p.key.Name, set.Health)
+			w.registry.ReportHealth(published, p.key, set.Health)
 		}
 		if after, needed := set.NextInspection(now); needed {
 			w.clusterQueue.AddAfter(p.key, queue.Bulk, after)
 		}
 		if interval := published.Options.Resync; interval > 0 {
-			w.clusterQueue.AddAfter(p.key, queue.Bulk, plan.NextResync(p.key.Name, interval, now).Sub(now))
+			w.clusterQueue.AddAfter(p.key, queue.Bulk, plan.NextResync(published.ClusterName(p.key), interval, now).Sub(now))
 		}
 	}
 }

@@ -26,7 +26,7 @@ func (p *pass) resolveSets(ctx context.Context) (firstErr error) {
 			p.sets = append(p.sets, published.For(target))
 			continue
 		}
-		resolved, err := p.worker.resolveFromCache(ctx, kube.Key{Namespace: p.key.Namespace, Name: name})
+		resolved, err := p.worker.resolveFromCache(ctx, desired.KeyIn(p.key.Namespace, name))
 		if resolved != nil {
 			p.sets = append(p.sets, p.variantOf(resolved, target))
 		}
@@ -48,7 +48,7 @@ func (p *pass) target(ctx context.Context, cluster *clusterv1.Cluster, onError f
 // variantOf leaves a set that stock runs as it is, since stock substitutes nothing.
 func (p *pass) variantOf(set *desired.ResolvedSet, target desired.Target) *desired.ResolvedSet {
 	if binding.MemberOf(p.worker.config.Mode, p.worker.sets.Get(kube.KeyOf(set.Set))).Role == binding.RunByStock {
-		return set
+		return set.SeenFrom(p.key.Namespace)
 	}
 	return set.For(target)
 }
@@ -100,8 +100,8 @@ func (p *pass) latestState(ctx context.Context, b *binding.Binding) *desired.Sta
 	if cluster := w.config.Clusters.Get(p.key); cluster != nil {
 		// An error is among the set's problems, which hold back pruning.
 		target := p.target(ctx, cluster, func(error) {})
-		for _, name := range w.setsBySelector.Selecting(cluster) {
-			if resolved, _ := w.resolveFromCache(ctx, kube.Key{Namespace: p.key.Namespace, Name: name}); resolved != nil {
+		for _, name := range w.setsSelecting(cluster) {
+			if resolved, _ := w.resolveFromCache(ctx, desired.KeyIn(p.key.Namespace, name)); resolved != nil {
 				in.Sets = append(in.Sets, p.variantOf(resolved, target))
 			}
 		}
@@ -130,10 +130,11 @@ func (p *pass) plan(b *binding.Binding, pausedReason string) *plan.Plan {
 
 func (p *pass) factsOfRunning(name string, now time.Time) plan.SetFacts {
 	set := p.published(name)
-	facts := plan.SetFacts{Role: binding.Running, Rollout: set.Rollout.Load(), Health: set.Fleet.Health(p.key.Name)}
+	cluster := set.ClusterName(p.key)
+	facts := plan.SetFacts{Role: binding.Running, Rollout: set.Rollout.Load(), Health: set.Fleet.Health(cluster)}
 	if interval := set.Options.Resync; interval > 0 {
-		due := plan.LastResync(p.key.Name, interval, now)
-		facts.ResyncDue = due.After(set.PublishedAt) && due.After(set.Fleet.LastResync(p.key.Name))
+		due := plan.LastResync(cluster, interval, now)
+		facts.ResyncDue = due.After(set.PublishedAt) && due.After(set.Fleet.LastResync(cluster))
 		last := p.worker.unfinished.get(p.key).Set(name)
 		facts.ResyncUnfinished = last != nil && last.Plan.Resync && !last.IsComplete()
 	}

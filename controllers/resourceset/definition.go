@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
 
+	"github.com/tether/tether/controllers/resourceset/internal/selector"
 	"github.com/tether/tether/internal/worker"
 	"github.com/tether/tether/kube"
 )
@@ -25,6 +26,7 @@ var Definition = &worker.Definition{
 		worker.Require(kube.Bindings, "get", "list", "watch", "create", "patch", "delete"),
 		worker.Require(kube.ConfigMaps, "get", "list", "watch", "patch"),
 		worker.Require(kube.Secrets, "get", "list", "watch", "patch"),
+		worker.RequireForFleetNamespaces(selector.Namespaces, "list", "watch"),
 		worker.ChangeOwnersOf(kube.ConfigMaps),
 		worker.ChangeOwnersOf(kube.Secrets),
 	),
@@ -33,16 +35,17 @@ var Definition = &worker.Definition{
 			"number of ClusterResourceSets, and of Clusters, to reconcile at once; a reconcile that waits for a workload cluster does not count")
 		return func(env worker.Environment) worker.Runner {
 			return New(Config{
-				API:         env.API,
-				Clusters:    env.Clusters(),
-				Pool:        env.Connections(),
-				Events:      env.Events(kube.FieldManager),
-				Mode:        env.Mode,
-				Concurrency: *concurrency,
-				SyncPeriod:  env.SyncPeriod,
-				TakesOver:   env.LeaderElection,
-				Metrics:     env.QueueMetrics,
-				Registry:    env.Registry,
+				API:             env.API,
+				Clusters:        env.Clusters(),
+				Pool:            env.Connections(),
+				Events:          env.Events(kube.FieldManager),
+				Mode:            env.Mode,
+				FleetNamespaces: env.FleetNamespaces,
+				Concurrency:     *concurrency,
+				SyncPeriod:      env.SyncPeriod,
+				TakesOver:       env.LeaderElection,
+				Metrics:         env.QueueMetrics,
+				Registry:        env.Registry,
 			})
 		}
 	},

@@ -100,9 +100,9 @@ func ReleaseBindings(ctx context.Context, api *kube.API, namespace string) error
 		return binding.Member{Role: binding.Absent}
 	}
 	client := kube.NewClient(api, kube.Bindings)
-	for name, object := range s.Bindings {
+	for _, object := range s.Bindings {
 		_, err := client.Edit(ctx, object, func(object *addonsv1.ClusterResourceSetBinding) {
-			if binding.PausedReason(s.Clusters[name], object) == "" {
+			if binding.Read(object).PausedReason(s.Clusters[binding.ClusterKey(kube.KeyOf(object)).Name]) == "" {
 				binding.UpdateHandOver(object, members)
 			}
 		})

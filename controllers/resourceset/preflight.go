@@ -37,6 +37,7 @@ func preflight(ctx context.Context, api *kube.API, taken []*addonsv1.ClusterReso
 	for namespace, sets := range byNamespace {
 		s, err := snapshot.Take(ctx, api, namespace)
 		if err == nil {
+			s.AsIfTaken = true
 			err = s.ReadSources(ctx, func(name string) bool { return sets[name] != nil })
 		}
 		for _, set := range sets {
@@ -79,12 +80,12 @@ func (c *setCheck) start(ctx context.Context, running *errgroup.Group, s *snapsh
 			c.mu.Lock()
 			defer c.mu.Unlock()
 			if failure != "" {
-				c.result.Failure = fmt.Sprintf("on Cluster %s, %s", cluster.Name, failure)
+				c.result.Failure = fmt.Sprintf("on Cluster %s, %s", s.NameOf(cluster), failure)
 			}
 			if err != nil {
 				c.unchecked++
 				c.result.Unchecked = fmt.Sprintf("it could not be tried first on %d of %d clusters, such as %s: %s",
-					c.unchecked, len(clusters), cluster.Name, problem.Excerpt(err.Error()))
+					c.unchecked, len(clusters), s.NameOf(cluster), problem.Excerpt(err.Error()))
 			}
 			return nil
 		})
@@ -99,6 +100,9 @@ func (c *setCheck) hasFailed() bool {
 
 // failureInSources leaves out sources that are missing, empty or of the wrong type, which stock treats alike.
 func failureInSources(set *desired.ResolvedSet) string {
+	if len(set.Options.Invalid) > 0 {
+		return set.Options.Invalid[0]
+	}
 	for _, src := range set.Sources {
 		if src.Problem.Cause == problem.SourceInvalid && !src.Empty {
 			return src.Problem.Message

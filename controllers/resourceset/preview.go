@@ -12,7 +12,6 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/tether/tether/controllers/resourceset/internal/applier"
-	"github.com/tether/tether/controllers/resourceset/internal/binding"
 	"github.com/tether/tether/controllers/resourceset/internal/desired"
 	"github.com/tether/tether/controllers/resourceset/internal/diff"
 	"github.com/tether/tether/controllers/resourceset/internal/fleet"
@@ -70,6 +69,7 @@ func (p Preview) Run(ctx context.Context, api *kube.API) (forecasts []Forecast, 
 	if s.Lookup(p.Set.Name) == nil {
 		return nil, nil, snapshot.NoSuchSet(p.Set)
 	}
+	s.AsIfTaken = true
 	if err := s.ReadSources(ctx, func(name string) bool { return name == p.Set.Name }); err != nil {
 		return nil, nil, err
 	}
@@ -84,7 +84,7 @@ func (p Preview) Run(ctx context.Context, api *kube.API) (forecasts []Forecast, 
 
 	clusters := s.ClustersOf(set.Name())
 	if p.Cluster != "" {
-		clusters = slices.DeleteFunc(slices.Clone(clusters), func(cluster *clusterv1.Cluster) bool { return cluster.Name != p.Cluster })
+		clusters = slices.DeleteFunc(slices.Clone(clusters), func(cluster *clusterv1.Cluster) bool { return s.NameOf(cluster) != p.Cluster })
 		if len(clusters) == 0 {
 			return nil, nil, fmt.Errorf("the set selects no Cluster named %s; 'tether status %s' lists those that it does", p.Cluster, p.Set.Name)
 		}
@@ -96,7 +96,7 @@ func (p Preview) Run(ctx context.Context, api *kube.API) (forecasts []Forecast, 
 	for i, cluster := range clusters {
 		asking.Go(func() error {
 			changes, err := p.changesOn(ctx, s, set, cluster)
-			each[i] = Forecast{Clusters: []string{cluster.Name}, Changes: append([]Change{}, changes...)}
+			each[i] = Forecast{Clusters: []string{s.NameOf(cluster)}, Changes: append([]Change{}, changes...)}
 			if err != nil {
 				each[i].Error = problem.Excerpt(err.Error())
 			}
@@ -117,7 +117,7 @@ func (p Preview) changesOn(ctx context.Context, s *snapshot.Snapshot, set *desir
 	defer run.Connection.Release()
 
 	for _, prediction := range run.Predictions {
-		if change := changeOf(prediction); change.Action != "" {
+		if change := changeOf(prediction, run.Set.HoldsSecretValue(prediction.Before)); change.Action != "" {
 			changes = append(changes, change)
 		}
 	}
@@ -146,7 +146,7 @@ func ignoredEdits(s *snapshot.Snapshot, set *desired.ResolvedSet, clusters []*cl
 	}
 	for _, src := range set.Sources {
 		hasOtherVersion := func(cluster *clusterv1.Cluster) bool {
-			record := binding.Read(s.Bindings[cluster.Name]).Record(set.Name(), src.Ref)
+			record := s.BindingOf(cluster).Record(set.SeenFrom(cluster.Namespace).Name(), src.Ref)
 			return record.Applied && record.Hash != src.Hash
 		}
 		if slices.ContainsFunc(clusters, hasOtherVersion) {
@@ -157,8 +157,8 @@ func ignoredEdits(s *snapshot.Snapshot, set *desired.ResolvedSet, clusters []*cl
 }
 
 // changeOf returns the zero Change if the object would stay as it is.
-func changeOf(prediction applier.Prediction) Change {
-	confidential := prediction.Object.Confidential
+func changeOf(prediction applier.Prediction, liveIsConfidential bool) Change {
+	confidential := prediction.Object.Confidential || liveIsConfidential
 	change := Change{Action: string(prediction.Action), Object: prediction.Object.Manifest.String(), Note: prediction.Note}
 	err := prediction.Err
 	switch {

@@ -102,9 +102,10 @@ func ProgressOf(ctx context.Context, api *kube.API, key kube.Key) (all []Progres
 func deliveriesIn(s *snapshot.Snapshot) map[string][]Delivery {
 	deliveries := map[string][]Delivery{}
 	for _, name := range s.ClusterNames() {
-		cluster, b := s.Clusters[name], binding.Read(s.Bindings[name])
-		for _, set := range s.Plan(cluster, b, snapshot.FactsOf).Sets {
-			deliveries[set.Name()] = append(deliveries[set.Name()], deliveryOf(set, cluster, b))
+		cluster := s.Clusters[name]
+		b := s.BindingOf(cluster)
+		for _, set := range s.Plan(cluster, b).Sets {
+			deliveries[s.NameOf(set.Set)] = append(deliveries[s.NameOf(set.Set)], deliveryOf(set, cluster, b))
 		}
 	}
 	return deliveries
@@ -143,7 +144,12 @@ func progressOf(s *snapshot.Snapshot, set *desired.ResolvedSet, deliveries []Del
 		p.Problems = append(p.Problems, problem.Message)
 	}
 	p.Problems = append(p.Problems, set.Options.Ignored...)
-	p.Problems = append(p.Problems, desired.OrderProblems(set.Set, s.Lookup)...)
+	if !slices.ContainsFunc(set.Options.After, func(name string) bool { return !s.MayRead(name) }) {
+		p.Problems = append(p.Problems, desired.OrderProblems(set.Set, s.Lookup)...)
+	}
+	if reach := meta.FindStatusCondition(conditions, fleet.OtherNamespacesCondition); reach != nil && reach.Status == metav1.ConditionFalse {
+		p.Problems = append(p.Problems, reach.Message)
+	}
 	if held := fleet.PruningHeldMessage(set); held != "" && !set.HasProblems() {
 		p.Problems = append(p.Problems, held)
 	}
@@ -162,7 +168,8 @@ func isConfirmedPaused(set *addonsv1.ClusterResourceSet) bool {
 }
 
 func deliveryOf(set *plan.SetPlan, cluster *clusterv1.Cluster, b *binding.Binding) Delivery {
-	d := Delivery{Cluster: cluster.Name}
+	name := set.ClusterName(kube.KeyOf(cluster))
+	d := Delivery{Cluster: name}
 	var refused binding.Record
 	for _, src := range slices.Backward(set.Sources) {
 		stored := b.Record(set.Name(), src.Ref)
@@ -180,19 +187,19 @@ func deliveryOf(set *plan.SetPlan, cluster *clusterv1.Cluster, b *binding.Bindin
 	isStocks, failure := set.Role == binding.RunByStock, set.Note.Failure
 	// What a note says of the last attempt holds for as long as there is to be another.
 	noteHolds := !isStocks && (set.OutOfDate || set.Options.Resync > 0)
-	pausedReason := binding.PausedReason(cluster, b.Object())
+	pausedReason := b.PausedReason(cluster)
 	switch {
-	case set.Rollout != nil && set.Rollout.Halt.Cluster == cluster.Name && failure.Cause == "":
-		return Delivery{Cluster: cluster.Name, State: Failed, Cause: set.Rollout.Halt.Cause, Since: set.Note.Sent.Time}
+	case set.Rollout != nil && set.Rollout.Halt.Cluster == name && failure.Cause == "":
+		return Delivery{Cluster: name, State: Failed, Cause: set.Rollout.Halt.Cause, Since: set.Note.Sent.Time}
 	case set.Undeliverable != nil && set.ValueProblem.Cause == problem.ValueMissing:
-		return Delivery{Cluster: cluster.Name, State: Failed, Cause: set.ValueProblem.Message, Since: failure.Since}
+		return Delivery{Cluster: name, State: Failed, Cause: set.ValueProblem.Message, Since: failure.Since}
 	case noteHolds && failure.Cause != "" && !set.IsBlocked():
-		return Delivery{Cluster: cluster.Name, State: Failed, Source: cmp.Or(failure.Source, d.Source), Cause: failure.Cause, Since: failure.Since}
+		return Delivery{Cluster: name, State: Failed, Source: cmp.Or(failure.Source, d.Source), Cause: failure.Cause, Since: failure.Since}
 	case !set.OutOfDate && set.Undeliverable == nil && (!noteHolds || set.Note.Wait == ""):
 		d.State = Applied
 		return d
 	case isStocks && refused.WasSent() && pausedReason == "":
-		return Delivery{Cluster: cluster.Name, State: Failed, Source: d.Source, Cause: "it is recorded as not applied; see the set's conditions, or 'tether diff'", Since: refused.Time}
+		return Delivery{Cluster: name, State: Failed, Source: d.Source, Cause: "it is recorded as not applied; see the set's conditions, or 'tether diff'", Since: refused.Time}
 	}
 	d.State = Waiting
 	d.Cause = cmp.Or(pausedReason, causeOfWait(set, cluster))

@@ -3,6 +3,7 @@ package resourceset
 import (
 	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -86,7 +87,7 @@ func (w *Worker) publish(ctx context.Context, set, previous *registry.Set) {
 	w.registry.Publish(set)
 	w.forgetUnpublished(set.Key())
 
-	clusters := w.clustersByLabel.Selected(set.Set.Namespace, set.Selector())
+	clusters := w.selectedBy(set.Set)
 	priority, delay := queue.Bulk, fanOutDelay
 	if len(clusters) == 1 {
 		priority, delay = queue.PriorityOf(ctx), 0 // A set of one Cluster's own is part of that Cluster joining.
@@ -135,7 +136,8 @@ func (w *Worker) awaitStock(ctx context.Context, set *addonsv1.ClusterResourceSe
 // refreshBindings brings the cache up to date with the bindings of a set's Clusters. Where
 // each Cluster has a set of its own, a list for each set would take quadratic time.
 func (w *Worker) refreshBindings(ctx context.Context, set *addonsv1.ClusterResourceSet) error {
-	clusters := w.selectedBy(set)
+	// Only tether writes the bindings in other namespaces, so the cache has those.
+	clusters := slices.DeleteFunc(w.selectedBy(set), func(cluster *clusterv1.Cluster) bool { return cluster.Namespace != set.Namespace })
 	if len(clusters) > maxBindingReads {
 		return w.bindings.Refresh(ctx, set.Namespace, nil)
 	}

@@ -2,9 +2,7 @@ package resourceset
 
 import (
 	"context"
-	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -14,6 +12,8 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/tether/tether/controllers/resourceset/internal/binding"
+	"github.com/tether/tether/controllers/resourceset/internal/desired"
+	"github.com/tether/tether/controllers/resourceset/internal/problem"
 	"github.com/tether/tether/internal/handover"
 	"github.com/tether/tether/kube"
 	"github.com/tether/tether/queue"
@@ -37,14 +37,14 @@ func (w *Worker) finalize(ctx context.Context, request *setRequest) (finished bo
 			return false, queue.Done(), err
 		}
 	}
-	remaining := w.bindingsBySet(set.Namespace, set.Name)
+	remaining := w.bindings.naming(kube.KeyOf(set))
 	if len(remaining) == 0 {
 		// The cache may lack an entry whose write lost its reply. Left behind, it
 		// would make a later set of this name skip its work.
 		if err := w.confirmBindings(ctx, set); err != nil {
 			return false, queue.Done(), err
 		}
-		remaining = w.bindingsBySet(set.Namespace, set.Name)
+		remaining = w.bindings.naming(kube.KeyOf(set))
 	}
 	if len(remaining) == 0 {
 		return true, queue.Done(), nil
@@ -52,8 +52,9 @@ func (w *Worker) finalize(ctx context.Context, request *setRequest) (finished bo
 
 	var paused []string
 	for _, object := range remaining {
-		if binding.PausedReason(w.config.Clusters.Get(kube.KeyOf(object)), object) != "" {
-			paused = append(paused, object.Name)
+		cluster := binding.ClusterKey(kube.KeyOf(object))
+		if w.bindings.of(cluster).PausedReason(w.config.Clusters.Get(cluster)) != "" {
+			paused = append(paused, desired.NameIn(set.Namespace, cluster))
 		}
 	}
 	return false, queue.After(pausedRecheck), w.reportPausedClusters(ctx, request, paused)
@@ -62,13 +63,8 @@ func (w *Worker) finalize(ctx context.Context, request *setRequest) (finished bo
 // confirmBindings reads the bindings that may have an entry for a set which the cache does not show.
 func (w *Worker) confirmBindings(ctx context.Context, set *addonsv1.ClusterResourceSet) error {
 	// The set may have selected these Clusters when they were written.
-	for _, key := range w.unconfirmed.keys() {
-		if key.Namespace != set.Namespace {
-			continue
-		}
-		if _, err := w.bindings.Latest(ctx, key); err != nil {
-			return err
-		}
+	if err := w.bindings.confirmFor(ctx, kube.KeyOf(set)); err != nil {
+		return err
 	}
 	return w.refreshBindings(ctx, set)
 }
@@ -77,12 +73,8 @@ func (w *Worker) reportPausedClusters(ctx context.Context, request *setRequest, 
 	if len(names) == 0 {
 		return nil
 	}
-	const maxNames = 10
 	slices.Sort(names)
-	message := "Waiting for paused Clusters: " + strings.Join(names[:min(len(names), maxNames)], ", ")
-	if len(names) > maxNames {
-		message += fmt.Sprintf(" and %d more", len(names)-maxNames)
-	}
+	message := "Waiting for paused Clusters: " + problem.List(names)
 	changed := false
 	err := request.EditStatus(ctx, func(set *addonsv1.ClusterResourceSet) {
 		changed = meta.SetStatusCondition(&set.Status.Conditions, metav1.Condition{

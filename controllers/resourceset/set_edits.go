@@ -12,6 +12,7 @@ import (
 	"github.com/tether/tether/controllers/resourceset/internal/desired"
 	"github.com/tether/tether/controllers/resourceset/internal/registry"
 	"github.com/tether/tether/internal/guard"
+	"github.com/tether/tether/kube"
 )
 
 // countEdit stores that an edit is about to be sent, which spares each cluster a write
@@ -39,8 +40,9 @@ func (w *Worker) bringsEditToSeveral(resolved *desired.ResolvedSet) bool {
 		return false
 	}
 	behind := 0
-	for _, object := range w.bindingsBySet(resolved.Set.Namespace, resolved.Name()) {
-		if b := binding.Read(object); b.Note(resolved.Name()).Fingerprint != "" && b.HasOtherRevision(resolved) {
+	for _, object := range w.bindings.naming(kube.KeyOf(resolved.Set)) {
+		seen := resolved.SeenFrom(object.Namespace)
+		if b := binding.Read(object); b.Note(seen.Name()).Fingerprint != "" && b.HasOtherRevision(seen) {
 			behind++
 		}
 		if behind > 1 {
@@ -63,8 +65,8 @@ func (w *Worker) ensureFinalizer(ctx context.Context, request *setRequest, publi
 
 	var highest int64
 	delivered := 0
-	for _, object := range w.bindingsBySet(set.Namespace, set.Name) {
-		if note := binding.Read(object).Note(set.Name); note.Fingerprint != "" {
+	for _, object := range w.bindings.naming(kube.KeyOf(set)) {
+		if note := binding.Read(object).Note(desired.NameIn(object.Namespace, kube.KeyOf(set))); note.Fingerprint != "" {
 			highest = max(highest, note.Edit)
 			delivered++
 		}

@@ -9,7 +9,6 @@ import (
 	"k8s.io/utils/ptr"
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
 
-	"github.com/tether/tether/controllers/resourceset/internal/binding"
 	"github.com/tether/tether/controllers/resourceset/internal/registry"
 	"github.com/tether/tether/controllers/resourceset/internal/rollout"
 	"github.com/tether/tether/kube"
@@ -77,16 +76,16 @@ func (w *Worker) storeRollout(ctx context.Context, request *setRequest, state *r
 
 // rolloutClusters returns a set's Clusters in order of rank.
 func (w *Worker) rolloutClusters(set *registry.Set) (clusters []rollout.Cluster) {
-	for _, cluster := range w.clustersByLabel.Selected(set.Set.Namespace, set.Selector()) {
-		object := w.bindings.Get(kube.KeyOf(cluster))
-		b := binding.Read(object)
+	for _, cluster := range w.selectedBy(set.Set) {
+		b := w.bindings.of(kube.KeyOf(cluster))
+		name, seen := set.ClusterName(kube.KeyOf(cluster)), set.SeenFrom(cluster.Namespace)
 		clusters = append(clusters, rollout.Cluster{
-			Name:   cluster.Name,
-			Rank:   rollout.RankOf(cluster.Name),
-			Behind: b.HasOtherRevision(set.ResolvedSet),
-			Unseen: !b.HasHistory(set.Name()),
-			Paused: binding.PausedReason(cluster, object) != "",
-			Health: set.Fleet.Health(cluster.Name),
+			Name:   name,
+			Rank:   rollout.RankOf(name),
+			Behind: b.HasOtherRevision(seen),
+			Unseen: !b.HasHistory(seen.Name()),
+			Paused: b.PausedReason(cluster) != "",
+			Health: set.Fleet.Health(name),
 		})
 	}
 	rollout.SortByRank(clusters)
@@ -100,8 +99,8 @@ func (w *Worker) enqueueWave(set *registry.Set, last, next rollout.State) {
 		return
 	}
 	set.Fleet.ClearHealth()
-	for _, cluster := range w.clustersByLabel.Selected(set.Set.Namespace, set.Selector()) {
-		rank := rollout.RankOf(cluster.Name)
+	for _, cluster := range w.selectedBy(set.Set) {
+		rank := rollout.RankOf(set.ClusterName(kube.KeyOf(cluster)))
 		if last.Halt != next.Halt || next.InWave(rank) || last.Released(rank) != next.Released(rank) {
 			w.preempt(kube.KeyOf(cluster))
 			w.clusterQueue.Add(kube.KeyOf(cluster), queue.Bulk)

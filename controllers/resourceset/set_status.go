@@ -38,6 +38,7 @@ func (w *Worker) updateStatus(ctx context.Context, request *setRequest, set *reg
 		fleet.SetRollingOut(updated, state, func() []rollout.Cluster { return w.rolloutClusters(set) })
 		fleet.SetInvalidAnnotations(updated, w.lookupIn(updated.Namespace))
 		fleet.SetPruningHeld(updated, set.ResolvedSet)
+		fleet.SetReach(updated, set.Options, w.reachOf(updated))
 		fleet.SetSourceWarnings(updated, set.ResolvedSet)
 	})
 	if err == nil {

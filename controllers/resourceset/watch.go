@@ -7,7 +7,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
@@ -54,13 +53,13 @@ func (w *Worker) watch() {
 		}
 		return nil
 	})
-	w.bindingsBySet = w.bindings.Index("set", binding.SetNames)
 	w.clustersByLabel = selector.NewClusterIndex(w.config.Clusters)
 
 	w.sets.OnChange(w.setChanged)
 	w.sources.OnChange(w.sourceChanged)
 	w.bindings.OnChange(w.bindingChanged)
 	w.config.Clusters.OnChange(w.clusterChanged)
+	w.watchNamespaces()
 	w.config.Pool.Subscribe(w.clusterQueue.Add)
 }
 
@@ -106,7 +105,7 @@ func (w *Worker) setChanged(change kube.Change[*addonsv1.ClusterResourceSet]) {
 			w.enqueueSelected(set)
 		}
 		if old == nil || set == nil || old.Annotations[desired.AfterAnnotation] != set.Annotations[desired.AfterAnnotation] {
-			w.enqueueDependants(change.Key, sets.New[string]())
+			w.enqueueDependants(change.Key, sets.New[kube.Key]())
 		}
 	}
 	w.setQueue.Add(change.Key, priorityOf(change))
@@ -129,18 +128,6 @@ func (w *Worker) statusPace(set kube.Key) time.Duration {
 	return fleet.Pace(0)
 }
 
-// indexSelector brings setsBySelector up to date with the cache.
-func (w *Worker) indexSelector(key kube.Key) {
-	w.setsBySelector.Update(key, func() labels.Selector {
-		set := w.sets.Get(key)
-		if set == nil || set.DeletionTimestamp != nil {
-			return nil
-		}
-		selector, _ := desired.SelectorOf(set) // The set's status has the error.
-		return selector
-	})
-}
-
 // releaseSources frees what only an earlier version of a set needed.
 func (w *Worker) releaseSources(old *addonsv1.ClusterResourceSet) {
 	for _, ref := range old.Spec.Resources {
@@ -158,10 +145,16 @@ func (w *Worker) releaseSources(old *addonsv1.ClusterResourceSet) {
 }
 
 // enqueueDependants follows tether/after all the way, since a change can close or open a cycle.
-func (w *Worker) enqueueDependants(set kube.Key, seen sets.Set[string]) {
-	for _, dependant := range w.setsByDependency(set.Namespace, set.Name) {
-		if !seen.Has(dependant.Name) {
-			seen.Insert(dependant.Name)
+func (w *Worker) enqueueDependants(set kube.Key, seen sets.Set[kube.Key]) {
+	dependants := w.setsByDependency(set.Namespace, set.Name)
+	if w.isFleetNamespace(set.Namespace) {
+		for _, namespace := range w.namespaces.Keys() {
+			dependants = append(dependants, w.setsByDependency(namespace.Name, set.String())...)
+		}
+	}
+	for _, dependant := range dependants {
+		if !seen.Has(kube.KeyOf(dependant)) {
+			seen.Insert(kube.KeyOf(dependant))
 			w.setQueue.Add(kube.KeyOf(dependant), queue.Bulk)
 			w.enqueueDependants(kube.KeyOf(dependant), seen)
 		}
@@ -169,8 +162,8 @@ func (w *Worker) enqueueDependants(set kube.Key, seen sets.Set[string]) {
 }
 
 func (w *Worker) enqueueBindings(set kube.Key) {
-	for _, object := range w.bindingsBySet(set.Namespace, set.Name) {
-		w.clusterQueue.Add(kube.KeyOf(object), queue.Bulk)
+	for _, object := range w.bindings.naming(set) {
+		w.clusterQueue.Add(binding.ClusterKey(kube.KeyOf(object)), queue.Bulk)
 	}
 }
 
@@ -182,11 +175,6 @@ func (w *Worker) enqueueSelected(set *addonsv1.ClusterResourceSet) {
 	for _, cluster := range w.selectedBy(set) {
 		w.clusterQueue.AddAfter(kube.KeyOf(cluster), queue.Bulk, fanOutDelay)
 	}
-}
-
-func (w *Worker) selectedBy(set *addonsv1.ClusterResourceSet) []*clusterv1.Cluster {
-	selector, _ := desired.SelectorOf(set) // The set's status has the error.
-	return w.clustersByLabel.Selected(set.Namespace, selector)
 }
 
 func (w *Worker) sourceChanged(namespace string, ref addonsv1.ResourceRef, owners []string) {
@@ -211,19 +199,20 @@ func (w *Worker) sourceChanged(namespace string, ref addonsv1.ResourceRef, owner
 }
 
 func (w *Worker) bindingChanged(change kube.Change[*addonsv1.ClusterResourceSetBinding]) {
+	cluster := binding.ClusterKey(change.Key)
 	// A standby remembers deletions for long. A binding that is restored since then is not that Cluster's.
-	if gone := w.departures.get(change.Key); gone != nil && change.Old == nil && time.Since(gone.at) > recentlyGone {
-		w.departures.deleteIf(change.Key, gone)
+	if gone := w.departures.get(cluster); gone != nil && change.Old == nil && time.Since(gone.at) > recentlyGone {
+		w.departures.deleteIf(cluster, gone)
 	}
 	switch old, now := change.Old, change.New; {
-	case now == nil:
-		w.restored.delete(change.Key)
-	case change.Relisted && old != nil && kube.NewerVersion(old.ResourceVersion, now.ResourceVersion):
-		w.restored.set(change.Key, time.Now())
+	case now == nil && !w.bindings.of(cluster).Exists():
+		w.restored.delete(cluster)
+	case now != nil && change.Relisted && old != nil && kube.NewerVersion(old.ResourceVersion, now.ResourceVersion):
+		w.restored.set(cluster, time.Now())
 	}
-	w.clusterQueue.Add(change.Key, queue.Bulk)
+	w.clusterQueue.Add(cluster, queue.Bulk)
 	for _, name := range binding.SetNames(change.Old) {
-		key := kube.Key{Namespace: change.Key.Namespace, Name: name}
+		key := desired.KeyIn(cluster.Namespace, name)
 		if set := w.sets.Get(key); set != nil && set.DeletionTimestamp != nil {
 			w.setQueue.AddAfter(key, queue.Bulk, deletionPace)
 		}
@@ -242,10 +231,13 @@ func (w *Worker) clusterChanged(change kube.Change[*clusterv1.Cluster]) {
 		w.departures.set(change.Key, &departure{uid: old.UID, at: time.Now()})
 	}
 	if old != nil && cluster != nil && !maps.Equal(old.Labels, cluster.Labels) {
-		w.preempt(change.Key)
+		w.clusterRelabelled(change.Key)
 	}
 	w.clusterQueue.Add(change.Key, priorityOf(change))
 }
+
+// clusterRelabelled is for a change to the labels of a Cluster or of its Namespace.
+func (w *Worker) clusterRelabelled(cluster kube.Key) { w.preempt(cluster) }
 
 func mattersToDelivery(old, cluster *clusterv1.Cluster) bool {
 	return old.UID != cluster.UID || cluster.DeletionTimestamp != nil ||

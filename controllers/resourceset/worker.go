@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
@@ -36,6 +37,8 @@ type Config struct {
 	Pool     *remote.Pool
 	Events   *kube.Events
 	Mode     controllers.Mode
+	// FleetNamespaces are those whose sets may serve other namespaces. With any, Namespaces are watched.
+	FleetNamespaces []string
 	// Concurrency applies to each of the two queues.
 	Concurrency int
 	// SyncPeriod is how often everything is looked at again. It must be positive.
@@ -51,14 +54,16 @@ type Config struct {
 type Worker struct {
 	config   Config
 	sets     *kube.Store[*addonsv1.ClusterResourceSet]
-	bindings *kube.Store[*addonsv1.ClusterResourceSetBinding]
-	sources  *source.Cache
-	values   *values.Cache
-	registry *registry.Registry
+	bindings *bindingStore
+	// namespaces is nil unless there are fleet namespaces.
+	namespaces *kube.Cache[*metav1.PartialObjectMetadata]
+	sources    *source.Cache
+	values     *values.Cache
+	registry   *registry.Registry
 
 	// The indexes map events to keys: see watch.go.
 	setsBySource, keepersBySource, setsByDependency kube.Index[*addonsv1.ClusterResourceSet]
-	bindingsBySet                                   kube.Index[*addonsv1.ClusterResourceSetBinding]
+	fleetSets                                       selector.FleetIndex
 	setsBySelector                                  selector.SetIndex
 	clustersByLabel                                 selector.ClusterIndex
 
@@ -79,8 +84,6 @@ type Worker struct {
 	inFlight keyed[*preemption]
 	// restored has the time at which a binding was seen to go back to an earlier version, until it is marked as stale.
 	restored keyed[time.Time]
-	// unconfirmed has the bindings whose last write failed, and may have been stored all the same.
-	unconfirmed keyed[bool]
 }
 
 // New registers a Worker's caches and handlers. Call it before the API runs.
@@ -88,7 +91,7 @@ func New(config Config) *Worker {
 	w := &Worker{
 		config:   config,
 		sets:     kube.Shared(config.API, kube.ResourceSets, nil),
-		bindings: kube.Shared(config.API, kube.Bindings, nil),
+		bindings: newBindingStore(config.API),
 		sources:  source.NewCache(config.API),
 		values:   values.NewCache(values.NewReader(config.API).Read),
 	}
@@ -112,7 +115,7 @@ func New(config Config) *Worker {
 // keepClusterKey tells a standby whether a Cluster's key may still have work. If
 // not, it also forgets the Cluster's deletion, which only a reconcile would otherwise do.
 func (w *Worker) keepClusterKey(key kube.Key) bool {
-	if w.config.Clusters.Get(key) != nil || w.bindings.Get(key) != nil {
+	if w.config.Clusters.Get(key) != nil || w.bindings.of(key).Exists() {
 		return true
 	}
 	gone := w.departures.get(key)
@@ -141,7 +144,7 @@ func (w *Worker) Run(ctx context.Context) {
 	running.Go(func() { w.setQueue.Run(ctx) })
 	w.awaitPublication(ctx)
 	go w.setQueue.Resync(ctx, w.config.SyncPeriod, w.sets.Keys)
-	go w.clusterQueue.Resync(ctx, w.config.SyncPeriod, func() []kube.Key { return append(w.config.Clusters.Keys(), w.bindings.Keys()...) })
+	go w.clusterQueue.Resync(ctx, w.config.SyncPeriod, func() []kube.Key { return append(w.config.Clusters.Keys(), w.bindings.clusterKeys()...) })
 	w.clusterQueue.Run(ctx)
 }
 
@@ -172,10 +175,4 @@ func (w *Worker) awaitPublication(ctx context.Context) {
 // isRunnable reports whether a set is tether's, and is neither paused nor being deleted.
 func (w *Worker) isRunnable(set *addonsv1.ClusterResourceSet) bool {
 	return binding.MemberOf(w.config.Mode, set).Role == binding.Running
-}
-
-func (w *Worker) lookupIn(namespace string) desired.Lookup {
-	return func(name string) *addonsv1.ClusterResourceSet {
-		return w.sets.Get(kube.Key{Namespace: namespace, Name: name})
-	}
 }

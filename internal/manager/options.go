@@ -26,6 +26,7 @@ type Options struct {
 	manage           string
 	controllers      []string
 	namespaces       []string
+	fleetNamespaces  []string
 	syncPeriod       time.Duration
 	cacheSyncTimeout time.Duration
 	qps              float32
@@ -63,6 +64,8 @@ func NewOptions(workers []*worker.Definition, flags *pflag.FlagSet) *Options {
 		"controllers to run, out of "+strings.Join(worker.Names(workers), ", "))
 	flags.StringSliceVarP(&o.namespaces, "namespace", "n", nil,
 		"namespace to watch; repeatable (default all)")
+	flags.StringSliceVar(&o.fleetNamespaces, "fleet-namespace", nil,
+		"namespace whose ClusterResourceSets may serve Clusters in other namespaces, with tether/namespace-selector; repeatable")
 	flags.DurationVar(&o.syncPeriod, "sync-period", 10*time.Minute,
 		"how often every object is reconciled even if nothing has changed")
 	flags.DurationVar(&o.cacheSyncTimeout, "cache-sync-timeout", 5*time.Minute,
@@ -127,6 +130,14 @@ func (o *Options) Complete() error {
 	for _, namespace := range o.namespaces {
 		if err := ValidateNamespace(namespace); err != nil {
 			return err
+		}
+	}
+	for _, namespace := range o.fleetNamespaces {
+		if len(validation.IsDNS1123Label(namespace)) > 0 {
+			return fmt.Errorf("--fleet-namespace is %q; use the name of a namespace: lower-case letters, digits and '-'", namespace)
+		}
+		if len(o.namespaces) > 0 && !slices.Contains(o.namespaces, namespace) {
+			return fmt.Errorf("--fleet-namespace %s is not watched; add it to --namespace", namespace)
 		}
 	}
 	if o.syncPeriod < time.Second {

@@ -52,6 +52,14 @@ func checkWorkerPermissions(ctx context.Context, self access.Reviewer, namespace
 	return checkPermissions(ctx, self, metav1.NamespaceNone, clusterScoped)
 }
 
+func checkFleetPermissions(ctx context.Context, self access.Reviewer, workers []*worker.Definition) error {
+	permissions := slices.DeleteFunc(worker.Permissions(workers), func(p worker.Permission) bool { return p.Need != worker.ForFleetNamespaces })
+	if err := checkPermissions(ctx, self, metav1.NamespaceNone, permissions); err != nil {
+		return fmt.Errorf("--fleet-namespace: %w", err)
+	}
+	return nil
+}
+
 func checkElectionPermissions(ctx context.Context, self access.Reviewer, lease kube.Key) error {
 	// Accept a role that is limited to this one Lease. RBAC cannot limit "create" by name.
 	permissions := slices.Clone(ElectionPermissions)

@@ -30,6 +30,11 @@ func (m *manager) preflight(ctx context.Context) (clusterAPIVersion string, err 
 	if err := checkWorkerPermissions(ctx, self, api.Namespaces(), m.options.enabled); err != nil {
 		return "", err
 	}
+	if len(m.options.fleetNamespaces) > 0 {
+		if err := checkFleetPermissions(ctx, self, m.options.enabled); err != nil {
+			return "", err
+		}
+	}
 	if m.election != nil {
 		if err := checkElectionPermissions(ctx, self, m.election.lease); err != nil {
 			return "", err

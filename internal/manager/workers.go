@@ -40,6 +40,7 @@ func (m *manager) buildWorkers(ctx context.Context, clusterAPIVersion, userAgent
 		ClusterAPIVersion: clusterAPIVersion,
 		Mode:              m.options.mode,
 		SyncPeriod:        m.options.syncPeriod,
+		FleetNamespaces:   m.options.fleetNamespaces,
 		Controllers:       worker.Names(m.options.enabled),
 		LeaderElection:    m.options.election.enabled,
 		QueueMetrics:      queue.NewMetrics(m.registry),

@@ -73,6 +73,9 @@ type Environment struct {
 	SyncPeriod     time.Duration
 	LeaderElection bool
 
+	// FleetNamespaces are those whose objects may act on other namespaces.
+	FleetNamespaces []string
+
 	// Controllers has the names of all workers that run in this process.
 	Controllers []string
 

@@ -37,6 +37,8 @@ const (
 	// changes an object's owners, and "update" on an owner's finalizers from
 	// whoever sets blockOwnerDeletion.
 	ForOwnerReferences
+	// ForFleetNamespaces permissions are Required if there is a --fleet-namespace, and unused otherwise.
+	ForFleetNamespaces
 )
 
 // Require declares verbs on a resource.
@@ -52,6 +54,11 @@ func RequireStatusPatch[T kube.Object](resource kube.Resource[T]) []Permission {
 // UseIfGranted declares verbs that tether can do without.
 func UseIfGranted[T kube.Object](resource kube.Resource[T], verbs ...string) []Permission {
 	return declare(Optional, resource, "", verbs...)
+}
+
+// RequireForFleetNamespaces declares verbs that only --fleet-namespace needs.
+func RequireForFleetNamespaces[T kube.Object](resource kube.Resource[T], verbs ...string) []Permission {
+	return declare(ForFleetNamespaces, resource, "", verbs...)
 }
 
 // ChangeOwnersOf declares that the worker edits the owner references of existing

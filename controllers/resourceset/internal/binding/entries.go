@@ -34,7 +34,7 @@ type Member struct {
 	Set  *addonsv1.ClusterResourceSet
 }
 
-// Members finds the Member of a given name in a binding's namespace.
+// Members finds the Member behind an entry.
 type Members func(name string) Member
 
 // MemberOf gives a set, which may be nil, its role.
@@ -60,67 +60,81 @@ func AsOwner(set *addonsv1.ClusterResourceSet) ownerref.Owner {
 
 // Desired returns what a Cluster's binding should be, as far as that can be said without
 // a connection: an entry and an owner for each running set that selects the Cluster, and
-// nothing of a deleting one. The result is a copy, and may be a binding that does not exist.
-func Desired(key kube.Key, before *Binding, selecting []*desired.ResolvedSet, members Members, now metav1.Time) *Binding {
-	var b *Binding
-	switch {
-	case before.Exists():
-		b = before.Copy()
-	case len(selecting) == 0:
-		return Read(nil)
-	default:
-		b = Read(&addonsv1.ClusterResourceSetBinding{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}})
-	}
-
-	removedAny := b.removeDeleting(members)
+// nothing of a deleting one. The result is a copy, whose objects may not exist.
+func Desired(cluster kube.Key, before *Binding, selecting []*desired.ResolvedSet, members Members, now metav1.Time) *Binding {
+	b := before.Copy()
+	var local, foreign []string
 	for _, set := range selecting {
-		if !b.HasEntry(set.Name()) && len(b.object.Spec.Bindings) < MaxEntries {
-			b.object.Spec.Bindings = append(b.object.Spec.Bindings, addonsv1.ResourceSetBinding{ClusterResourceSetName: set.Name()})
+		if desired.IsForeign(set.Name()) {
+			foreign = append(foreign, set.Name())
+		} else {
+			local = append(local, set.Name())
 		}
 	}
-	if removedAny && len(b.object.Spec.Bindings) == 0 {
-		return Read(nil)
-	}
-
-	hasRunningSet := false
-	for _, name := range b.SetNames() {
-		if member := members(name); member.Role == Running {
-			_, _ = ownerref.SetOwner(b.object, AsOwner(member.Set)) // They share a namespace.
-			b.trimRecords(member.Set)
-			hasRunningSet = true
-		}
-	}
+	b.local.updateEntries(cluster, local, members)
+	b.fleet.updateEntries(FleetKey(cluster), foreign, members)
 	for _, set := range selecting {
 		b.recordEmptySources(set, now)
 	}
-	if removedAny || hasRunningSet {
-		// Early bindings named their Cluster by an owner reference instead.
-		b.object.Spec.ClusterName = cmp.Or(b.object.Spec.ClusterName, key.Name)
-		ownerref.RemoveOwner(b.object, ownerref.Owner{Kind: kube.Clusters.Kind, Name: key.Name})
-	}
-	UpdateHandOver(b.object, members)
 	return b
 }
 
-func (b *Binding) removeDeleting(members Members) (removedAny bool) {
-	b.object.Spec.Bindings = slices.DeleteFunc(b.object.Spec.Bindings, func(entry addonsv1.ResourceSetBinding) bool {
+func (p *part) updateEntries(key kube.Key, selecting []string, members Members) {
+	if p.object == nil {
+		if len(selecting) == 0 {
+			return
+		}
+		*p = *readPart(&addonsv1.ClusterResourceSetBinding{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}})
+	}
+
+	removedAny := p.removeDeleting(members)
+	for _, name := range selecting {
+		if p.entry(name) == nil && len(p.object.Spec.Bindings) < MaxEntries {
+			p.object.Spec.Bindings = append(p.object.Spec.Bindings, addonsv1.ResourceSetBinding{ClusterResourceSetName: name})
+		}
+	}
+	if removedAny && len(p.object.Spec.Bindings) == 0 {
+		*p = part{}
+		return
+	}
+
+	hasRunningSet := false
+	for _, name := range SetNames(p.object) {
+		if member := members(name); member.Role == Running {
+			if !desired.IsForeign(name) {
+				_, _ = ownerref.SetOwner(p.object, AsOwner(member.Set)) // They share a namespace.
+			}
+			p.trimRecords(name, member.Set)
+			hasRunningSet = true
+		}
+	}
+	if removedAny || hasRunningSet {
+		// Early bindings named their Cluster by an owner reference instead.
+		p.object.Spec.ClusterName = cmp.Or(p.object.Spec.ClusterName, ClusterKey(key).Name)
+		ownerref.RemoveOwner(p.object, ownerref.Owner{Kind: kube.Clusters.Kind, Name: key.Name})
+	}
+	UpdateHandOver(p.object, members)
+}
+
+func (p *part) removeDeleting(members Members) (removedAny bool) {
+	p.object.Spec.Bindings = slices.DeleteFunc(p.object.Spec.Bindings, func(entry addonsv1.ResourceSetBinding) bool {
 		member := members(entry.ClusterResourceSetName)
 		if member.Role != Deleting {
 			return false
 		}
-		ownerref.RemoveOwner(b.object, AsOwner(member.Set))
-		delete(b.notes, entry.ClusterResourceSetName)
+		ownerref.RemoveOwner(p.object, AsOwner(member.Set))
+		delete(p.notes, entry.ClusterResourceSetName)
 		removedAny = true
 		return true
 	})
-	b.edited = b.edited || removedAny
+	p.edited = p.edited || removedAny
 	return removedAny
 }
 
 // trimRecords drops the records of sources that have left a set. ApplyOnce keeps
 // them while there is room, so that a source that returns is not applied again.
-func (b *Binding) trimRecords(set *addonsv1.ClusterResourceSet) {
-	entry := b.entry(set.Name)
+func (p *part) trimRecords(name string, set *addonsv1.ClusterResourceSet) {
+	entry := p.entry(name)
 	isListed := func(stored addonsv1.ResourceBinding) bool {
 		return slices.Contains(set.Spec.Resources, stored.ResourceRef)
 	}
@@ -138,7 +152,7 @@ func (b *Binding) trimRecords(set *addonsv1.ClusterResourceSet) {
 			return false
 		}
 		room--
-		b.edited = b.edited || room < 0
+		p.edited = p.edited || room < 0
 		return room < 0
 	})
 }
@@ -153,9 +167,9 @@ func (b *Binding) recordEmptySources(set *desired.ResolvedSet, now metav1.Time) 
 }
 
 // UpdateHandOver has a binding carry the hand-over annotation while any of its sets
-// does. Without it, stock deletes a binding that is restored before its Cluster.
+// does, and a fleet binding always. Without it, stock deletes a binding that is restored before its Cluster.
 func UpdateHandOver(object *addonsv1.ClusterResourceSetBinding, members Members) {
-	needed, mayBeNeeded := false, false
+	needed, mayBeNeeded := IsFleetKey(kube.KeyOf(object)), false
 	for _, name := range SetNames(object) {
 		member := members(name)
 		needed = needed || member.Role == Running && handover.IsHandedOver(member.Set)
@@ -168,13 +182,13 @@ func UpdateHandOver(object *addonsv1.ClusterResourceSetBinding, members Members)
 	}
 }
 
-// PausedReason says why nothing may be written for a Cluster, if that is so. Either
-// argument may be nil.
-func PausedReason(cluster *clusterv1.Cluster, object *addonsv1.ClusterResourceSetBinding) string {
+// PausedReason says why nothing may be written for a Cluster, if that is so. The
+// Cluster may be nil.
+func (b *Binding) PausedReason(cluster *clusterv1.Cluster) string {
 	if cluster != nil && handover.ClusterIsPaused(cluster) {
 		return "the Cluster is paused"
 	}
-	if object != nil && handover.IsPausedOrMoving(object) {
+	if slices.ContainsFunc(b.existingParts(), func(p *part) bool { return handover.IsPausedOrMoving(p.object) }) {
 		return "its binding is paused"
 	}
 	return ""

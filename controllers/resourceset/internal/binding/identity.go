@@ -1,6 +1,9 @@
 package binding
 
 import (
+	"cmp"
+	"slices"
+
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/tether/tether/internal/handover"
@@ -19,8 +22,19 @@ type Identity struct {
 }
 
 // Identity is zero for a binding that only stock has written.
-func (b *Binding) Identity() Identity {
-	return Identity{Cluster: types.UID(b.annotation(clusterUIDAnnotation)), Workload: types.UID(b.annotation(workloadUIDAnnotation))}
+func (b *Binding) Identity() Identity { return cmp.Or(b.local.identity(), b.fleet.identity()) }
+
+// IdentityOf is the Identity that one set's records refer to. The two objects differ
+// while only one of them has been written.
+func (b *Binding) IdentityOf(set string) Identity { return b.partOf(set).identity() }
+
+// Describes reports whether all records are known to be about a Cluster object.
+func (b *Binding) Describes(cluster types.UID) bool {
+	return b.Exists() && !slices.ContainsFunc(b.existingParts(), func(p *part) bool { return p.identity().Cluster != cluster })
+}
+
+func (p *part) identity() Identity {
+	return Identity{Cluster: types.UID(p.annotation(clusterUIDAnnotation)), Workload: types.UID(p.annotation(workloadUIDAnnotation))}
 }
 
 // IsReplacedBy reports whether now is known to be another workload cluster. A move or a
@@ -35,19 +49,25 @@ func (i Identity) IsReplacedBy(now Identity) bool {
 // Identify stores which cluster the binding describes. If that is another workload
 // cluster than before, the records are void, and all but stock's are dropped.
 func (b *Binding) Identify(now Identity, members Members) {
-	before := b.Identity()
+	for _, p := range b.existingParts() {
+		p.identify(now, members)
+	}
+}
+
+func (p *part) identify(now Identity, members Members) {
+	before := p.identity()
 	if before.IsReplacedBy(now) {
-		for i, entry := range b.object.Spec.Bindings {
+		for i, entry := range p.object.Spec.Bindings {
 			if members(entry.ClusterResourceSetName).Role != RunByStock {
-				b.object.Spec.Bindings[i].Resources = nil
+				p.object.Spec.Bindings[i].Resources = nil
 			}
 		}
-		clear(b.notes)
-		b.edited = true
-		b.setAnnotation(clusterScopedAnnotation, "")
+		clear(p.notes)
+		p.edited = true
+		p.setAnnotation(clusterScopedAnnotation, "")
 	} else if now.Workload == "" {
 		now.Workload = before.Workload // The cluster may be refusing to tell for a moment only.
 	}
-	b.setAnnotation(clusterUIDAnnotation, string(now.Cluster))
-	b.setAnnotation(workloadUIDAnnotation, string(now.Workload))
+	p.setAnnotation(clusterUIDAnnotation, string(now.Cluster))
+	p.setAnnotation(workloadUIDAnnotation, string(now.Workload))
 }

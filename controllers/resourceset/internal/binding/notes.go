@@ -85,13 +85,13 @@ type storedNote struct {
 }
 
 // Note returns a set's note, which is the zero Note if it has none.
-func (b *Binding) Note(set string) Note { return b.notes[set] }
+func (b *Binding) Note(set string) Note { return b.partOf(set).notes[set] }
 
-// SetNote replaces a set's note.
+// SetNote replaces a set's note, unless the set has no entry.
 func (b *Binding) SetNote(set string, note Note) {
-	if b.notes[set] != note {
-		b.notes[set] = note
-		b.edited = true
+	if p := b.partOf(set); p.notes[set] != note && p.entry(set) != nil {
+		p.notes[set] = note
+		p.edited = true
 	}
 }
 
@@ -106,18 +106,18 @@ func (b *Binding) MarkStale(sets []string) {
 }
 
 // decodeNotes takes notes that do not parse for none, as in a binding from stock.
-func (b *Binding) decodeNotes() {
-	b.notes = map[string]Note{}
-	value := b.annotation(notesAnnotation)
+func (p *part) decodeNotes() {
+	p.notes = map[string]Note{}
+	value := p.annotation(notesAnnotation)
 	var stored map[string]storedNote
 	if value == "" || json.Unmarshal([]byte(value), &stored) != nil {
 		return
 	}
 	for set, s := range stored {
-		if s.Fingerprint != "" && s.Records != b.recordsDigest(set) {
+		if s.Fingerprint != "" && s.Records != p.recordsDigest(set) {
 			s.Note = s.afterStock()
 		}
-		b.notes[set] = s.Note
+		p.notes[set] = s.Note
 	}
 }
 
@@ -134,22 +134,22 @@ func (n Note) afterStock() Note {
 }
 
 // encodeNotes drops the notes of sets that have no entry.
-func (b *Binding) encodeNotes() {
+func (p *part) encodeNotes() {
 	stored := map[string]storedNote{}
-	for set, note := range b.notes {
+	for set, note := range p.notes {
 		switch {
-		case note == Note{} || !b.HasEntry(set):
+		case note == Note{} || p.entry(set) == nil:
 		case note.Fingerprint == "":
 			stored[set] = storedNote{Note: note}
 		default:
-			stored[set] = storedNote{Note: note, Records: b.recordsDigest(set)}
+			stored[set] = storedNote{Note: note, Records: p.recordsDigest(set)}
 		}
 	}
 	var encoded []byte
 	if len(stored) > 0 {
 		encoded, _ = json.Marshal(stored) // Numbers, strings and times always encode.
 	}
-	b.setAnnotation(notesAnnotation, string(encoded))
+	p.setAnnotation(notesAnnotation, string(encoded))
 }
 
 // HasFailure reports whether the last attempt failed.

@@ -47,7 +47,7 @@ func recordFrom(stored *addonsv1.ResourceBinding) Record {
 }
 
 func (b *Binding) storedRecord(set string, ref addonsv1.ResourceRef) *addonsv1.ResourceBinding {
-	records := b.storedRecords(set)
+	records := b.partOf(set).storedRecords(set)
 	for i := range records {
 		if records[i].ResourceRef == ref {
 			return &records[i]
@@ -56,8 +56,8 @@ func (b *Binding) storedRecord(set string, ref addonsv1.ResourceRef) *addonsv1.R
 	return nil
 }
 
-func (b *Binding) storedRecords(set string) []addonsv1.ResourceBinding {
-	if entry := b.entry(set); entry != nil {
+func (p *part) storedRecords(set string) []addonsv1.ResourceBinding {
+	if entry := p.entry(set); entry != nil {
 		return entry.Resources
 	}
 	return nil
@@ -65,32 +65,33 @@ func (b *Binding) storedRecords(set string) []addonsv1.ResourceBinding {
 
 // HasRecords reports whether any source of a set has been sent.
 func (b *Binding) HasRecords(set string) bool {
-	return slices.ContainsFunc(b.storedRecords(set), func(stored addonsv1.ResourceBinding) bool { return recordFrom(&stored).WasSent() })
+	return slices.ContainsFunc(b.partOf(set).storedRecords(set), func(stored addonsv1.ResourceBinding) bool { return recordFrom(&stored).WasSent() })
 }
 
 // SetRecord stores a record, unless the set has no entry. One that differs only in its
 // time is not stored, so that retries write nothing. signed says that tether's field
 // manager holds the fields of the source's objects.
 func (b *Binding) SetRecord(set string, ref addonsv1.ResourceRef, record Record, signed bool) {
-	entry := b.entry(set)
+	p := b.partOf(set)
+	entry := p.entry(set)
 	if entry == nil {
 		return
 	}
 	stored := b.storedRecord(set, ref)
 	if last := recordFrom(stored); stored == nil || last.Hash != record.Hash || last.Applied != record.Applied {
 		entry.SetBinding(addonsv1.ResourceBinding{ResourceRef: ref, Hash: record.Hash, Applied: new(record.Applied), LastAppliedTime: record.Time})
-		b.edited = true
+		p.edited = true
 	}
 	if signed && b.WrittenByStock(set, ref) {
-		b.signatures.Insert(signature(set, b.storedRecord(set, ref)))
-		b.edited = true
+		p.signatures.Insert(signature(set, b.storedRecord(set, ref)))
+		p.edited = true
 	}
 }
 
 // WrittenByStock reports whether stock's field manager may hold the fields of a Reconcile source's objects.
 func (b *Binding) WrittenByStock(set string, ref addonsv1.ResourceRef) bool {
 	stored := b.storedRecord(set, ref)
-	return stored != nil && !b.signatures.Has(signature(set, stored))
+	return stored != nil && !b.partOf(set).signatures.Has(signature(set, stored))
 }
 
 // StockWrites returns a digest that changes whenever stock applies a source of one of
@@ -98,8 +99,8 @@ func (b *Binding) WrittenByStock(set string, ref addonsv1.ResourceRef) bool {
 func (b *Binding) StockWrites(sets []string) string {
 	var unsigned []string
 	for _, set := range sets {
-		for _, stored := range b.storedRecords(set) {
-			if s := signature(set, &stored); !b.signatures.Has(s) {
+		for _, stored := range b.partOf(set).storedRecords(set) {
+			if s := signature(set, &stored); !b.partOf(set).signatures.Has(s) {
 				unsigned = append(unsigned, s)
 			}
 		}
@@ -111,25 +112,25 @@ func (b *Binding) StockWrites(sets []string) string {
 }
 
 // recordsDigest changes whenever anyone rewrites one of a set's records.
-func (b *Binding) recordsDigest(set string) string {
+func (p *part) recordsDigest(set string) string {
 	var text []byte
-	for _, stored := range b.storedRecords(set) {
+	for _, stored := range p.storedRecords(set) {
 		text = append(appendRecord(text, &stored), '\n')
 	}
 	return shortDigest(text)
 }
 
 // encodeSignatures drops the signatures of records that have been rewritten or removed.
-func (b *Binding) encodeSignatures() {
+func (p *part) encodeSignatures() {
 	var current []string
-	for _, entry := range b.object.Spec.Bindings {
+	for _, entry := range p.object.Spec.Bindings {
 		for _, stored := range entry.Resources {
-			if s := signature(entry.ClusterResourceSetName, &stored); b.signatures.Has(s) {
+			if s := signature(entry.ClusterResourceSetName, &stored); p.signatures.Has(s) {
 				current = append(current, s)
 			}
 		}
 	}
-	b.setAnnotation(signaturesAnnotation, strings.Join(current, " "))
+	p.setAnnotation(signaturesAnnotation, strings.Join(current, " "))
 }
 
 func signature(set string, stored *addonsv1.ResourceBinding) string {

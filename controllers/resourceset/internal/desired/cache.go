@@ -53,5 +53,6 @@ func (c *Cache) entryFor(in Inputs) cacheEntry {
 func (c *Cache) Forget(set *ResolvedSet) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.entries = slices.DeleteFunc(c.entries, func(e cacheEntry) bool { return slices.Contains(e.inputs.Sets, set) })
+	isVariant := func(other *ResolvedSet) bool { return other.origin == set }
+	c.entries = slices.DeleteFunc(c.entries, func(e cacheEntry) bool { return slices.ContainsFunc(e.inputs.Sets, isVariant) })
 }

@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"fmt"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/util/validation"
 )
@@ -31,8 +32,11 @@ func (s *ResolvedSet) Inventory() Inventory {
 
 // InventoryIn is the inventory that the set has, or once had, in a namespace.
 func (s *ResolvedSet) InventoryIn(namespace string) Inventory {
-	const prefix = "tether-inventory-"
-	name := prefix + s.Name()
+	prefix := "tether-inventory-"
+	if IsForeign(s.Name()) {
+		prefix = "tether-fleet-inventory-" // A set of the Cluster's own namespace may have any name.
+	}
+	name := prefix + strings.Replace(s.Name(), "/", ".", 1)
 	if len(name) > validation.DNS1123SubdomainMaxLength {
 		name = fmt.Sprintf("%s%x", prefix, sha256.Sum256([]byte(s.Name())))
 	}

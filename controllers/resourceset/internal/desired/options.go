@@ -10,6 +10,7 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
 
@@ -17,6 +18,7 @@ import (
 	"github.com/tether/tether/controllers/resourceset/internal/rollout"
 	"github.com/tether/tether/controllers/resourceset/internal/values"
 	"github.com/tether/tether/internal/handover"
+	"github.com/tether/tether/kube"
 )
 
 // The annotations by which a set opts in: see docs/add-on-behaviours.md.
@@ -31,6 +33,7 @@ const (
 	SubstituteAnnotation         = handover.Prefix + "substitute"
 	ValuesFromAnnotation         = handover.Prefix + "values-from"
 	NamespaceAnnotation          = handover.Prefix + "namespace"
+	NamespaceSelectorAnnotation  = handover.Prefix + "namespace-selector"
 )
 
 const (
@@ -38,6 +41,8 @@ const (
 	defaultRolloutTimeout = 10 * time.Minute
 	// maxDependencies is how many sets one cluster can have.
 	maxDependencies = 100
+	// maxEntryName is the CRD's limit on a set's name in a binding.
+	maxEntryName = 253
 )
 
 // Options are what a set has opted in to. A bad annotation leaves its field at the default.
@@ -47,7 +52,10 @@ type Options struct {
 	InventoryNamespace string
 	Recreate           bool
 	Resync             time.Duration
-	After              []string
+	// After has names from the set's namespace: see [NameIn].
+	After []string
+	// NamespaceSelector is nil for a set that serves only its own namespace.
+	NamespaceSelector labels.Selector
 	// WavePercent is 0 if edits go to the whole fleet at once.
 	WavePercent    int
 	RolloutTimeout time.Duration
@@ -96,6 +104,9 @@ func OptionsOf(set *addonsv1.ClusterResourceSet) Options {
 		if err == nil && candidate.needReconcile() && !Reconciles(set) {
 			err = errors.New("it needs the strategy Reconcile")
 		}
+		if err == nil && key == NamespaceSelectorAnnotation && len(kube.KeyOf(set).String()) > maxEntryName {
+			err = fmt.Errorf("a binding has room for %d characters of the set's namespace and name; shorten the name", maxEntryName-1)
+		}
 		switch {
 		case err == nil:
 			options = candidate
@@ -143,6 +154,8 @@ func (o *Options) read(key, value string) (err error) {
 		o.Rendering.ValuesFrom, err = value, values.CheckFrom(value)
 	case NamespaceAnnotation:
 		o.Rendering.Namespace, err = parseNamespace(value)
+	case NamespaceSelectorAnnotation:
+		o.NamespaceSelector, err = parseSelector(value)
 	case rollout.StateAnnotation:
 		_, err = rollout.Parse(value)
 	case handover.ReleasingAnnotation, handover.TetherPausedAnnotation, EditsAnnotation:
@@ -186,8 +199,9 @@ func parseNames(value string) (names []string, err error) {
 		if name == "" {
 			continue
 		}
-		if len(validation.IsDNS1123Subdomain(name)) > 0 {
-			return nil, errors.New("use names of sets in this namespace, separated by commas")
+		key := KeyIn(metav1.NamespaceDefault, name)
+		if len(validation.IsDNS1123Subdomain(key.Name)) > 0 || len(validation.IsDNS1123Label(key.Namespace)) > 0 {
+			return nil, errors.New("use names of sets, separated by commas, and NAMESPACE/NAME for one in a fleet namespace")
 		}
 		names = append(names, name)
 	}
@@ -195,6 +209,15 @@ func parseNames(value string) (names []string, err error) {
 		return nil, fmt.Errorf("name 1 to %d sets", maxDependencies)
 	}
 	return names, nil
+}
+
+// parseSelector refuses an empty selector, which matches everything to kubectl and nothing to Cluster API.
+func parseSelector(value string) (labels.Selector, error) {
+	selector, err := labels.Parse(value)
+	if err != nil || selector.Empty() {
+		return nil, errors.New(`use a label selector as for kubectl, such as "env=prod" or "tier in (a,b)"`)
+	}
+	return selector, nil
 }
 
 func parsePercent(value string) (int, error) {

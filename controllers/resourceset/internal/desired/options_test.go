@@ -48,7 +48,7 @@ func TestABadAnnotationIsNamedAndChangesNothing(t *testing.T) {
 	}
 	for _, annotation := range []string{
 		"prune=yes", "prune=", "Prune=true", "purge=true", "keep-sources=on", "resync=10", "resync=1d", "resync=1ms", "resync=-1m",
-		"after=", "after=cni cpi", "after=ns/cni", "rollout=10", "rollout=0%", "rollout=101%", "rollout=2.5%", "rollout-timeout=0",
+		"after=", "after=cni cpi", "after=a/b/cni", "rollout=10", "rollout=0%", "rollout=101%", "rollout=2.5%", "rollout-timeout=0",
 		"rollout-state={", "inventory-namespace=", "inventory-namespace=Add_Ons",
 	} {
 		check(fixture.Reconcile("set"), annotation)

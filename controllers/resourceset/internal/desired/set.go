@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"sync"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -17,6 +18,7 @@ import (
 	"github.com/tether/tether/controllers/resourceset/internal/source"
 	"github.com/tether/tether/controllers/resourceset/internal/values"
 	"github.com/tether/tether/internal/manifest"
+	"github.com/tether/tether/kube"
 )
 
 // A ResolvedSet is one version of a ClusterResourceSet together with one version of
@@ -35,6 +37,9 @@ type ResolvedSet struct {
 	ValueProblem problem.Problem
 
 	selector labels.Selector
+	name     string
+	// foreign returns the variant for Clusters in other namespaces.
+	foreign func() *ResolvedSet
 	// origin is the set that this one is a variant of, or else itself.
 	origin *ResolvedSet
 	// values is set in a variant whose references are substituted.
@@ -43,8 +48,17 @@ type ResolvedSet struct {
 
 // NewResolvedSet combines a set with its sources, which are in the order of [source.Refs].
 func NewResolvedSet(set *addonsv1.ClusterResourceSet, sources []*source.Source) *ResolvedSet {
-	resolved := &ResolvedSet{Set: set, Sources: sources, Options: OptionsOf(set), Edits: editsOf(set)}
+	return newResolvedSet(set, sources, OptionsOf(set))
+}
+
+func newResolvedSet(set *addonsv1.ClusterResourceSet, sources []*source.Source, options Options) *ResolvedSet {
+	resolved := &ResolvedSet{Set: set, Sources: sources, Options: options, Edits: editsOf(set), name: set.Name}
 	resolved.origin = resolved
+	resolved.foreign = sync.OnceValue(func() *ResolvedSet {
+		variant := *resolved
+		variant.name = kube.KeyOf(set).String()
+		return &variant
+	})
 	resolved.Revision = revisionOf(sources, resolved.Options.Rendering)
 	for _, message := range resolved.Options.Invalid {
 		resolved.Problems = append(resolved.Problems, problem.Problem{Cause: problem.InvalidAnnotation, Message: message})
@@ -71,23 +85,43 @@ func SelectorOf(set *addonsv1.ClusterResourceSet) (labels.Selector, error) {
 	return selector, nil
 }
 
-// Selects reports whether a set delivers to a Cluster, which may be nil.
+// Selects reports whether a set delivers to a Cluster of its own namespace, which may be nil.
 func Selects(set *addonsv1.ClusterResourceSet, cluster *clusterv1.Cluster) bool {
 	selector, _ := SelectorOf(set)
-	return (&ResolvedSet{Set: set, selector: selector}).Selects(cluster)
+	return (&ResolvedSet{Set: set, selector: selector}).Selects(cluster, nil)
 }
 
-// Selects reports whether the set delivers to a Cluster, which may be nil.
-func (s *ResolvedSet) Selects(cluster *clusterv1.Cluster) bool {
-	return cluster != nil && cluster.DeletionTimestamp == nil && cluster.Namespace == s.Set.Namespace &&
-		s.selector.Matches(labels.Set(cluster.Labels))
+// Selects reports whether the set delivers to a Cluster, which may be nil. namespace has the
+// labels of the Cluster's namespace. It is nil unless the set may serve other namespaces.
+func (s *ResolvedSet) Selects(cluster *clusterv1.Cluster, namespace labels.Labels) bool {
+	if cluster == nil || cluster.DeletionTimestamp != nil || !s.selector.Matches(labels.Set(cluster.Labels)) {
+		return false
+	}
+	return cluster.Namespace == s.Set.Namespace ||
+		namespace != nil && s.Options.NamespaceSelector != nil && s.Options.NamespaceSelector.Matches(namespace)
 }
 
 // Selector is the set's parsed clusterSelector.
 func (s *ResolvedSet) Selector() labels.Selector { return s.selector }
 
-// Name identifies the set in a binding.
-func (s *ResolvedSet) Name() string { return s.Set.Name }
+// Name identifies the set in a binding: see [NameIn] and [ResolvedSet.SeenFrom].
+func (s *ResolvedSet) Name() string { return s.name }
+
+// ClusterName identifies a Cluster in the set's status and rollout.
+func (s *ResolvedSet) ClusterName(cluster kube.Key) string { return NameIn(s.Set.Namespace, cluster) }
+
+// SeenFrom returns the set with the Name that it has for the Clusters of a namespace.
+func (s *ResolvedSet) SeenFrom(namespace string) *ResolvedSet {
+	if namespace == s.Set.Namespace {
+		return s
+	}
+	return s.foreign()
+}
+
+// After returns the sets in tether/after, as they are named from a namespace.
+func (s *ResolvedSet) After(namespace string) []string {
+	return renamed(s.Options.After, s.Set.Namespace, namespace)
+}
 
 // Reconciles reports whether the strategy is Reconcile.
 func (s *ResolvedSet) Reconciles() bool { return Reconciles(s.Set) }

@@ -31,6 +31,7 @@ type Target struct {
 // If a value is missing, all sources of the variant are invalid. As with a source that
 // does not parse, nothing of the set is then applied or pruned on that cluster.
 func (s *ResolvedSet) For(target Target) *ResolvedSet {
+	s = s.SeenFrom(target.Cluster.Namespace)
 	if len(s.Options.Invalid) > 0 {
 		return s.withoutObjects(s.Problems[0])
 	}

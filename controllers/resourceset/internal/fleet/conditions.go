@@ -21,11 +21,17 @@ const (
 	InvalidAnnotationsCondition = "InvalidAnnotations"
 	PruningHeldCondition        = "PruningHeld"
 	SourceWarningsCondition     = "SourceWarnings"
+	OtherNamespacesCondition    = "ServesOtherNamespaces"
 )
+
+var ownConditions = []string{
+	OverlappingCondition, RollingOutCondition, InvalidAnnotationsCondition, PruningHeldCondition,
+	SourceWarningsCondition, OtherNamespacesCondition,
+}
 
 // RemoveOwnConditions is for a set that goes back to stock, which would leave them stale.
 func RemoveOwnConditions(set *addonsv1.ClusterResourceSet) {
-	for _, own := range []string{OverlappingCondition, RollingOutCondition, InvalidAnnotationsCondition, PruningHeldCondition, SourceWarningsCondition} {
+	for _, own := range ownConditions {
 		meta.RemoveStatusCondition(&set.Status.Conditions, own)
 	}
 }

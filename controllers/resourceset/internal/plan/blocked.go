@@ -144,7 +144,7 @@ func blockedBySharing(set *SetPlan, its *sharing) Blocked {
 // blockedByOrder waits for the sets named in tether/after. They may be stock's, or may no
 // longer select the cluster, so their records count as well as their plans.
 func blockedByOrder(set *SetPlan, p *Plan, in Input) Blocked {
-	for _, name := range set.Options.After {
+	for _, name := range set.After(in.Cluster.Namespace) {
 		isUnapplied := func(ref addonsv1.ResourceRef) bool { return !in.Binding.Record(name, ref).Applied }
 		dependency, its := in.Lookup(name), p.Set(name)
 		var state string

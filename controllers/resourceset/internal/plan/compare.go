@@ -7,6 +7,7 @@ import (
 	"github.com/tether/tether/controllers/resourceset/internal/desired"
 	"github.com/tether/tether/controllers/resourceset/internal/rollout"
 	"github.com/tether/tether/controllers/resourceset/internal/source"
+	"github.com/tether/tether/kube"
 )
 
 // A comparison is how a Reconcile set's desired state differs from its note.
@@ -30,18 +31,18 @@ func newSetPlan(in Input, set *desired.SetState) *SetPlan {
 		s.comparison = compare(set, s.Note, in)
 	}
 	// Stock goes by the records alone.
-	byFingerprint := set.Reconciles() && s.Role != binding.RunByStock
+	byFingerprint := set.Reconciles() && s.Role != binding.RunByStock && !s.ByRecords
 	allAreDue := byFingerprint && s.allSourcesAffected()
 	s.planSources(in.Binding, allAreDue)
 	hasPruningLeft := byFingerprint && set.Prunes() && s.Note.Pruned != set.Revision
 	s.OutOfDate = allAreDue || hasPruningLeft || slices.ContainsFunc(s.SourcePlans, func(src SourcePlan) bool { return src.Action == Apply })
 
 	// After a move, a restore or a rebuild, only the cluster can say which of them it was.
-	if recorded := in.Binding.Identity().Cluster; recorded != "" && recorded != in.Cluster.UID {
+	if recorded := in.Binding.IdentityOf(set.Name()).Cluster; recorded != "" && recorded != in.Cluster.UID {
 		s.OutOfDate = true
 	}
 
-	released := s.joinRollout(rollout.RankOf(in.Cluster.Name))
+	released := s.joinRollout(rollout.RankOf(set.ClusterName(kube.KeyOf(in.Cluster))))
 	s.Inspect = s.Inspect && in.PausedReason == ""
 	// A resync that failed or had to wait is taken up again at once after a restart.
 	resyncPending := s.ResyncDue || s.ResyncUnfinished || !s.OutOfDate && s.Note.FellShort()

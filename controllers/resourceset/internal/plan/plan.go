@@ -38,6 +38,9 @@ type SetFacts struct {
 	Health rollout.Health
 	// ResyncDue is set if a new resync is to begin, and ResyncUnfinished if one has been interrupted.
 	ResyncDue, ResyncUnfinished bool
+	// ByRecords is for a command that may not read all the sets that this one shares objects with.
+	// It cannot compute the fingerprint, and so believes the records.
+	ByRecords bool
 }
 
 // A Plan is the work for one cluster. It never changes.
@@ -117,7 +120,7 @@ type SourcePlan struct {
 
 // New makes the plan for a cluster. Each step depends on the whole of the one before.
 func New(in Input) *Plan {
-	p := &Plan{Desired: in.Desired, Identify: in.Binding.Identity().Cluster != in.Cluster.UID}
+	p := &Plan{Desired: in.Desired, Identify: !in.Binding.Describes(in.Cluster.UID)}
 
 	// What each set lacks, and what its own rollout allows.
 	for _, set := range in.Desired.Sets {

@@ -90,6 +90,15 @@ func refusedFields(status apierrors.APIStatus) (fields []string) {
 	return fields
 }
 
+// List joins the first few names, and counts the rest.
+func List(names []string) string {
+	const maxNames = 10
+	if len(names) <= maxNames {
+		return strings.Join(names, ", ")
+	}
+	return fmt.Sprintf("%s and %d more", strings.Join(names[:maxNames], ", "), len(names)-maxNames)
+}
+
 // Excerpt fits another program's text on one line. It cuts from the middle,
 // since a validation error names the field first and the rule last.
 func Excerpt(text string) string {

@@ -127,9 +127,9 @@ func (r *Registry) retire(key kube.Key) {
 func (r *Registry) Expect(set *Set, cluster kube.Key) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	set.Fleet.Enter(cluster.Name, fleet.Report{State: fleet.Unchecked})
-	if !slices.Contains(r.reportedTo[cluster], set.Name()) {
-		r.reportedTo[cluster] = append(r.reportedTo[cluster], set.Name())
+	set.Fleet.Enter(set.ClusterName(cluster), fleet.Report{State: fleet.Unchecked})
+	if name := desired.NameIn(cluster.Namespace, set.Key()); !slices.Contains(r.reportedTo[cluster], name) {
+		r.reportedTo[cluster] = append(r.reportedTo[cluster], name)
 	}
 }
 
@@ -140,7 +140,7 @@ func (r *Registry) BeginPass(cluster kube.Key, names []string, selects func(*Set
 	defer r.mu.Unlock()
 	var selecting []string
 	for _, name := range names {
-		key := kube.Key{Namespace: cluster.Namespace, Name: name}
+		key := desired.KeyIn(cluster.Namespace, name)
 		if set := r.sets[key]; set != nil && selects(set) {
 			running = append(running, set)
 			selecting = append(selecting, name)
@@ -148,8 +148,8 @@ func (r *Registry) BeginPass(cluster kube.Key, names []string, selects func(*Set
 		}
 	}
 	for _, name := range r.reportedTo[cluster] {
-		set := r.sets[kube.Key{Namespace: cluster.Namespace, Name: name}]
-		if set != nil && !slices.Contains(selecting, name) && set.Fleet.Remove(cluster.Name) {
+		set := r.sets[desired.KeyIn(cluster.Namespace, name)]
+		if set != nil && !slices.Contains(selecting, name) && set.Fleet.Remove(set.ClusterName(cluster)) {
 			r.requeueForStatus(set)
 		}
 	}
@@ -178,8 +178,8 @@ func (r *Registry) EndPass(running []*Set) {
 }
 
 // Report enters how a cluster stands with a set, and sees to it that the set's status follows.
-func (r *Registry) Report(set *Set, cluster string, report fleet.Report) {
-	if set.Fleet.Enter(cluster, report) {
+func (r *Registry) Report(set *Set, cluster kube.Key, report fleet.Report) {
+	if set.Fleet.Enter(set.ClusterName(cluster), report) {
 		r.requeueForStatus(set)
 	}
 }
@@ -193,8 +193,8 @@ func (r *Registry) requeueForStatus(set *Set) {
 }
 
 // ReportHealth enters what a cluster says about the current wave, and sees to it that the rollout follows.
-func (r *Registry) ReportHealth(set *Set, cluster string, health rollout.Health) {
-	if !set.Fleet.EnterHealth(cluster, health) {
+func (r *Registry) ReportHealth(set *Set, cluster kube.Key, health rollout.Health) {
+	if !set.Fleet.EnterHealth(set.ClusterName(cluster), health) {
 		return
 	}
 	// The delay lets one step of the rollout take in the answers of many clusters.

@@ -43,7 +43,7 @@ func TestAClusterThatIsNoLongerSelectedLeavesTheFleet(t *testing.T) {
 		"listed at publication": func(r *Registry, set *Set) { r.Expect(set, cluster) },
 		"served by a pass": func(r *Registry, set *Set) {
 			running := r.BeginPass(cluster, []string{"set"}, selectsAll)
-			r.Report(set, cluster.Name, fleet.WaitingFor("paused"))
+			r.Report(set, cluster, fleet.WaitingFor("paused"))
 			r.EndPass(running)
 		},
 	} {

@@ -25,28 +25,27 @@ type DryRun struct {
 	Predictions []applier.Prediction
 }
 
-// DryRun asks one of a set's clusters, as if tether ran the set and nothing held it back.
+// DryRun asks one of a set's clusters. It needs [Snapshot.AsIfTaken], so that nothing holds the set back.
 // An error means that the cluster could not be asked, and is safe to show.
 func (s *Snapshot) DryRun(ctx context.Context, set *desired.ResolvedSet, cluster *clusterv1.Cluster, config remote.Config) (*DryRun, error) {
 	connection, err := remote.Dial(ctx, s.api, kube.KeyOf(cluster), config)
 	if err != nil {
 		return nil, fmt.Errorf("cannot connect: %w", err)
 	}
-	b := binding.Read(s.Bindings[cluster.Name])
+	b := s.BindingOf(cluster)
 	if b.Identity().IsReplacedBy(binding.Identity{Cluster: cluster.UID, Workload: connection.Identity}) {
-		b = binding.Read(nil)
+		b = binding.Read()
 	}
-	facts := func(other *desired.ResolvedSet) plan.SetFacts {
-		if other.Name() == set.Name() {
-			return plan.SetFacts{Role: binding.Running}
-		}
-		return FactsOf(other)
-	}
+	name := set.SeenFrom(cluster.Namespace).Name()
 
 	var clusterScoped []schema.GroupKind
 	for {
-		planned := s.Plan(cluster, b, facts, clusterScoped...)
-		predictions, err := applier.Predict(ctx, connection, planned.Desired, planned.Set(set.Name()))
+		planned := s.Plan(cluster, b, clusterScoped...)
+		if variant := planned.Set(name); variant.LacksValues() {
+			connection.Release()
+			return nil, errors.New(variant.ValueProblem.Message)
+		}
+		predictions, err := applier.Predict(ctx, connection, planned.Desired, planned.Set(name))
 		if scope, mustResolve := errors.AsType[*applier.ScopeError](err); mustResolve {
 			clusterScoped = append(clusterScoped, scope.Kind) // That kind is not in doubt again.
 			continue
@@ -55,6 +54,6 @@ func (s *Snapshot) DryRun(ctx context.Context, set *desired.ResolvedSet, cluster
 			connection.Release()
 			return nil, errors.New(remote.Explain(err))
 		}
-		return &DryRun{Connection: connection, State: planned.Desired, Set: planned.Set(set.Name()), Predictions: predictions}, nil
+		return &DryRun{Connection: connection, State: planned.Desired, Set: planned.Set(name), Predictions: predictions}, nil
 	}
 }

@@ -40,6 +40,7 @@ func (s *Snapshot) Edit(name string, file []byte) (remarks []string, err error) 
 			if stored := s.sets[key.Name]; stored != nil {
 				edited.UID = stored.UID
 				edited.CreationTimestamp = stored.CreationTimestamp
+				edited.Status = stored.Status
 			}
 			s.sets[key.Name] = edited
 			used++
@@ -52,7 +53,7 @@ func (s *Snapshot) Edit(name string, file []byte) (remarks []string, err error) 
 	refs := source.Refs(set)
 	for _, object := range objects {
 		if ref := (addonsv1.ResourceRef{Kind: object.Kind.Kind, Name: object.Name}); object.Kind.Group == "" && slices.Contains(refs, ref) {
-			if s.sources[ref], err = decodeSource(object); err != nil {
+			if s.sources[sourceKey{s.namespace, ref}], err = decodeSource(object); err != nil {
 				return nil, err
 			}
 			used++
@@ -66,7 +67,7 @@ func (s *Snapshot) Edit(name string, file []byte) (remarks []string, err error) 
 	case used == 0 && elsewhere >= 0 && len(bundle.Objects) == 1:
 		return nil, fmt.Errorf("the file has %s, but the set and its sources are in namespace %s", bundle.Objects[elsewhere], key.Namespace)
 	case used == 0 && len(refs) == 1:
-		s.sources[refs[0]] = source.FromValues(refs[0], map[string][]byte{editKey: file})
+		s.sources[sourceKey{s.namespace, refs[0]}] = source.FromValues(refs[0], map[string][]byte{editKey: file})
 		return []string{"The file is taken as the new content of " + source.Describe(refs[0])}, nil
 	case used == 0:
 		return nil, fmt.Errorf("the file has neither the set %s nor any of its %d sources in namespace %s; "+

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -19,55 +20,75 @@ import (
 	"github.com/tether/tether/controllers/resourceset/internal/binding"
 	"github.com/tether/tether/controllers/resourceset/internal/desired"
 	"github.com/tether/tether/controllers/resourceset/internal/plan"
-	"github.com/tether/tether/controllers/resourceset/internal/selector"
 	"github.com/tether/tether/controllers/resourceset/internal/source"
 	"github.com/tether/tether/kube"
 )
 
-// A Snapshot has the objects of one namespace, by name.
+// A Snapshot has the objects of one namespace and, where sets span namespaces, what it needs
+// of others. All are named from the first: see [desired.NameIn].
 type Snapshot struct {
 	Clusters map[string]*clusterv1.Cluster
 	Bindings map[string]*addonsv1.ClusterResourceSetBinding
 	// MaskSecrets hides the values that references take from Secrets. Set it before ReadSources.
 	MaskSecrets bool
-	// AsIfTaken reports whether a set is to be treated as tether's, whoever runs it. It may be nil.
-	AsIfTaken func(set string) bool
+	// AsIfTaken has the wanted sets treated as tether's, whoever runs them. Set it before ReadSources.
+	AsIfTaken bool
 
 	api       *kube.API
 	namespace string
 	// sets and sources may hold edits that the server does not have.
 	sets    map[string]*addonsv1.ClusterResourceSet
-	sources map[addonsv1.ResourceRef]*source.Source
+	sources map[sourceKey]*source.Source
 
 	// ReadSources fills in the rest.
+
+	isWanted func(set string) bool
+	// namespaces has the labels of those that could be read.
+	namespaces map[string]labels.Labels
+	// unreadable has the fleet namespaces whose sets the user may not read.
+	unreadable    sets.Set[string]
 	resolved      map[string]*desired.ResolvedSet
 	setsByCluster map[string][]*desired.ResolvedSet
 	clustersBySet map[string][]*clusterv1.Cluster
 	states        desired.Cache
 }
 
-// Take reads the sets, Clusters and bindings.
-func Take(ctx context.Context, api *kube.API, namespace string) (s *Snapshot, err error) {
-	s = &Snapshot{api: api, namespace: namespace, sources: map[addonsv1.ResourceRef]*source.Source{}}
-	if s.sets, err = listByName(ctx, kube.NewClient(api, kube.ResourceSets), namespace); err != nil {
-		return nil, err
-	}
-	if s.Bindings, err = listByName(ctx, kube.NewClient(api, kube.Bindings), namespace); err != nil {
-		return nil, err
-	}
-	if s.Clusters, err = listByName(ctx, kube.NewClient(api, kube.Clusters), namespace); err != nil {
-		return nil, err
-	}
-	return s, nil
+type sourceKey struct {
+	namespace string
+	ref       addonsv1.ResourceRef
 }
 
-func listByName[T kube.Object](ctx context.Context, client *kube.Client[T], namespace string) (map[string]T, error) {
-	objects, err := client.List(ctx, namespace, metav1.ListOptions{})
-	byName := make(map[string]T, len(objects))
-	for _, obj := range objects {
-		byName[obj.GetName()] = obj
+// Take reads the sets, Clusters and bindings.
+func Take(ctx context.Context, api *kube.API, namespace string) (*Snapshot, error) {
+	s := &Snapshot{
+		Clusters: map[string]*clusterv1.Cluster{}, Bindings: map[string]*addonsv1.ClusterResourceSetBinding{},
+		api: api, namespace: namespace, sets: map[string]*addonsv1.ClusterResourceSet{}, sources: map[sourceKey]*source.Source{},
 	}
-	return byName, err
+	return s, s.read(ctx, namespace)
+}
+
+func (s *Snapshot) read(ctx context.Context, namespace string) error {
+	if err := listInto(ctx, s, kube.ResourceSets, namespace, s.sets); err != nil {
+		return err
+	}
+	if err := listInto(ctx, s, kube.Bindings, namespace, s.Bindings); err != nil {
+		return err
+	}
+	return listInto(ctx, s, kube.Clusters, namespace, s.Clusters)
+}
+
+// listInto keeps what is there already, which may be an edit.
+func listInto[T kube.Object](ctx context.Context, s *Snapshot, resource kube.Resource[T], namespace string, byName map[string]T) error {
+	return kube.NewClient(s.api, resource).Each(ctx, namespace, metav1.ListOptions{}, func(obj T) {
+		if _, known := byName[s.NameOf(obj)]; !known {
+			byName[s.NameOf(obj)] = obj
+		}
+	})
+}
+
+// NameOf returns an object's name in the Snapshot.
+func (s *Snapshot) NameOf(obj metav1.Object) string {
+	return desired.NameIn(s.namespace, kube.KeyOf(obj))
 }
 
 // NoSuchSet is the error for a set that a user has named.
@@ -76,62 +97,86 @@ func NoSuchSet(set kube.Key) error {
 }
 
 // Lookup is a [desired.Lookup].
-func (s *Snapshot) Lookup(name string) *addonsv1.ClusterResourceSet { return s.sets[name] }
+func (s *Snapshot) Lookup(name string) *addonsv1.ClusterResourceSet {
+	return s.lookupIn(s.namespace)(name)
+}
 
-// SetNames returns the names of the sets, in order.
-func (s *Snapshot) SetNames() []string { return slices.Sorted(maps.Keys(s.sets)) }
+func (s *Snapshot) lookupIn(namespace string) desired.Lookup {
+	return func(name string) *addonsv1.ClusterResourceSet {
+		return s.sets[desired.NameIn(s.namespace, desired.KeyIn(namespace, name))]
+	}
+}
+
+// SetNames returns the names of the namespace's own sets, in order.
+func (s *Snapshot) SetNames() []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(s.sets)), desired.IsForeign)
+}
 
 // ClusterNames returns the names of the Clusters, in order.
 func (s *Snapshot) ClusterNames() []string { return slices.Sorted(maps.Keys(s.Clusters)) }
 
+// BindingOf returns what is stored about a Cluster.
+func (s *Snapshot) BindingOf(cluster *clusterv1.Cluster) *binding.Binding {
+	fleet := desired.NameIn(s.namespace, binding.FleetKey(kube.KeyOf(cluster)))
+	return binding.Read(s.Bindings[s.NameOf(cluster)], s.Bindings[fleet])
+}
+
 // ReadSources fetches the sources of the wanted sets, and of those that select one of their
 // Clusters too. The methods below need it to have been called, and know only those Clusters.
 func (s *Snapshot) ReadSources(ctx context.Context, isWanted func(set string) bool) error {
-	var index selector.SetIndex
-	needed := sets.New[string]()
-	for name, set := range s.sets {
-		if isWanted(name) {
-			needed.Insert(name)
-		}
-		if set.DeletionTimestamp == nil {
-			parsed, _ := desired.SelectorOf(set) // The error is among the set's problems.
-			index.Update(kube.KeyOf(set), func() labels.Selector { return parsed })
-		}
+	s.isWanted = func(name string) bool { return !desired.IsForeign(name) && isWanted(name) }
+	if err := s.readOtherNamespaces(ctx); err != nil {
+		return err
 	}
-	selecting := map[string][]string{}
-	for name, cluster := range s.Clusters {
-		if names := index.Selecting(cluster); cluster.DeletionTimestamp == nil && slices.ContainsFunc(names, isWanted) {
-			selecting[name] = names
+	needed := sets.New(slices.DeleteFunc(s.SetNames(), func(name string) bool { return !isWanted(name) })...)
+	selecting := s.selectingSets()
+	for cluster, names := range selecting {
+		if slices.ContainsFunc(names, s.isWanted) {
 			needed.Insert(names...)
+		} else {
+			delete(selecting, cluster)
 		}
 	}
 
-	reader := source.NewReader(s.api)
 	s.resolved = map[string]*desired.ResolvedSet{}
 	for name := range needed {
-		var sources []*source.Source
-		for _, ref := range source.Refs(s.sets[name]) {
-			if s.sources[ref] == nil {
-				src, err := reader.Read(ctx, s.namespace, ref)
-				if err != nil {
-					return err
-				}
-				s.sources[ref] = src
-			}
-			sources = append(sources, s.sources[ref])
+		err := s.resolve(ctx, name)
+		if apierrors.IsForbidden(err) && desired.IsForeign(name) {
+			s.unreadable.Insert(s.sets[name].Namespace)
+		} else if err != nil {
+			return err
 		}
-		s.resolved[name] = desired.NewResolvedSet(s.sets[name], sources)
 	}
 
 	s.setsByCluster = map[string][]*desired.ResolvedSet{}
 	s.clustersBySet = map[string][]*clusterv1.Cluster{}
 	for _, cluster := range s.ClusterNames() {
 		for _, set := range selecting[cluster] {
-			s.setsByCluster[cluster] = append(s.setsByCluster[cluster], s.resolved[set])
-			s.clustersBySet[set] = append(s.clustersBySet[set], s.Clusters[cluster])
+			if s.resolved[set] != nil {
+				s.setsByCluster[cluster] = append(s.setsByCluster[cluster], s.resolved[set])
+				s.clustersBySet[set] = append(s.clustersBySet[set], s.Clusters[cluster])
+			}
 		}
 	}
 	return s.substitute(ctx)
+}
+
+func (s *Snapshot) resolve(ctx context.Context, name string) error {
+	set, reader := s.sets[name], source.NewReader(s.api)
+	var sources []*source.Source
+	for _, ref := range source.Refs(set) {
+		key := sourceKey{set.Namespace, ref}
+		if s.sources[key] == nil {
+			src, err := reader.Read(ctx, set.Namespace, ref)
+			if err != nil {
+				return err
+			}
+			s.sources[key] = src
+		}
+		sources = append(sources, s.sources[key])
+	}
+	s.resolved[name] = desired.NewResolvedSet(set, sources)
+	return nil
 }
 
 // Resolved returns a set with its sources, or nil if there is none of that name.
@@ -141,7 +186,22 @@ func (s *Snapshot) Resolved(name string) *desired.ResolvedSet { return s.resolve
 func (s *Snapshot) ClustersOf(set string) []*clusterv1.Cluster { return s.clustersBySet[set] }
 
 // Plan resolves and plans for one Cluster. clusterScoped adds to the kinds that the binding names.
-func (s *Snapshot) Plan(cluster *clusterv1.Cluster, b *binding.Binding, facts func(*desired.ResolvedSet) plan.SetFacts, clusterScoped ...schema.GroupKind) *plan.Plan {
-	state := s.states.Resolve(desired.Inputs{Sets: s.setsByCluster[cluster.Name], ClusterScoped: append(b.ClusterScopedKinds(), clusterScoped...)})
-	return plan.New(plan.Input{Cluster: cluster, Binding: b, Desired: state, Facts: facts, Lookup: s.Lookup, Now: time.Now()})
+func (s *Snapshot) Plan(cluster *clusterv1.Cluster, b *binding.Binding, clusterScoped ...schema.GroupKind) *plan.Plan {
+	state := s.states.Resolve(desired.Inputs{Sets: s.setsByCluster[s.NameOf(cluster)], ClusterScoped: append(b.ClusterScopedKinds(), clusterScoped...)})
+	lacksSets := slices.ContainsFunc(b.SetNames(), func(name string) bool {
+		return s.unreadable.Has(desired.KeyIn(cluster.Namespace, name).Namespace)
+	})
+	facts := func(set *desired.ResolvedSet) plan.SetFacts {
+		facts := s.factsOf(set)
+		facts.ByRecords = lacksSets && b.Note(set.Name()).Group != ""
+		return facts
+	}
+	return plan.New(plan.Input{Cluster: cluster, Binding: b, Desired: state, Facts: facts, Lookup: s.lookupIn(cluster.Namespace), Now: time.Now()})
+}
+
+func (s *Snapshot) factsOf(set *desired.ResolvedSet) plan.SetFacts {
+	if s.AsIfTaken && s.isWanted(s.NameOf(set.Set)) {
+		return plan.SetFacts{Role: binding.Running}
+	}
+	return FactsOf(set)
 }

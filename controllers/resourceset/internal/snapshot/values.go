@@ -30,7 +30,7 @@ func (s *Snapshot) substitute(ctx context.Context) error {
 				return object
 			}}
 			for i, set := range sets {
-				if s.AsIfTaken != nil && s.AsIfTaken(set.Name()) || FactsOf(set).Role != binding.RunByStock {
+				if s.factsOf(set).Role != binding.RunByStock {
 					sets[i] = set.For(target)
 				}
 			}
