@@ -241,12 +241,12 @@ func (p *pass) report(recorded record.Record) {
 		}
 		if !set.Plan.IsRunning() {
 			p.reportFailure(published, fmt.Sprintf("its binding already holds %d sets, which is the limit", binding.MaxEntries))
-			w.registry.ReportHealth(published, p.key, rollout.Health{Result: rollout.Skipped})
+			w.registry.ReportHealth(published, p.key, nil, rollout.Health{Result: rollout.Skipped})
 			continue
 		}
 		w.registry.Report(published, p.key, set.Report)
 		if set.Plan.InRollout {
-			w.registry.ReportHealth(published, p.key, set.Health)
+			w.registry.ReportHealth(published, p.key, set.Plan.Rollout, set.Health)
 		}
 		if after, needed := set.NextInspection(now); needed {
 			w.clusterQueue.AddAfter(p.key, queue.Bulk, after)

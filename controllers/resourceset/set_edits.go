@@ -19,7 +19,7 @@ import (
 // before it: see [desired.Edits]. It returns the set with the new count.
 func (w *Worker) countEdit(ctx context.Context, request *setRequest, resolved *desired.ResolvedSet) (*desired.ResolvedSet, error) {
 	// Under a rollout each binding is written ahead anyway, and a faulty set has no revision to speak of.
-	if resolved.HasRolloutAnnotation() || resolved.HasProblems() || resolved.Edits.Revision == resolved.Revision || !w.bringsEditToSeveral(resolved) {
+	if desired.AsksForWaves(resolved.Set) || resolved.HasProblems() || resolved.Edits.Revision == resolved.Revision || !w.bringsEditToSeveral(resolved) {
 		return resolved, nil
 	}
 	err := request.Edit(ctx, func(set *addonsv1.ClusterResourceSet) {
@@ -58,7 +58,7 @@ func (w *Worker) bringsEditToSeveral(resolved *desired.ResolvedSet) bool {
 func (w *Worker) ensureFinalizer(ctx context.Context, request *setRequest, published *registry.Set) error {
 	set := request.Object()
 	wasReplaced := !slices.Contains(set.Finalizers, addonsv1.ClusterResourceSetFinalizer) && !metav1.HasAnnotation(set.ObjectMeta, desired.EditsAnnotation)
-	mayHaveCounted := (published == nil || published.Edits.Count > 0) && !metav1.HasAnnotation(set.ObjectMeta, desired.RolloutAnnotation)
+	mayHaveCounted := (published == nil || published.Edits.Count > 0) && !desired.AsksForWaves(set)
 	if !wasReplaced || !mayHaveCounted {
 		return request.EnsureFinalizer(ctx)
 	}

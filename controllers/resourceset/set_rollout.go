@@ -3,12 +3,14 @@ package resourceset
 import (
 	"context"
 	"fmt"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
 
+	"github.com/tether/tether/controllers/resourceset/internal/fleet"
 	"github.com/tether/tether/controllers/resourceset/internal/registry"
 	"github.com/tether/tether/controllers/resourceset/internal/rollout"
 	"github.com/tether/tether/kube"
@@ -19,42 +21,57 @@ import (
 // pass can act on it. If that fails, the passes go by what is stored.
 func (w *Worker) advanceRollout(ctx context.Context, request *setRequest, set *registry.Set) error {
 	stored := set.StoredRollout(request.Object())
+	// "tether rollout retry" may have changed it, and what the clusters said before is then void.
+	w.followRollout(set, stored)
+
 	next := stored
-	if mayAdvance(request.Object(), set, stored) {
-		next = new(stored.Advance(set.Revision, w.rolloutClusters(set), set.Options.WavePercent, metav1.Now().Rfc3339Copy()))
-	}
 	var err error
+	if mayAdvance(request.Object(), set, stored) {
+		next = new(*stored)
+		if !stored.Done || stored.Untested {
+			*next = stored.Advance(set.Revision, w.rolloutClusters(set), set.Options.Waves, metav1.Now().Rfc3339Copy())
+		}
+		if next.Untested && isDeliveredSomewhere(set.Fleet.Summary()) {
+			next.LastGood = set.Revision
+		}
+	}
 	if next == nil || next != stored {
-		err = w.storeRollout(ctx, request, next)
+		err = w.storeRollout(ctx, request, set, next)
 	}
 	if err != nil {
-		next = stored
+		return err
 	}
 
-	if last := set.Rollout.Swap(next); last != nil {
-		w.enqueueWave(set, *last, ptr.Deref(next, rollout.State{Done: true}))
+	w.followRollout(set, next)
+	if next != nil {
+		if after, needed := next.NextStep(set.Options.Waves, time.Now()); needed {
+			w.setQueue.AddAfter(set.Key(), queue.Bulk, after)
+		}
 	}
-	if next != nil && next.Wave > 1 && !next.Proven {
-		w.setQueue.AddAfter(set.Key(), queue.Bulk, rollout.RestartDelay)
-	}
-	return err
+	return nil
 }
 
 func mayAdvance(object *addonsv1.ClusterResourceSet, set *registry.Set, stored *rollout.State) bool {
 	value, isStored := object.Annotations[rollout.StateAnnotation]
 	_, parseErr := rollout.Parse(value)
 	switch {
-	case stored == nil, stored.Done && !stored.Untested:
+	case stored == nil:
 		return false
-	case set.Options.WavePercent == 0, isStored && parseErr != nil:
+	case set.Options.BadWaves, isStored && parseErr != nil:
 		return false // A person has to mend the annotation.
 	}
 	// A source that is briefly missing is no edit, and must not clear a halt.
 	return !set.HasProblems()
 }
 
+// isDeliveredSomewhere is when a revision that needed no waves, such as a new set's first, has completed.
+// Until every cluster has been looked at, one may turn out to have another revision.
+func isDeliveredSomewhere(summary fleet.Summary) bool {
+	return summary.Counts[fleet.Applied] > 0 && summary.Counts[fleet.Unchecked]+summary.Counts[fleet.Delivering] == 0
+}
+
 // storeRollout removes the annotation if state is nil.
-func (w *Worker) storeRollout(ctx context.Context, request *setRequest, state *rollout.State) error {
+func (w *Worker) storeRollout(ctx context.Context, request *setRequest, set *registry.Set, state *rollout.State) error {
 	var value string
 	if state != nil {
 		value = state.String()
@@ -62,16 +79,25 @@ func (w *Worker) storeRollout(ctx context.Context, request *setRequest, state *r
 	if request.Object().Annotations[rollout.StateAnnotation] == value {
 		return nil
 	}
-	err := request.Edit(ctx, func(set *addonsv1.ClusterResourceSet) {
-		delete(set.Annotations, rollout.StateAnnotation)
+	err := request.Edit(ctx, func(updated *addonsv1.ClusterResourceSet) {
+		delete(updated.Annotations, rollout.StateAnnotation)
 		if state != nil {
-			metav1.SetMetaDataAnnotation(&set.ObjectMeta, rollout.StateAnnotation, value)
+			metav1.SetMetaDataAnnotation(&updated.ObjectMeta, rollout.StateAnnotation, value)
 		}
 	})
-	if err == nil && state != nil && state.Wave > 0 && !state.Halted() {
-		w.event(request.Object(), corev1.EventTypeNormal, "WaveReleased", fmt.Sprintf("Wave %d of revision %s is released", state.Wave, state.Revision))
+	if err != nil || state == nil || state.Wave == 0 || state.Halted() || state.Rechecking || state.SameStep(*set.Rollout.Load()) {
+		return err
 	}
-	return err
+	policy := set.Options.Waves
+	reason, message := "WaveReleased", fmt.Sprintf("Wave %d of revision %s is released", state.Wave, state.Revision)
+	if state.Soaking {
+		reason, message = "StagePassed", fmt.Sprintf("Revision %s has passed its waves", state.Revision)
+	}
+	if len(policy.Stages) > 0 {
+		message += " in " + policy.DescribeStage(state.Stage())
+	}
+	w.event(request.Object(), corev1.EventTypeNormal, reason, message)
+	return nil
 }
 
 // rolloutClusters returns a set's Clusters in order of rank.
@@ -81,7 +107,7 @@ func (w *Worker) rolloutClusters(set *registry.Set) (clusters []rollout.Cluster)
 		name, seen := set.ClusterName(kube.KeyOf(cluster)), set.SeenFrom(cluster.Namespace)
 		clusters = append(clusters, rollout.Cluster{
 			Name:   name,
-			Rank:   rollout.RankOf(name),
+			Rank:   set.RankOf(cluster),
 			Behind: b.HasOtherRevision(seen),
 			Unseen: !b.HasHistory(seen.Name()),
 			Paused: b.PausedReason(cluster) != "",
@@ -92,15 +118,14 @@ func (w *Worker) rolloutClusters(set *registry.Set) (clusters []rollout.Cluster)
 	return clusters
 }
 
-// enqueueWave enqueues the clusters for which a step has changed something.
-func (w *Worker) enqueueWave(set *registry.Set, last, next rollout.State) {
-	sameWave := last.Wave == next.Wave && last.Through == next.Through && last.Done == next.Done && last.Untested == next.Untested
-	if sameWave && last.Halt == next.Halt {
+// followRollout has the passes go by a state, and enqueues the clusters for which that changes something.
+func (w *Worker) followRollout(set *registry.Set, state *rollout.State) {
+	last, next := set.SetRollout(state), ptr.Deref(state, rollout.State{Done: true})
+	if last == nil || last.SameStep(next) {
 		return
 	}
-	set.Fleet.ClearHealth()
 	for _, cluster := range w.selectedBy(set.Set) {
-		rank := rollout.RankOf(set.ClusterName(kube.KeyOf(cluster)))
+		rank := set.RankOf(cluster)
 		if last.Halt != next.Halt || next.InWave(rank) || last.Released(rank) != next.Released(rank) {
 			w.preempt(kube.KeyOf(cluster))
 			w.clusterQueue.Add(kube.KeyOf(cluster), queue.Bulk)

@@ -12,7 +12,7 @@ import (
 	"github.com/tether/tether/remote"
 )
 
-// inspect reads a set's workloads. A failure outweighs one that is not ready yet.
+// inspect reads a set's workloads, Jobs and custom resources. A failure outweighs one that is not ready yet.
 func (r *run) inspect(ctx context.Context, set *SetResult) {
 	r.try(ctx, set, &Attempt{}, func(ctx context.Context) error {
 		set.Inspection = rollout.Health{Result: rollout.Passed}
@@ -23,9 +23,12 @@ func (r *run) inspect(ctx context.Context, set *SetResult) {
 			}
 			var health rollout.Health
 			live, err := read(ctx, r.applier.Connection, workload)
-			if err == nil {
+			switch {
+			case err == nil:
 				health = check(live, set.Plan.WaveStart())
-			} else {
+			case apierrors.IsNotFound(err) && workload.Manifest.RemovedWhenFinished:
+				continue
+			default:
 				health.Message = "cannot be read: " + problem.Explain(err, true)
 			}
 			health.Message = problem.Excerpt(workload.Manifest.String()) + " " + health.Message

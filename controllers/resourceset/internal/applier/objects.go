@@ -265,7 +265,7 @@ func (s *objectSender) terminatingFoundation(o *desired.Object) error {
 
 func hasUnappliedWorkload(set *SetResult) bool {
 	for _, result := range set.Objects() {
-		if !result.Done && rollout.HealthCheckFor(result.Object.ID.Kind) != nil {
+		if !result.Done && rollout.IsWorkload(result.Object.ID.Kind) {
 			return true
 		}
 	}

@@ -84,7 +84,7 @@ func objectsToProbe(set *desired.SetState) []*manifest.Object {
 		case o.Err != nil:
 		case o.IsShared():
 			shared = append(shared, o.Manifest)
-		case rollout.HealthCheckFor(o.ID.Kind) != nil:
+		case rollout.IsWorkload(o.ID.Kind):
 			workloads = append(workloads, o.Manifest)
 		default:
 			others = append(others, o.Manifest)

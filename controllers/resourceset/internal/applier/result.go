@@ -119,6 +119,8 @@ func resumeSet(set *plan.SetPlan, last *SetResult) *SetResult {
 			if !unchanged {
 				attempt.RetryAt = time.Time{}
 				attempt.wasPutBack = false
+			} else if last.Plan.IsHalted() && !set.IsHalted() {
+				attempt.RetryAt = time.Time{} // Someone has asked for a retry.
 			}
 		}
 		result.Sources = append(result.Sources, resumed)

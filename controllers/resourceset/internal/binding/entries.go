@@ -142,7 +142,7 @@ func (p *part) trimRecords(name string, set *addonsv1.ClusterResourceSet) {
 		return isListed(stored) && recordFrom(&stored).WasSent()
 	})
 	// With no record left, a rollout would take the cluster for a new one, and not hold it back.
-	neededByRollout := metav1.HasAnnotation(set.ObjectMeta, desired.RolloutAnnotation) && !hasListedRecord
+	neededByRollout := desired.AsksForWaves(set) && !hasListedRecord
 	room := 0
 	if !desired.Reconciles(set) || neededByRollout {
 		room = MaxEntries - len(set.Spec.Resources)

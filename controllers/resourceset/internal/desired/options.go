@@ -5,13 +5,11 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/util/validation"
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
 
 	"github.com/tether/tether/controllers/resourceset/internal/problem"
@@ -30,6 +28,8 @@ const (
 	RecreateAnnotation           = handover.Prefix + "recreate"
 	RolloutAnnotation            = handover.Prefix + "rollout"
 	RolloutTimeoutAnnotation     = handover.Prefix + "rollout-timeout"
+	RolloutStagesAnnotation      = handover.Prefix + "rollout-stages"
+	RolloutSoakAnnotation        = handover.Prefix + "rollout-soak"
 	SubstituteAnnotation         = handover.Prefix + "substitute"
 	ValuesFromAnnotation         = handover.Prefix + "values-from"
 	NamespaceAnnotation          = handover.Prefix + "namespace"
@@ -56,8 +56,9 @@ type Options struct {
 	After []string
 	// NamespaceSelector is nil for a set that serves only its own namespace.
 	NamespaceSelector labels.Selector
-	// WavePercent is 0 if edits go to the whole fleet at once.
-	WavePercent    int
+	Waves             rollout.Policy
+	// BadWaves is set if an annotation of Waves has a bad value. No wave starts until it is mended.
+	BadWaves       bool
 	RolloutTimeout time.Duration
 	Rendering      Rendering
 	// Ignored names the annotations that have no effect, and says why.
@@ -88,6 +89,11 @@ var prerequisites = []struct {
 		isMet: func(o *Options) bool { return o.Rendering.ValuesFrom == "" || o.Rendering.Substitute },
 		clear: func(o *Options) { o.Rendering.ValuesFrom = "" },
 	},
+	{
+		key: RolloutSoakAnnotation, needs: RolloutStagesAnnotation,
+		isMet: func(o *Options) bool { return !o.Waves.Soaks() || len(o.Waves.Stages) > 0 || o.BadWaves },
+		clear: func(o *Options) { o.Waves.Soak, o.Waves.Manual = 0, false },
+	},
 }
 
 // OptionsOf reads a set's annotations.
@@ -112,7 +118,11 @@ func OptionsOf(set *addonsv1.ClusterResourceSet) Options {
 			options = candidate
 		case slices.Contains(renderingAnnotations, key):
 			options.Invalid = append(options.Invalid, fmt.Sprintf("nothing is sent, because %s=%q is not valid: %v", key, problem.Excerpt(value), err))
+		case Reconciles(set) && (key == RolloutStagesAnnotation || key == RolloutSoakAnnotation):
+			options.BadWaves = true
+			options.Ignored = append(options.Ignored, fmt.Sprintf("%s=%q is not valid, so edits wait: %v", key, problem.Excerpt(value), err))
 		default:
+			options.BadWaves = options.BadWaves || key == RolloutAnnotation && Reconciles(set)
 			options.Ignored = append(options.Ignored, fmt.Sprintf("%s=%q has no effect: %v", key, problem.Excerpt(value), err))
 		}
 	}
@@ -123,6 +133,11 @@ func OptionsOf(set *addonsv1.ClusterResourceSet) Options {
 		}
 	}
 	return options
+}
+
+// AsksForWaves is true even if the annotation's value is bad.
+func AsksForWaves(set *addonsv1.ClusterResourceSet) bool {
+	return Reconciles(set) && (metav1.HasAnnotation(set.ObjectMeta, RolloutAnnotation) || metav1.HasAnnotation(set.ObjectMeta, RolloutStagesAnnotation))
 }
 
 // Reconciles is false for an empty strategy too, which only a webhook defaults.
@@ -147,7 +162,11 @@ func (o *Options) read(key, value string) (err error) {
 	case AfterAnnotation:
 		o.After, err = parseNames(value)
 	case RolloutAnnotation:
-		o.WavePercent, err = parsePercent(value)
+		o.Waves.Percent, o.Waves.Count, err = parseWaveSize(value)
+	case RolloutStagesAnnotation:
+		o.Waves.Stages, err = parseStages(value)
+	case RolloutSoakAnnotation:
+		o.Waves.Soak, o.Waves.Manual, err = parseSoak(value)
 	case SubstituteAnnotation:
 		o.Rendering.Substitute, err = parseBool(value)
 	case ValuesFromAnnotation:
@@ -167,64 +186,5 @@ func (o *Options) read(key, value string) (err error) {
 }
 
 func (o *Options) needReconcile() bool {
-	return o.Prune || o.Recreate || o.Resync > 0 || o.WavePercent > 0
-}
-
-func parseBool(value string) (bool, error) {
-	on, err := strconv.ParseBool(value)
-	if err != nil {
-		return false, errors.New(`use "true" or "false"`)
-	}
-	return on, nil
-}
-
-func parseNamespace(value string) (string, error) {
-	if len(validation.IsDNS1123Label(value)) > 0 {
-		return "", errors.New("use the name of a namespace in the workload clusters")
-	}
-	return value, nil
-}
-
-func parseInterval(value string) (time.Duration, error) {
-	interval, err := time.ParseDuration(value)
-	if err != nil || interval < time.Second {
-		return 0, errors.New("use a duration of 1s or more, such as 10m or 2h")
-	}
-	return interval, nil
-}
-
-func parseNames(value string) (names []string, err error) {
-	for name := range strings.SplitSeq(value, ",") {
-		name = strings.TrimSpace(name)
-		if name == "" {
-			continue
-		}
-		key := KeyIn(metav1.NamespaceDefault, name)
-		if len(validation.IsDNS1123Subdomain(key.Name)) > 0 || len(validation.IsDNS1123Label(key.Namespace)) > 0 {
-			return nil, errors.New("use names of sets, separated by commas, and NAMESPACE/NAME for one in a fleet namespace")
-		}
-		names = append(names, name)
-	}
-	if len(names) == 0 || len(names) > maxDependencies {
-		return nil, fmt.Errorf("name 1 to %d sets", maxDependencies)
-	}
-	return names, nil
-}
-
-// parseSelector refuses an empty selector, which matches everything to kubectl and nothing to Cluster API.
-func parseSelector(value string) (labels.Selector, error) {
-	selector, err := labels.Parse(value)
-	if err != nil || selector.Empty() {
-		return nil, errors.New(`use a label selector as for kubectl, such as "env=prod" or "tier in (a,b)"`)
-	}
-	return selector, nil
-}
-
-func parsePercent(value string) (int, error) {
-	digits, hasSign := strings.CutSuffix(value, "%")
-	percent, err := strconv.Atoi(strings.TrimSpace(digits))
-	if !hasSign || err != nil || percent < 1 || percent > 100 {
-		return 0, errors.New("use a whole share from 1% to 100%, with its % sign")
-	}
-	return percent, nil
+	return o.Prune || o.Recreate || o.Resync > 0 || o.Waves.HasWaves()
 }

@@ -3,6 +3,7 @@ package desired_test
 import (
 	"fmt"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -22,7 +23,11 @@ func TestAnnotationsAreReadAsPeopleTypeThem(t *testing.T) {
 		"recreate=true":                func(o *desired.Options) { o.Recreate = true },
 		"resync=1h30m":                 func(o *desired.Options) { o.Resync = 90 * time.Minute },
 		"after= cni , cpi,":            func(o *desired.Options) { o.After = []string{"cni", "cpi"} },
-		"rollout=10 %":                 func(o *desired.Options) { o.WavePercent = 10 },
+		"rollout=10 %":                 func(o *desired.Options) { o.Waves.Percent = 10 },
+		"rollout=3":                    func(o *desired.Options) { o.Waves.Count = 3 },
+		"substitute=true":              func(o *desired.Options) { o.Rendering.Substitute = true },
+		"namespace= monitoring":        func(o *desired.Options) { o.Rendering.Namespace = "monitoring" },
+		"after=platform/cni":           func(o *desired.Options) { o.After = []string{"platform/cni"} },
 		"rollout-timeout=90s":          func(o *desired.Options) { o.RolloutTimeout = 90 * time.Second },
 		"keep-sources=true":            func(*desired.Options) {},
 	} {
@@ -41,20 +46,57 @@ func TestABadAnnotationIsNamedAndChangesNothing(t *testing.T) {
 		key, _, _ := strings.Cut(annotation, "=")
 		got := fixture.Annotated(plain, annotation).Options
 		isNamed := len(got.Ignored) == 1 && strings.HasPrefix(got.Ignored[0], "tether/"+key+"=")
-		got.Ignored = nil
+		got.Ignored, got.BadWaves = nil, false
 		if !isNamed || !reflect.DeepEqual(got, plain.Options) {
 			t.Errorf("%q gives %+v, and is named: %t", annotation, got, isNamed)
 		}
 	}
 	for _, annotation := range []string{
 		"prune=yes", "prune=", "Prune=true", "purge=true", "keep-sources=on", "resync=10", "resync=1d", "resync=1ms", "resync=-1m",
-		"after=", "after=cni cpi", "after=a/b/cni", "rollout=10", "rollout=0%", "rollout=101%", "rollout=2.5%", "rollout-timeout=0",
+		"after=", "after=cni cpi", "after=a/b/cni", "rollout=0", "namespace-selector=", "namespace-selector=a b", "rollout=0%", "rollout=101%", "rollout=2.5%", "rollout-timeout=0",
 		"rollout-state={", "inventory-namespace=", "inventory-namespace=Add_Ons",
 	} {
 		check(fixture.Reconcile("set"), annotation)
 	}
 	for _, annotation := range []string{"prune=true", "resync=1m", "recreate=true", "rollout=10%"} {
 		check(fixture.ApplyOnce("set"), annotation)
+	}
+}
+
+func TestStagesAreReadAsPeopleTypeThem(t *testing.T) {
+	for value, want := range map[string]string{
+		"env=dev; env=staging":            "[env=dev env=staging]",
+		" env = dev ;tier in (a, b);":     "[env=dev tier in (a,b)]",
+		"env=dev,zone=a\r\nenv=staging\n": "[env=dev,zone=a env=staging]",
+		"env=dev, env=staging":            "bad",
+		"env=dev env=staging":             "bad",
+		"env: dev":                        "bad",
+		" ; ":                             "bad",
+	} {
+		set := fixture.Annotated(fixture.Reconcile("set"), "rollout-stages="+value)
+		got := fmt.Sprint(set.Options.Waves.Stages)
+		if set.Options.BadWaves {
+			got = "bad"
+		}
+		if got != want {
+			t.Errorf("%q gives %s, want %s", value, got, want)
+		}
+		if state := set.StoredRollout(set.Set); state == nil || state.Released(set.RankOf(fixture.Cluster)) {
+			t.Errorf("%q gives the rollout %v, which does not hold an edit back", value, state)
+		}
+	}
+}
+
+func TestABadAnnotationThatShapesObjectsStopsTheSet(t *testing.T) {
+	for _, annotation := range []string{
+		"substitute=yes", "namespace=Kube_System", "values-from=", "values-from=cloud", "values-from=pod/a",
+		"values-from=secret/${values.name}", "values-from=secret/${cluster.nmae}",
+	} {
+		set := fixture.Annotated(fixture.Reconcile("set", fixture.Source("source", "ConfigMap/a")), annotation)
+		state := fixture.Resolve(set.For(desired.Target{Cluster: fixture.Cluster}))
+		if objects := slices.Collect(state.Objects()); !set.HasProblems() || len(objects) > 0 {
+			t.Errorf("%q gives the problems %v and %d objects", annotation, set.Problems, len(objects))
+		}
 	}
 }
 

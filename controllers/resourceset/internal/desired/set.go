@@ -163,11 +163,6 @@ func (s *ResolvedSet) PruningHeldReason() string {
 	return ""
 }
 
-// HasRolloutAnnotation is true even if the value is invalid.
-func (s *ResolvedSet) HasRolloutAnnotation() bool {
-	return s.Reconciles() && metav1.HasAnnotation(s.Set.ObjectMeta, RolloutAnnotation)
-}
-
 // StoredRollout returns the rollout that the annotations of set, which is the latest
 // version of this one, impose on this revision. It is nil if edits go to the whole
 // fleet at once, and releases no cluster if the revision is new.
@@ -175,15 +170,18 @@ func (s *ResolvedSet) StoredRollout(set *addonsv1.ClusterResourceSet) *rollout.S
 	value, isStored := set.Annotations[rollout.StateAnnotation]
 	// If tether/rollout has an invalid value ("10x" for "10%") while a rollout is stored, keep
 	// enforcing it. Treating the typo as "no rollout" would send a halted edit to every cluster.
-	enforced := s.Options.WavePercent > 0 || s.HasRolloutAnnotation() && isStored
+	hasStages := s.Reconciles() && metav1.HasAnnotation(s.Set.ObjectMeta, RolloutStagesAnnotation)
+	enforced := s.Options.Waves.HasWaves() || hasStages || AsksForWaves(s.Set) && isStored
 	if !enforced {
 		return nil
 	}
 	stored, _ := rollout.Parse(value) // What does not parse is of no revision.
-	if stored.Revision != s.Revision {
-		return &rollout.State{Halt: stored.Halt}
-	}
-	return &stored
+	return new(stored.For(s.Revision, s.Options.Waves))
+}
+
+// RankOf is a Cluster's place in the set's rollouts.
+func (s *ResolvedSet) RankOf(cluster *clusterv1.Cluster) rollout.Rank {
+	return s.Options.Waves.RankOf(s.ClusterName(kube.KeyOf(cluster)), cluster.Labels)
 }
 
 // Equal reports whether two resolved sets deliver the same to the same clusters. It compares

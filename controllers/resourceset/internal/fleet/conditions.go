@@ -1,7 +1,6 @@
 package fleet
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 
@@ -11,7 +10,6 @@ import (
 
 	"github.com/tether/tether/controllers/resourceset/internal/desired"
 	"github.com/tether/tether/controllers/resourceset/internal/problem"
-	"github.com/tether/tether/controllers/resourceset/internal/rollout"
 )
 
 // These conditions are tether's own. Each is there only while it has something to say.
@@ -104,32 +102,4 @@ func SetSourceWarnings(set *addonsv1.ClusterResourceSet, resolved *desired.Resol
 		condition = &metav1.Condition{Status: metav1.ConditionTrue, Reason: "SentAsWritten", Message: message}
 	}
 	setCondition(set, SourceWarningsCondition, condition)
-}
-
-// SetRollingOut reports on a rollout, which may be nil. It calls clusters only while a wave is under way.
-func SetRollingOut(set *addonsv1.ClusterResourceSet, state *rollout.State, clusters func() []rollout.Cluster) {
-	var condition *metav1.Condition
-	switch {
-	case state == nil || state.Done:
-	case state.Halted():
-		condition = &metav1.Condition{Status: metav1.ConditionFalse, Reason: "Halted", Message: state.Halt.String() + "\nEdit or revert a source to go on"}
-	case state.Wave > 0:
-		condition = &metav1.Condition{Status: metav1.ConditionTrue, Reason: "WaveReleased", Message: describeWave(*state, clusters())}
-	}
-	setCondition(set, RollingOutCondition, condition)
-}
-
-func describeWave(state rollout.State, clusters []rollout.Cluster) string {
-	released := 0
-	var waits []Example
-	for _, c := range clusters {
-		if state.Released(c.Rank) {
-			released++
-		}
-		holdsWave := state.InWave(c.Rank) && c.Health.Result == rollout.Pending && c.Health.Message != ""
-		if holdsWave && len(waits) < problem.MaxExamples {
-			waits = append(waits, Example{Cluster: c.Name, Problem: problem.Problem{Message: c.Health.Message}})
-		}
-	}
-	return fmt.Sprintf("Wave %d: %d of %d clusters are released%s", state.Wave, released, len(clusters), listExamples(waits))
 }

@@ -7,7 +7,6 @@ import (
 	"github.com/tether/tether/controllers/resourceset/internal/desired"
 	"github.com/tether/tether/controllers/resourceset/internal/rollout"
 	"github.com/tether/tether/controllers/resourceset/internal/source"
-	"github.com/tether/tether/kube"
 )
 
 // A comparison is how a Reconcile set's desired state differs from its note.
@@ -42,7 +41,7 @@ func newSetPlan(in Input, set *desired.SetState) *SetPlan {
 		s.OutOfDate = true
 	}
 
-	released := s.joinRollout(rollout.RankOf(set.ClusterName(kube.KeyOf(in.Cluster))))
+	released := s.joinRollout(set.RankOf(in.Cluster))
 	s.Inspect = s.Inspect && in.PausedReason == ""
 	// A resync that failed or had to wait is taken up again at once after a restart.
 	resyncPending := s.ResyncDue || s.ResyncUnfinished || !s.OutOfDate && s.Note.FellShort()
@@ -165,8 +164,9 @@ func (s *SetPlan) joinRollout(rank rollout.Rank) (released bool) {
 	}
 
 	s.InRollout = r.Released(rank)
+	s.InWave = r.InWave(rank)
 	wasNew := s.Note.Sent.Revision == s.Revision && s.Note.Sent.First
 	// Also if there was nothing to send: the cluster may have the bad part of an earlier edit.
-	s.Inspect = s.IsRunning() && r.InWave(rank) && !r.Halted() && !s.OutOfDate && !wasNew && !s.LacksValues() && s.Health.Result != rollout.Passed
+	s.Inspect = s.IsRunning() && s.InWave && !r.Halted() && !s.OutOfDate && !wasNew && !s.LacksValues() && s.Health.Result != rollout.Passed
 	return s.InRollout
 }

@@ -86,8 +86,8 @@ type SetPlan struct {
 
 	// New is set if the binding has nothing of the set.
 	New bool
-	// InRollout is set if a rollout is under way and has released the cluster.
-	InRollout bool
+	// InRollout is set if a rollout is under way and has released the cluster, and InWave if it waits for the cluster.
+	InRollout, InWave bool
 
 	// Note is the stored note, and Target the one to store with the records of this plan.
 	Note, Target binding.Note
@@ -209,10 +209,13 @@ func (s *SetPlan) StartsRollout() bool {
 	return s.Target.Sent != s.Note.Sent && s.Target.Sent.Revision != ""
 }
 
-// WaveStart is when the cluster got the revision that is rolling out or, if it
-// already had it, when its wave began.
+// IsHalted reports whether the set has a rollout that is halted.
+func (s *SetPlan) IsHalted() bool { return s.Rollout != nil && s.Rollout.Halted() }
+
+// WaveStart is when the cluster got the revision that is rolling out, or when the
+// wave began if that is later, as after a retry or a soak.
 func (s *SetPlan) WaveStart() time.Time {
-	if s.Target.Sent.Revision == s.Revision {
+	if s.Target.Sent.Revision == s.Revision && s.Rollout.Since.Before(&s.Target.Sent.Time) {
 		return s.Target.Sent.Time.Time
 	}
 	return s.Rollout.Since.Time

@@ -206,7 +206,7 @@ func TestWhatARolloutHoldsBack(t *testing.T) {
 	old := fixture.Annotated(fixture.Reconcile("a", fixture.Source("s", "ConfigMap/old")), "rollout=10%")
 	edited := fixture.Annotated(fixture.Reconcile("a", fixture.Source("s", "ConfigMap/shared k=edited")), "rollout=10%", "resync=1s")
 	sharer := fixture.Reconcile("b", fixture.Source("t", "ConfigMap/shared"))
-	rank, halt := string(rollout.RankOf(fixture.Cluster.Name)), rollout.Halt{Cluster: "other", Cause: "it broke"}
+	rank, halt := string(rollout.Policy{}.RankOf(fixture.Cluster.Name, nil)), rollout.Halt{Cluster: "other", Cause: "it broke"}
 	for _, test := range []struct {
 		name  string
 		state rollout.State

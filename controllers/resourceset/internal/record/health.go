@@ -40,29 +40,41 @@ func waveHealth(s SetRecord, progress *applier.SetResult, outOfReach bool, now t
 	switch {
 	case gotEdit && s.note.Sent.First, !gotEdit && (set.New || outOfReach || set.LacksValues()):
 		return rollout.Health{Result: rollout.Skipped}
+	case !gotEdit && set.OutOfDate && set.Blocked.Reason == plan.ComesAfter && set.InWave:
+		return pendingUntilTimeout(set, set.Blocked.Message, now)
 	case !gotEdit && set.OutOfDate:
 		return rollout.Health{Message: s.Report.Problem.Message}
-	case progress != nil && hasBadObject(progress):
+	case progress != nil && hasBadObject(progress, set.Rollout.Since.Time):
 		return rollout.Health{Result: rollout.Failed, Message: problem.Excerpt(s.Report.Problem.Message)}
 	case inspection.Result != rollout.Pending:
 		return inspection
+	case set.Blocked.Reason == plan.ClusterPaused && set.InWave:
+		return pendingUntilTimeout(set, set.Blocked.Message, now)
 	case set.Blocked.Reason == plan.ClusterPaused:
 		return rollout.Health{Message: set.Blocked.Message}
 	}
 
 	message := cmp.Or(inspection.Message, s.Report.Problem.Message)
 	waitsForAnotherSet := progress != nil && applier.IsPruneBlocked(progress.Prune.Err)
-	if message != "" && !waitsForAnotherSet && now.Sub(set.WaveStart()) > set.Options.RolloutTimeout {
+	if message == "" || waitsForAnotherSet {
+		return rollout.Health{Message: message}
+	}
+	return pendingUntilTimeout(set, message, now)
+}
+
+func pendingUntilTimeout(set *plan.SetPlan, message string, now time.Time) rollout.Health {
+	if now.Sub(set.WaveStart()) > set.Options.RolloutTimeout {
 		return rollout.Health{Result: rollout.Failed, Message: fmt.Sprintf("after %s, %s", set.Options.RolloutTimeout, problem.Excerpt(message))}
 	}
 	return rollout.Health{Message: message}
 }
 
 // hasBadObject tells an object that will never be accepted from a cluster's passing trouble.
-func hasBadObject(progress *applier.SetResult) bool {
+// An error from before the wave began does not count, or a retry would halt before it had tried.
+func hasBadObject(progress *applier.SetResult, since time.Time) bool {
 	for _, result := range progress.Objects() {
 		switch err := result.Err; {
-		case err == nil, errors.Is(err, object.ErrTerminating), errors.Is(err, applier.ErrServerNotApplied):
+		case err == nil, result.LastTried.Before(since), errors.Is(err, object.ErrTerminating), errors.Is(err, applier.ErrServerNotApplied):
 		case apierrors.IsInvalid(err), apierrors.IsBadRequest(err), errors.Is(err, desired.ErrCannotBeApplied):
 			return true
 		case apierrors.IsForbidden(err) && result.FailingFor() >= haltAfterForbidden, result.FailingFor() >= haltAfterFailing:
@@ -76,8 +88,13 @@ func hasBadObject(progress *applier.SetResult) bool {
 // less often for workloads that take long.
 func (s SetRecord) NextInspection(now time.Time) (after time.Duration, needed bool) {
 	set := s.Plan
-	if !set.InRollout || set.Rollout.Halted() || s.Health.Result != rollout.Pending || !set.NeedsConnection() {
+	if !set.InRollout || set.Rollout.Halted() || s.Health.Result != rollout.Pending {
 		return 0, false
+	}
+	if !set.NeedsConnection() {
+		// An event ends the wait for a pause or another set. Only the timeout needs a timer.
+		after = set.WaveStart().Add(set.Options.RolloutTimeout + time.Second).Sub(now)
+		return after, set.InWave && after > 0
 	}
 	return min(max(now.Sub(set.WaveStart())/10, time.Second), 15*time.Second), true
 }

@@ -25,6 +25,19 @@ type Set struct {
 	Rollout atomic.Pointer[rollout.State]
 
 	superseded atomic.Bool
+	// stepping keeps an answer about one step of the rollout from counting for the next.
+	stepping sync.Mutex
+}
+
+// SetRollout replaces Rollout, and forgets what the clusters have said if that is a new step.
+func (s *Set) SetRollout(next *rollout.State) (last *rollout.State) {
+	s.stepping.Lock()
+	defer s.stepping.Unlock()
+	last = s.Rollout.Swap(next)
+	if last != nil && (next == nil || !last.SameStep(*next)) {
+		s.Fleet.ClearHealth()
+	}
+	return last
 }
 
 // NewSet returns a Set that is about to be published.
@@ -193,8 +206,13 @@ func (r *Registry) requeueForStatus(set *Set) {
 }
 
 // ReportHealth enters what a cluster says about the current wave, and sees to it that the rollout follows.
-func (r *Registry) ReportHealth(set *Set, cluster kube.Key, health rollout.Health) {
-	if !set.Fleet.EnterHealth(set.ClusterName(cluster), health) {
+// asked is the state that the pass went by. An answer about an earlier step is dropped, and the cluster is asked again.
+func (r *Registry) ReportHealth(set *Set, cluster kube.Key, asked *rollout.State, health rollout.Health) {
+	set.stepping.Lock()
+	current := set.Rollout.Load()
+	isNews := current != nil && (asked == nil || asked.SameStep(*current)) && set.Fleet.EnterHealth(set.ClusterName(cluster), health)
+	set.stepping.Unlock()
+	if !isNews {
 		return
 	}
 	// The delay lets one step of the rollout take in the answers of many clusters.

@@ -6,8 +6,12 @@ import (
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/utils/ptr"
+
+	"github.com/tether/tether/internal/manifest"
 )
 
 // Health is what one cluster, or one workload, says about the revision that is rolling out.
@@ -31,16 +35,27 @@ const (
 // A HealthCheck judges a live object, given in JSON. sent is when the cluster got the revision.
 type HealthCheck func(live []byte, sent time.Time) Health
 
-var healthChecks = map[schema.GroupKind]HealthCheck{
+var workloadChecks = map[schema.GroupKind]HealthCheck{
 	{Group: appsv1.GroupName, Kind: "Deployment"}:  decoding(deploymentHealth),
 	{Group: appsv1.GroupName, Kind: "DaemonSet"}:   decoding(daemonSetHealth),
 	{Group: appsv1.GroupName, Kind: "StatefulSet"}: decoding(statefulSetHealth),
 }
 
-// HealthCheckFor returns nil for a kind that a wave does not wait for.
-func HealthCheckFor(kind schema.GroupKind) HealthCheck { return healthChecks[kind] }
+// IsWorkload reports whether a kind keeps Pods running.
+func IsWorkload(kind schema.GroupKind) bool { return workloadChecks[kind] != nil }
 
-func decoding[T appsv1.Deployment | appsv1.DaemonSet | appsv1.StatefulSet](check func(*T, time.Time) Health) HealthCheck {
+// HealthCheckFor returns nil for a kind that a wave does not wait for.
+func HealthCheckFor(kind schema.GroupKind) HealthCheck {
+	switch {
+	case kind == schema.GroupKind{Group: batchv1.GroupName, Kind: "Job"}:
+		return decoding(jobHealth)
+	case manifest.IsCustomResource(kind):
+		return decoding(customResourceHealth)
+	}
+	return workloadChecks[kind]
+}
+
+func decoding[T appsv1.Deployment | appsv1.DaemonSet | appsv1.StatefulSet | batchv1.Job | customResource](check func(*T, time.Time) Health) HealthCheck {
 	return func(live []byte, sent time.Time) Health {
 		var workload T
 		if json.Unmarshal(live, &workload) != nil {
@@ -103,4 +118,20 @@ func podsHealth(observed bool, outdated, unavailable int32) Health {
 		return Health{Message: fmt.Sprintf("is not ready: Pods not available: %d", unavailable)}
 	}
 	return Health{Result: Passed}
+}
+
+func jobHealth(job *batchv1.Job, _ time.Time) Health {
+	for _, condition := range job.Status.Conditions {
+		switch {
+		case condition.Status != corev1.ConditionTrue:
+		case condition.Type == batchv1.JobFailed:
+			return Health{Result: Failed, Message: "has failed"}
+		case condition.Type == batchv1.JobComplete:
+			return Health{Result: Passed}
+		}
+	}
+	if ptr.Deref(job.Spec.Suspend, false) {
+		return Health{Result: Passed}
+	}
+	return Health{Message: "has not finished"}
 }

@@ -2,13 +2,9 @@
 package rollout
 
 import (
-	"cmp"
-	"crypto/sha256"
-	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -31,15 +27,27 @@ type State struct {
 	// Untested is set if the rollout is done only because no cluster had another
 	// revision. It starts again if one turns up, as after the set was deleted and created again.
 	Untested bool `json:"untested,omitempty"`
-	// Wave counts from 1. It holds the ranks above After, up to Through.
+	// LastGood is the latest revision that completed.
+	LastGood string `json:"lastGood,omitempty"`
+	// Order is the [Policy.Order] of the ranks.
+	Order string `json:"order,omitempty"`
+	// Wave counts from 1 in each stage. It holds the ranks above After, up to Through.
 	Wave    int         `json:"wave,omitempty"`
 	After   string      `json:"after,omitempty"`
 	Through string      `json:"through,omitempty"`
 	Since   metav1.Time `json:"since,omitzero"`
-	// Proven is set once some cluster has passed. Until then the waves that were
+	// Proven is set once some cluster of the stage has passed. Until then the waves that were
 	// skipped stay closed, or an outage would release the whole fleet.
 	Proven bool `json:"proven,omitempty"`
-	Halt   Halt `json:"halt,omitzero"`
+	// Untried is set while the stage holds back later ones because none of its clusters can be tried.
+	Untried bool `json:"untried,omitempty"`
+	// Soaking is set between the last wave of a stage and the end of the wait, which began at Since.
+	Soaking bool `json:"soaking,omitempty"`
+	// Rechecking is set after that. The wave is then the whole stage, which must still be healthy.
+	Rechecking bool `json:"rechecking,omitempty"`
+	// Promoted is set by a person, and ends Soaking or Untried.
+	Promoted bool `json:"promoted,omitempty"`
+	Halt     Halt `json:"halt,omitzero"`
 }
 
 // A Halt names the cluster on which a revision failed.
@@ -67,21 +75,12 @@ func (s State) String() string {
 	return string(encoded)
 }
 
-// A Rank is a cluster's place in the order of every rollout.
-type Rank string
-
-// RankOf depends on the Cluster's name alone.
-func RankOf(cluster string) Rank {
-	sum := sha256.Sum256([]byte(cluster))
-	return Rank(hex.EncodeToString(sum[:8]))
-}
-
 // Halted reports whether the revision has failed on some cluster.
 func (s State) Halted() bool { return s.Halt != Halt{} }
 
 // InWave reports whether a cluster is in the current wave.
 func (s State) InWave(rank Rank) bool {
-	return !s.Done && Rank(s.After) < rank && rank <= Rank(s.Through)
+	return !s.Done && !s.Soaking && Rank(s.After) < rank && rank <= Rank(s.Through)
 }
 
 // Released reports whether a cluster that has another revision may be sent this one.
@@ -89,75 +88,53 @@ func (s State) Released(rank Rank) bool {
 	if s.Done {
 		return !s.Untested
 	}
-	return s.InWave(rank) || s.Proven && rank <= Rank(s.Through)
+	return s.InWave(rank) || s.Proven && rank <= Rank(s.Through) || rank.Stage() < s.Stage()
 }
 
-// A Cluster is a selected cluster, as a rollout sees it.
-type Cluster struct {
-	Name string
-	Rank Rank
-	// Behind is set if it has another revision.
-	Behind bool
-	// Unseen is set if its binding has nothing of the set. It may yet turn out to be behind.
-	Unseen bool
-	Paused bool
-	Health Health
+// Stage counts from 0.
+func (s State) Stage() int { return Rank(s.Through).Stage() }
+
+// SameStep reports whether two states ask the same of every cluster.
+func (s State) SameStep(other State) bool {
+	return s.Wave == other.Wave && s.After == other.After && s.Through == other.Through && s.Since.Equal(&other.Since) &&
+		s.Done == other.Done && s.Untested == other.Untested && s.Soaking == other.Soaking && s.Halt == other.Halt
 }
 
-// SortByRank puts a fleet in the order that Advance needs.
-func SortByRank(fleet []Cluster) {
-	slices.SortFunc(fleet, func(a, b Cluster) int { return cmp.Compare(a.Rank, b.Rank) })
-}
-
-// Advance returns the next state of the rollout of a revision. The fleet is in order of rank.
-func (s State) Advance(revision string, fleet []Cluster, percent int, now metav1.Time) State {
-	anyBehind := slices.ContainsFunc(fleet, func(c Cluster) bool { return c.Behind })
-	notStarted := s.Revision != revision || s.Untested
-	switch {
-	case notStarted && !anyBehind:
-		return State{Revision: revision, Done: true, Untested: true}
-	case notStarted:
-		return State{Revision: revision}.nextWave(fleet, percent, now)
-	case s.Done || s.Halted():
-		return s
-	case !slices.ContainsFunc(fleet, func(c Cluster) bool { return !c.Paused }):
-		return s // A move or a restore is under way.
+// For returns what a stored state means for the present revision and stages. If it is about
+// others, the result releases no cluster until Advance has started over.
+func (s State) For(revision string, policy Policy) State {
+	if s.Done && !s.Untested {
+		s.LastGood = s.Revision // Format version 2 did not store it.
 	}
-
-	waveIsOver, proven := true, s.Proven
-	for _, c := range fleet {
-		if c.Health.Result == Failed && s.Released(c.Rank) {
-			s.Halt = Halt{Cluster: c.Name, Cause: c.Health.Message}
-			return s
-		}
-		if s.InWave(c.Rank) {
-			waveIsOver = waveIsOver && c.Health.Result != Pending
-			proven = proven || c.Health.Result == Passed
-		}
-	}
-	laterWaveHasWork := slices.ContainsFunc(fleet, func(c Cluster) bool { return (c.Behind || c.Unseen) && c.Rank > Rank(s.Through) })
 	switch {
-	case !waveIsOver:
-		return s
-	case laterWaveHasWork:
-		s.Proven = proven
-		return s.nextWave(fleet, percent, now)
-	case proven || !anyBehind:
-		return State{Revision: revision, Done: true, Untested: !proven}
-	case s.Wave > 1 && now.Sub(s.Since.Time) >= RestartDelay:
-		return State{Revision: revision}.nextWave(fleet, percent, now)
+	case s.Revision != revision:
+		return State{Halt: s.Halt, LastGood: s.LastGood}
+	case !s.Done && s.Order != policy.Order():
+		return State{Revision: revision, Halt: s.Halt, LastGood: s.LastGood, Order: policy.Order()}
 	}
 	return s
 }
 
-func (s State) nextWave(fleet []Cluster, percent int, now metav1.Time) State {
-	first := slices.IndexFunc(fleet, func(c Cluster) bool { return c.Rank > Rank(s.Through) })
-	last := min(first+waveSize(len(fleet), percent), len(fleet)) - 1
-	s.Wave++
-	s.After = s.Through
-	s.Through = string(fleet[last].Rank)
+// Promote lets the next stage begin. The error says why there is nothing to promote.
+func (s State) Promote() (State, error) {
+	switch {
+	case s.Halted():
+		return s, errors.New("it is halted; revert the edit, or use 'tether rollout retry'")
+	case s.Done || s.Wave == 0:
+		return s, errors.New("no edit is rolling out")
+	case !s.Soaking && !s.Untried:
+		return s, errors.New("it is not waiting between two stages")
+	}
+	s.Promoted = true
+	return s, nil
+}
+
+// Retry clears a halt. The wave starts again, with its whole timeout.
+func (s State) Retry(now metav1.Time) (State, error) {
+	if !s.Halted() {
+		return s, errors.New("it is not halted")
+	}
+	s.Halt = Halt{}
 	s.Since = now
-	return s
+	return s, nil
 }
-
-func waveSize(clusters, percent int) int { return (clusters*percent + 99) / 100 }

@@ -18,7 +18,7 @@ func replayRollout(t *testing.T, random *rand.Rand, fleet []Cluster, percent int
 	for range 100 * len(fleet) {
 		now.Time = now.Add(time.Second)
 		last := r
-		if r = r.Advance("new", fleet, percent, now); r.Done || r.Halted() {
+		if r = r.Advance("new", fleet, Policy{Percent: percent}, now); r.Done || r.Halted() {
 			break
 		}
 		stored, err := Parse(r.String())
@@ -44,7 +44,7 @@ func replayRollout(t *testing.T, random *rand.Rand, fleet []Cluster, percent int
 				}
 			}
 		}
-		if inWave == 0 || inWave > waveSize(len(fleet), percent) {
+		if inWave == 0 || inWave > (Policy{Percent: percent}).WaveSize(len(fleet)) {
 			t.Fatalf("wave %d has %d of %d clusters at %d%%", r.Wave, inWave, len(fleet), percent)
 		}
 	}
@@ -58,7 +58,7 @@ func TestRolloutsOfRandomFleets(t *testing.T) {
 		fleet, down := make([]Cluster, size), map[string]bool{}
 		for i := range fleet {
 			name := fmt.Sprint(seed, "-", i)
-			fleet[i], down[name] = Cluster{Name: name, Rank: RankOf(name), Behind: true}, i > 0 && random.IntN(3) == 0
+			fleet[i], down[name] = Cluster{Name: name, Rank: Policy{}.RankOf(name, nil), Behind: true}, i > 0 && random.IntN(3) == 0
 		}
 		SortByRank(fleet)
 		unlessDown := func(result HealthResult) func(string) HealthResult {
@@ -74,17 +74,17 @@ func TestRolloutsOfRandomFleets(t *testing.T) {
 			t.Errorf("seed %d: a good edit ends at %v", seed, r)
 		}
 		bad, edited := replayRollout(t, random, slices.Clone(fleet), percent, unlessDown(Failed))
-		if !bad.Halted() || edited > waveSize(size, percent) {
+		if !bad.Halted() || edited > (Policy{Percent: percent}).WaveSize(size) {
 			t.Errorf("seed %d: a bad edit reached %d of %d at %d%%, and ends at %v", seed, edited, size, percent, bad)
 		}
-		if again := bad.Advance("new", fleet, percent, metav1.Now()); again != bad {
+		if again := bad.Advance("new", fleet, Policy{Percent: percent}, metav1.Now()); again != bad {
 			t.Errorf("seed %d: the halt gave way to %v", seed, again)
 		}
-		if next := bad.Advance("newer", fleet, percent, metav1.Now()); next.Halted() || next.Wave != 1 {
+		if next := bad.Advance("newer", fleet, Policy{Percent: percent}, metav1.Now()); next.Halted() || next.Wave != 1 {
 			t.Errorf("seed %d: a further edit starts at %v", seed, next)
 		}
 		outage, _ := replayRollout(t, random, slices.Clone(fleet), percent, func(string) HealthResult { return Skipped })
-		if released := slices.DeleteFunc(slices.Clone(fleet), func(c Cluster) bool { return !outage.Released(c.Rank) }); len(released) > waveSize(size, percent) {
+		if released := slices.DeleteFunc(slices.Clone(fleet), func(c Cluster) bool { return !outage.Released(c.Rank) }); len(released) > (Policy{Percent: percent}).WaveSize(size) {
 			t.Errorf("seed %d: an outage released %d of %d at %d%%", seed, len(released), size, percent)
 		}
 	}
@@ -93,12 +93,12 @@ func TestRolloutsOfRandomFleets(t *testing.T) {
 func TestARolloutThatTriedNothingStartsOnceAClusterTurnsOutToBeBehind(t *testing.T) {
 	fleet := []Cluster{{Name: "a", Rank: "1", Unseen: true}, {Name: "b", Rank: "2", Unseen: true}}
 	now := metav1.Unix(0, 0)
-	recreated := State{}.Advance("new", fleet, 50, now)
+	recreated := State{}.Advance("new", fleet, Policy{Percent: 50}, now)
 	if !recreated.Done || recreated.Released("2") {
 		t.Fatalf("with no cluster behind, the state is %v", recreated)
 	}
 	fleet[1] = Cluster{Name: "b", Rank: "2", Behind: true}
-	if started := recreated.Advance("new", fleet, 50, now); started.Wave != 1 || !started.Released("1") || started.Released("2") {
+	if started := recreated.Advance("new", fleet, Policy{Percent: 50}, now); started.Wave != 1 || !started.Released("1") || started.Released("2") {
 		t.Errorf("with one behind, the state is %v", started)
 	}
 }
