@@ -1,6 +1,7 @@
 package resourceset
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -33,6 +34,8 @@ type pass struct {
 	running   []*registry.Set
 	// sets are the same as selecting, once they are resolved for this Cluster.
 	sets []*desired.ResolvedSet
+	// valuesErr is the first error in reading values. The set concerned has it as a problem.
+	valuesErr error
 	// valuesRead has the objects that the sets take values from.
 	valuesRead []addonsv1.ResourceRef
 }
@@ -44,9 +47,9 @@ func (w *Worker) reconcileCluster(ctx context.Context, key kube.Key) (queue.Outc
 	}
 	p.running = w.registry.BeginPass(key, p.selecting, func(set *registry.Set) bool { return w.selects(set.ResolvedSet, p.cluster) })
 	defer w.registry.EndPass(p.running)
+	defer func() { w.values.Retain(key, p.valuesRead) }()
 	if len(p.running) == 0 {
 		w.unfinished.delete(key)
-		w.values.Retain(key, nil)
 	}
 
 	stored, err := w.bindings.latestOf(ctx, key)
@@ -79,10 +82,7 @@ func (w *Worker) reconcileCluster(ctx context.Context, key kube.Key) (queue.Outc
 	// A set that tether does not run has no reconcile of its own to read a source again.
 	resolveErr := p.resolveSets(ctx)
 	outcome, err := p.deliver(ctx, b)
-	if err == nil {
-		err = resolveErr
-	}
-	return outcome, err
+	return outcome, cmp.Or(err, resolveErr, p.valuesErr)
 }
 
 // deleteBindingIfObsolete deletes the binding of a deleted Cluster. A Cluster that is
@@ -170,7 +170,7 @@ func (p *pass) published(name string) *registry.Set {
 // member is a [binding.Members]. The sets that the pass began with stay running to its end.
 func (p *pass) member(name string) binding.Member {
 	if set := p.published(name); set != nil {
-		return binding.Member{Role: binding.Running, Set: set.Set}
+		return binding.Member{Role: binding.Running, Set: set.Set, LastGood: set.LastGood()}
 	}
 	key := desired.KeyIn(p.key.Namespace, name)
 	member := binding.MemberOf(p.worker.config.Mode, p.worker.sets.Get(key))

@@ -1,6 +1,7 @@
 package resourceset
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -38,7 +39,7 @@ func (w *Worker) preempt(cluster kube.Key) {
 // deliver is the part of a pass that may need the workload cluster. For a settled
 // Cluster, and for one whose retries are not due, it sends no request.
 func (p *pass) deliver(ctx context.Context, b *binding.Binding) (queue.Outcome, error) {
-	planned, now := p.plan(b, ""), time.Now()
+	planned, now := p.plan(ctx, b, ""), time.Now()
 	previous := p.worker.unfinished.get(p.key)
 	identity := b.Identity()
 	if previous != nil && previous.Identity.Cluster == p.cluster.UID {
@@ -94,11 +95,11 @@ func (p *pass) send(ctx context.Context, stored *binding.Binding, connection *re
 	b := stored.Copy()
 	replan := func() (*plan.Plan, *applier.Result) {
 		addFacts(b)
-		planned := p.plan(b, "")
+		planned := p.plan(ctx, b, "")
 		return planned, applier.Resume(planned, p.worker.unfinished.get(p.key), identity)
 	}
 	planned, result := replan()
-	sender := p.newApplier(preempted, connection, b)
+	sender := p.newApplier(preempted, connection, func(ctx context.Context) applier.Needs { return p.latestNeeds(ctx, b, planned) })
 
 	if planned.NeedsProbe() {
 		var complete bool
@@ -131,13 +132,13 @@ func (p *pass) send(ctx context.Context, stored *binding.Binding, connection *re
 	return p.finish(ctx, planned, result, addFacts)
 }
 
-func (p *pass) newApplier(preempted context.Context, connection *remote.Connection, b *binding.Binding) *applier.Applier {
+func (p *pass) newApplier(preempted context.Context, connection *remote.Connection, latest func(context.Context) applier.Needs) *applier.Applier {
 	return &applier.Applier{
 		Connection:   connection,
 		MayWrite:     p.clusterIsUnchanged,
 		IsSuperseded: func(set *desired.ResolvedSet) bool { return p.published(set.Name()).IsSuperseded() },
 		PublishedAt:  func(set *desired.ResolvedSet) time.Time { return p.published(set.Name()).PublishedAt },
-		Latest:       func(ctx context.Context) *desired.State { return p.latestState(ctx, b) },
+		Latest:       latest,
 		Preempted:    preempted,
 	}
 }
@@ -227,8 +228,8 @@ func (p *pass) reportPaused(ctx context.Context, b *binding.Binding, reason stri
 		return nil
 	}
 	err := p.resolveSets(ctx)
-	p.report(record.OfUnreachable(p.plan(b, reason), record.Paused(reason), metav1.Now()))
-	return err
+	p.report(record.OfUnreachable(p.plan(ctx, b, reason), record.Paused(reason), metav1.Now()))
+	return cmp.Or(err, p.valuesErr)
 }
 
 // report tells the set controller how each running set stands, and sets the timers that they need.

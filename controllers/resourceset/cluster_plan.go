@@ -3,14 +3,17 @@ package resourceset
 import (
 	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
+	"github.com/tether/tether/controllers/resourceset/internal/applier"
 	"github.com/tether/tether/controllers/resourceset/internal/binding"
 	"github.com/tether/tether/controllers/resourceset/internal/desired"
 	"github.com/tether/tether/controllers/resourceset/internal/plan"
+	"github.com/tether/tether/controllers/resourceset/internal/registry"
 	"github.com/tether/tether/controllers/resourceset/internal/source"
 	"github.com/tether/tether/controllers/resourceset/internal/values"
 	"github.com/tether/tether/kube"
@@ -20,7 +23,7 @@ import (
 
 // resolveSets fills in p.sets. After an error it has them all too: one then has a problem.
 func (p *pass) resolveSets(ctx context.Context) (firstErr error) {
-	target := p.target(ctx, p.cluster, func(err error) { firstErr = cmp.Or(firstErr, err) })
+	target := p.target(ctx, p.cluster)
 	for _, name := range p.selecting {
 		if published := p.published(name); published != nil {
 			p.sets = append(p.sets, published.For(target))
@@ -32,15 +35,14 @@ func (p *pass) resolveSets(ctx context.Context) (firstErr error) {
 		}
 		firstErr = cmp.Or(firstErr, err)
 	}
-	p.worker.values.Retain(p.key, p.valuesRead)
 	return firstErr
 }
 
-func (p *pass) target(ctx context.Context, cluster *clusterv1.Cluster, onError func(error)) desired.Target {
+func (p *pass) target(ctx context.Context, cluster *clusterv1.Cluster) desired.Target {
 	return desired.Target{Cluster: cluster, ReadValues: func(ref addonsv1.ResourceRef) *values.Object {
 		p.valuesRead = append(p.valuesRead, ref)
 		object := p.worker.values.Get(ctx, p.key, ref)
-		onError(object.ReadErr)
+		p.valuesErr = cmp.Or(p.valuesErr, object.ReadErr)
 		return object
 	}}
 }
@@ -93,52 +95,72 @@ func (w *Worker) forgetUnpublished(key kube.Key) {
 	}
 }
 
-// latestState is the Cluster's desired state by the newest that the caches have, published or not.
-func (p *pass) latestState(ctx context.Context, b *binding.Binding) *desired.State {
+// latestNeeds is what the Cluster needs by the newest that the caches have, published or not.
+func (p *pass) latestNeeds(ctx context.Context, b *binding.Binding, planned *plan.Plan) applier.Needs {
 	w := p.worker
-	in := desired.Inputs{ClusterScoped: b.ClusterScopedKinds()}
+	var now, upcoming []*desired.ResolvedSet
 	if cluster := w.config.Clusters.Get(p.key); cluster != nil {
-		// An error is among the set's problems, which hold back pruning.
-		target := p.target(ctx, cluster, func(error) {})
 		for _, name := range w.setsSelecting(cluster) {
-			if resolved, _ := w.resolveFromCache(ctx, desired.KeyIn(p.key.Namespace, name)); resolved != nil {
-				in.Sets = append(in.Sets, p.variantOf(resolved, target))
+			// An error is among the set's problems, which hold back pruning.
+			resolved, _ := w.resolveFromCache(ctx, desired.KeyIn(p.key.Namespace, name))
+			if resolved == nil {
+				continue
 			}
+			variant := p.variantOf(resolved, p.target(ctx, cluster))
+			upcoming = append(upcoming, variant)
+			if set := planned.Set(name); set != nil && set.IsOnLastGood() {
+				variant = set.ResolvedSet
+			}
+			now = append(now, variant)
 		}
 	}
-	return w.desiredStates.Resolve(in)
+	needs := applier.Needs{Now: w.desiredStates.Resolve(desired.Inputs{Sets: now, ClusterScoped: b.ClusterScopedKinds()})}
+	if !slices.Equal(now, upcoming) {
+		needs.Upcoming = w.desiredStates.Resolve(desired.Inputs{Sets: upcoming, ClusterScoped: b.ClusterScopedKinds()})
+	}
+	return needs
 }
 
-func (p *pass) plan(b *binding.Binding, pausedReason string) *plan.Plan {
+func (p *pass) plan(ctx context.Context, b *binding.Binding, pausedReason string) *plan.Plan {
 	now := time.Now()
+	sets, facts := slices.Clone(p.sets), map[string]plan.SetFacts{}
+	for i, set := range sets {
+		hasRoom := b.HasEntry(set.Name()) || pausedReason != ""
+		if published := p.published(set.Name()); published != nil && hasRoom {
+			facts[set.Name()], sets[i] = p.factsOfRunning(ctx, b, published, set, now)
+		} else {
+			facts[set.Name()] = p.factsOfOther(set)
+		}
+	}
 	return plan.New(plan.Input{
-		Cluster: p.cluster,
-		Binding: b,
-		Desired: p.worker.desiredStates.Resolve(desired.Inputs{Sets: p.sets, ClusterScoped: b.ClusterScopedKinds()}),
-		Facts: func(set *desired.ResolvedSet) plan.SetFacts {
-			hasRoom := b.HasEntry(set.Name()) || pausedReason != ""
-			if p.published(set.Name()) != nil && hasRoom {
-				return p.factsOfRunning(set.Name(), now)
-			}
-			return p.factsOfOther(set)
-		},
+		Cluster:      p.cluster,
+		Binding:      b,
+		Desired:      p.worker.desiredStates.Resolve(desired.Inputs{Sets: sets, ClusterScoped: b.ClusterScopedKinds()}),
+		Facts:        func(set *desired.ResolvedSet) plan.SetFacts { return facts[set.Name()] },
 		Lookup:       p.worker.lookupIn(p.key.Namespace),
 		PausedReason: pausedReason,
 		Now:          now,
 	})
 }
 
-func (p *pass) factsOfRunning(name string, now time.Time) plan.SetFacts {
-	set := p.published(name)
+// factsOfRunning also returns the variant that the cluster is to have: current, or that of the last good revision.
+func (p *pass) factsOfRunning(ctx context.Context, b *binding.Binding, set *registry.Set, current *desired.ResolvedSet, now time.Time) (plan.SetFacts, *desired.ResolvedSet) {
 	cluster := set.ClusterName(p.key)
 	facts := plan.SetFacts{Role: binding.Running, Rollout: set.Rollout.Load(), Health: set.Fleet.Health(cluster)}
 	if interval := set.Options.Resync; interval > 0 {
 		due := plan.LastResync(cluster, interval, now)
 		facts.ResyncDue = due.After(set.PublishedAt) && due.After(set.Fleet.LastResync(cluster))
-		last := p.worker.unfinished.get(p.key).Set(name)
+		last := p.worker.unfinished.get(p.key).Set(current.Name())
 		facts.ResyncUnfinished = last != nil && last.Plan.Resync && !last.IsComplete()
 	}
-	return facts
+
+	lastGood := set.LastGood()
+	facts.OnLastGood = plan.StaysOnLastGood(p.cluster, b, set.SeenFrom(p.key.Namespace), lastGood, facts.Rollout)
+	if facts.OnLastGood.Reason == plan.NotBlocked {
+		return facts, current
+	}
+	facts.Rollout = nil
+	return facts, lastGood.For(p.target(ctx, p.cluster))
 }
 
 // factsOfOther is for a set that this pass does not deliver.

@@ -26,6 +26,7 @@ var Definition = &worker.Definition{
 		worker.Require(kube.Bindings, "get", "list", "watch", "create", "patch", "delete"),
 		worker.Require(kube.ConfigMaps, "get", "list", "watch", "patch"),
 		worker.Require(kube.Secrets, "get", "list", "watch", "patch"),
+		worker.UseIfGranted(kube.Secrets, "create", "delete"), // For a set's last good revision.
 		worker.RequireForFleetNamespaces(selector.Namespaces, "list", "watch"),
 		worker.ChangeOwnersOf(kube.ConfigMaps),
 		worker.ChangeOwnersOf(kube.Secrets),

@@ -14,6 +14,7 @@ import (
 	"github.com/tether/tether/controllers/resourceset/internal/desired"
 	"github.com/tether/tether/controllers/resourceset/internal/fleet"
 	"github.com/tether/tether/controllers/resourceset/internal/problem"
+	"github.com/tether/tether/controllers/resourceset/internal/rollout"
 	"github.com/tether/tether/controllers/resourceset/internal/snapshot"
 	"github.com/tether/tether/controllers/resourceset/internal/source"
 	"github.com/tether/tether/internal/handover"
@@ -28,9 +29,8 @@ func Selects(set *addonsv1.ClusterResourceSet, cluster *clusterv1.Cluster) bool 
 
 // ReleaseObstacles lists what stock would ignore or fail on in a set.
 func ReleaseObstacles(ctx context.Context, api *kube.API, set *addonsv1.ClusterResourceSet) (obstacles []string, err error) {
-	noBehaviour := []string{handover.ReleasingAnnotation, handover.TetherPausedAnnotation, desired.EditsAnnotation}
-	for _, key := range slices.Sorted(maps.Keys(set.Annotations)) {
-		if strings.HasPrefix(key, handover.Prefix) && !slices.Contains(noBehaviour, key) {
+	for _, key := range behaviourAnnotations(set) {
+		if key != handover.TetherPausedAnnotation { // The command has a refusal of its own for that.
 			obstacles = append(obstacles, "stock would ignore the annotation "+key)
 		}
 	}
@@ -59,6 +59,14 @@ func ReleaseObstacles(ctx context.Context, api *kube.API, set *addonsv1.ClusterR
 		}
 	}
 	return obstacles, nil
+}
+
+// behaviourAnnotations returns, in order, those of tether's that ask for something. The others only store its progress.
+func behaviourAnnotations(set *addonsv1.ClusterResourceSet) []string {
+	stored := []string{handover.ReleasingAnnotation, desired.EditsAnnotation, rollout.StateAnnotation}
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(set.Annotations)), func(key string) bool {
+		return !strings.HasPrefix(key, handover.Prefix) || slices.Contains(stored, key)
+	})
 }
 
 // scopes tells namespaced kinds by the sources' own CRDs, else by the

@@ -3,7 +3,9 @@ package resourceset
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -150,6 +152,12 @@ func progressOf(s *snapshot.Snapshot, set *desired.ResolvedSet, deliveries []Del
 	if reach := meta.FindStatusCondition(conditions, fleet.OtherNamespacesCondition); reach != nil && reach.Status == metav1.ConditionFalse {
 		p.Problems = append(p.Problems, reach.Message)
 	}
+	if notKept := meta.FindStatusCondition(conditions, fleet.RevisionNotKeptCondition); notKept != nil {
+		p.Warnings = append(p.Warnings, notKept.Message)
+	}
+	if keys := behaviourAnnotations(set.Set); len(keys) > 0 && snapshot.FactsOf(set).Role == binding.RunByStock {
+		p.Problems = append(p.Problems, fmt.Sprintf("stock runs this set, and ignores %s; hand it over with 'tether take crs/%s'", strings.Join(keys, ", "), set.Name()))
+	}
 	if held := fleet.PruningHeldMessage(set); held != "" && !set.HasProblems() {
 		p.Problems = append(p.Problems, held)
 	}
@@ -195,7 +203,7 @@ func deliveryOf(set *plan.SetPlan, cluster *clusterv1.Cluster, b *binding.Bindin
 		return Delivery{Cluster: name, State: Failed, Cause: set.ValueProblem.Message, Since: failure.Since}
 	case noteHolds && failure.Cause != "" && !set.IsBlocked():
 		return Delivery{Cluster: name, State: Failed, Source: cmp.Or(failure.Source, d.Source), Cause: failure.Cause, Since: failure.Since}
-	case !set.OutOfDate && set.Undeliverable == nil && (!noteHolds || set.Note.Wait == ""):
+	case !set.OutOfDate && set.Undeliverable == nil && !set.IsOnLastGood() && (!noteHolds || set.Note.Wait == ""):
 		d.State = Applied
 		return d
 	case isStocks && refused.WasSent() && pausedReason == "":
@@ -211,6 +219,8 @@ func causeOfWait(set *plan.SetPlan, cluster *clusterv1.Cluster) string {
 	switch {
 	case !set.OutOfDate && set.Undeliverable != nil:
 		return set.Problems[0].Message
+	case !set.OutOfDate && set.IsOnLastGood():
+		return set.OnLastGood.Message
 	case set.IsBlocked():
 		return set.Blocked.Message
 	case isConfirmedPaused(set.Set):

@@ -73,11 +73,12 @@ func (w *Worker) reconcileSet(ctx context.Context, request *setRequest) (queue.O
 	if guard.IsLostRace(rolloutErr) {
 		return queue.Done(), rolloutErr
 	}
+	keepErr := w.keepLastGood(ctx, next)
 	if next != current {
 		w.publish(ctx, next, current)
 	}
 	statusErr := w.updateStatus(ctx, request, next, rolloutErr)
-	return queue.Done(), cmp.Or(statusErr, rolloutErr, sourcesErr)
+	return queue.Done(), cmp.Or(statusErr, rolloutErr, sourcesErr, keepErr)
 }
 
 // publish lists the Clusters only after the set is in the registry: one that arrives

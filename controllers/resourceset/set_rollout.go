@@ -12,6 +12,7 @@ import (
 
 	"github.com/tether/tether/controllers/resourceset/internal/fleet"
 	"github.com/tether/tether/controllers/resourceset/internal/registry"
+	"github.com/tether/tether/controllers/resourceset/internal/revision"
 	"github.com/tether/tether/controllers/resourceset/internal/rollout"
 	"github.com/tether/tether/kube"
 	"github.com/tether/tether/queue"
@@ -131,4 +132,21 @@ func (w *Worker) followRollout(set *registry.Set, state *rollout.State) {
 			w.clusterQueue.Add(kube.KeyOf(cluster), queue.Bulk)
 		}
 	}
+}
+
+// keepLastGood stores the set's revision once it has completed, and loads it again after an edit.
+func (w *Worker) keepLastGood(ctx context.Context, set *registry.Set) (err error) {
+	var kept *revision.Status
+	switch state := set.Rollout.Load(); {
+	case state == nil:
+		err = w.revisions.Drop(ctx, set.Set)
+	case state.LastGood != "":
+		kept, err = w.revisions.Keep(ctx, set.ResolvedSet, state.LastGood, set.Kept.Load())
+	}
+	before := set.LastGood()
+	set.Kept.Store(kept)
+	if before != set.LastGood() && w.registry.Get(set.Key()) == set {
+		w.enqueueSelected(set.Set)
+	}
+	return err
 }

@@ -10,6 +10,7 @@ import (
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
 
 	"github.com/tether/tether/controllers/resourceset/internal/binding"
+	"github.com/tether/tether/controllers/resourceset/internal/revision"
 	"github.com/tether/tether/controllers/resourceset/internal/source"
 	"github.com/tether/tether/internal/handover"
 	"github.com/tether/tether/kube"
@@ -44,7 +45,8 @@ func (w *Worker) readAndOwnSources(ctx context.Context, set *addonsv1.ClusterRes
 		firstErr = cmp.Or(firstErr, err)
 	}
 	for _, ref := range w.sources.OwnedBy(kube.KeyOf(set)) {
-		if !slices.Contains(set.Spec.Resources, ref) {
+		isRevision := ref == addonsv1.ResourceRef{Kind: source.SecretKind, Name: revision.SecretKey(kube.KeyOf(set)).Name}
+		if !slices.Contains(set.Spec.Resources, ref) && !isRevision {
 			_, err := w.sources.GetAndEdit(ctx, set.Namespace, ref, editBy(source.Disown))
 			firstErr = cmp.Or(firstErr, err)
 		}

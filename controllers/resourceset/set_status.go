@@ -15,6 +15,7 @@ import (
 	"github.com/tether/tether/controllers/resourceset/internal/fleet"
 	"github.com/tether/tether/controllers/resourceset/internal/problem"
 	"github.com/tether/tether/controllers/resourceset/internal/registry"
+	"github.com/tether/tether/controllers/resourceset/internal/revision"
 	"github.com/tether/tether/controllers/resourceset/internal/rollout"
 	"github.com/tether/tether/internal/guard"
 )
@@ -31,6 +32,11 @@ func (w *Worker) updateStatus(ctx context.Context, request *setRequest, set *reg
 		problems = append(problems, problem.Problem{Cause: problem.ApplyFailed, Message: state.Halt.String()})
 	}
 
+	var keepProblem string
+	if kept := set.Kept.Load(); kept != nil && kept.Problem != "" {
+		keepProblem = fmt.Sprintf("The last good revision is not kept in the Secret %s: %s", revision.SecretKey(set.Key()).Name, kept.Problem)
+	}
+
 	before := request.Object()
 	err := request.EditStatus(ctx, func(updated *addonsv1.ClusterResourceSet) {
 		fleet.SetApplied(updated, slices.Concat(problems, set.Problems), summary, metav1.Now())
@@ -38,6 +44,7 @@ func (w *Worker) updateStatus(ctx context.Context, request *setRequest, set *reg
 		fleet.SetRollingOut(updated, state, func() []rollout.Cluster { return w.rolloutClusters(set) })
 		fleet.SetInvalidAnnotations(updated, w.lookupIn(updated.Namespace))
 		fleet.SetPruningHeld(updated, set.ResolvedSet)
+		fleet.SetRevisionNotKept(updated, keepProblem)
 		fleet.SetReach(updated, set.Options, w.reachOf(updated))
 		fleet.SetSourceWarnings(updated, set.ResolvedSet)
 	})
@@ -68,7 +75,7 @@ func notWritable(consequence string, err error) problem.Problem {
 }
 
 func (w *Worker) recordChanges(ctx context.Context, before, after *addonsv1.ClusterResourceSet, summary fleet.Summary) {
-	for _, warning := range []string{fleet.InvalidAnnotationsCondition, fleet.PruningHeldCondition, fleet.SourceWarningsCondition} {
+	for _, warning := range []string{fleet.InvalidAnnotationsCondition, fleet.PruningHeldCondition, fleet.SourceWarningsCondition, fleet.RevisionNotKeptCondition} {
 		was, is := meta.FindStatusCondition(before.Status.Conditions, warning), meta.FindStatusCondition(after.Status.Conditions, warning)
 		if is != nil && (was == nil || was.Message != is.Message) {
 			w.event(after, corev1.EventTypeWarning, warning, is.Message)

@@ -15,6 +15,7 @@ import (
 	"github.com/tether/tether/controllers/resourceset/internal/binding"
 	"github.com/tether/tether/controllers/resourceset/internal/desired"
 	"github.com/tether/tether/controllers/resourceset/internal/fleet"
+	"github.com/tether/tether/controllers/resourceset/internal/revision"
 	"github.com/tether/tether/controllers/resourceset/internal/selector"
 	"github.com/tether/tether/controllers/resourceset/internal/source"
 	"github.com/tether/tether/controllers/resourceset/internal/values"
@@ -191,6 +192,9 @@ func (w *Worker) sourceChanged(namespace string, ref addonsv1.ResourceRef, owner
 		} else {
 			w.enqueueSelected(set)
 		}
+	}
+	if name, isRevision := revision.SetName(ref.Name); isRevision && ref.Kind == source.SecretKind {
+		w.setQueue.Add(kube.Key{Namespace: namespace, Name: name}, queue.Bulk)
 	}
 	// A set may have dropped this source before the cache showed that it owns it.
 	for _, name := range owners {

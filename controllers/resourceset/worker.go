@@ -17,6 +17,7 @@ import (
 	"github.com/tether/tether/controllers/resourceset/internal/binding"
 	"github.com/tether/tether/controllers/resourceset/internal/desired"
 	"github.com/tether/tether/controllers/resourceset/internal/registry"
+	"github.com/tether/tether/controllers/resourceset/internal/revision"
 	"github.com/tether/tether/controllers/resourceset/internal/selector"
 	"github.com/tether/tether/controllers/resourceset/internal/source"
 	"github.com/tether/tether/controllers/resourceset/internal/values"
@@ -59,6 +60,7 @@ type Worker struct {
 	namespaces *kube.Cache[*metav1.PartialObjectMetadata]
 	sources    *source.Cache
 	values     *values.Cache
+	revisions  *revision.Keeper
 	registry   *registry.Registry
 
 	// The indexes map events to keys: see watch.go.
@@ -89,11 +91,12 @@ type Worker struct {
 // New registers a Worker's caches and handlers. Call it before the API runs.
 func New(config Config) *Worker {
 	w := &Worker{
-		config:   config,
-		sets:     kube.Shared(config.API, kube.ResourceSets, nil),
-		bindings: newBindingStore(config.API),
-		sources:  source.NewCache(config.API),
-		values:   values.NewCache(values.NewReader(config.API).Read),
+		config:    config,
+		sets:      kube.Shared(config.API, kube.ResourceSets, nil),
+		bindings:  newBindingStore(config.API),
+		sources:   source.NewCache(config.API),
+		values:    values.NewCache(values.NewReader(config.API).Read),
+		revisions: revision.NewKeeper(config.API),
 	}
 	kube.Shared(config.API, kube.Clusters, values.KeepFields)
 	requeueSet := func(set kube.Key, after time.Duration) { w.setQueue.AddAfter(set, queue.Bulk, after) }

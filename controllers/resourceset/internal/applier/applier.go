@@ -42,7 +42,7 @@ type Applier struct {
 	// PublishedAt is when tether began to deliver this version of a set.
 	PublishedAt func(*desired.ResolvedSet) time.Time
 	// Latest resolves the cluster's desired state again. It is asked before anything is pruned.
-	Latest func(context.Context) *desired.State
+	Latest func(context.Context) Needs
 	// Preempted is done once other work is waiting for the cluster.
 	Preempted context.Context
 }

@@ -184,9 +184,10 @@ func PredictPruning(ctx context.Context, connection *remote.Connection, state *d
 	if err != nil {
 		return nil, err
 	}
-	blocked := checkNeedsAreKnown(state, set)
+	needs := Needs{Now: state}
+	blocked := needs.checkAreKnown(set.PruneWaitsFor)
 	for _, c := range candidates {
-		decision, err := decideOnServer(ctx, connection, c, state)
+		decision, err := decideOnServer(ctx, connection, c, needs)
 		switch {
 		case endsPass(err):
 			return nil, err

@@ -42,10 +42,10 @@ func (r *run) prune(ctx context.Context, set *SetResult, inv *inventory) error {
 
 	// The plan may be half a minute old, and has only the edits that were published by then.
 	latest := r.applier.Latest(ctx)
-	if !isStillCurrent(set.Plan, latest.Set(set.Plan.Name())) {
+	if !isStillCurrent(set.Plan, latest.Now.Set(set.Plan.Name())) {
 		return postponedError{until: time.Now().Add(time.Second)}
 	}
-	if err := checkNeedsAreKnown(latest, set.Plan); err != nil {
+	if err := latest.checkAreKnown(set.Plan.PruneWaitsFor); err != nil {
 		return err
 	}
 
@@ -59,7 +59,7 @@ func (r *run) prune(ctx context.Context, set *SetResult, inv *inventory) error {
 		if time.Since(began) > r.budget() || !r.mayWrite(ctx, set) {
 			return cmp.Or[error](firstErr, postponedError{})
 		}
-		kept, err := r.pruneOne(ctx, set, c, latest)
+		kept, err := r.pruneOne(ctx, set.Plan.Name(), c, latest)
 		if kept {
 			remaining.add(c.object.Kind.GroupKind(), c.object.Namespace)
 		}
@@ -99,12 +99,12 @@ func rotated(candidates []pruneCandidate, retries int) []pruneCandidate {
 }
 
 // pruneOne reports whether the candidate stays in the inventory.
-func (r *run) pruneOne(ctx context.Context, set *SetResult, c pruneCandidate, latest *desired.State) (kept bool, err error) {
+func (r *run) pruneOne(ctx context.Context, set string, c pruneCandidate, latest Needs) (kept bool, err error) {
 	decision, err := decideOnServer(ctx, r.applier.Connection, c, latest)
 	if err != nil {
 		return true, err
 	}
-	log := klog.FromContext(ctx).WithValues("set", set.Plan.Name(), "object", c.object.String())
+	log := klog.FromContext(ctx).WithValues("set", set, "object", c.object.String())
 	client := object.At(r.applier.Connection, c.endpoint, c.object)
 	switch decision.action {
 	case transferMember:
@@ -130,17 +130,21 @@ type pruneDecision struct {
 }
 
 // decideOnServer is decidePrune with the facts that only the workload cluster has.
-func decideOnServer(ctx context.Context, connection *remote.Connection, c pruneCandidate, state *desired.State) (pruneDecision, error) {
-	action, shipped := decidePrune(c, pruneFacts{state: state, crdName: func(kind schema.GroupKind) (string, bool) {
+func decideOnServer(ctx context.Context, connection *remote.Connection, c pruneCandidate, needs Needs) (pruneDecision, error) {
+	crdName := func(kind schema.GroupKind) (string, bool) {
 		endpoint, err := connection.Discovery.Locate(ctx, kind)
 		return endpoint.Resource.GroupResource().String(), err == nil || meta.IsNoMatchError(err)
-	}})
-	if action != deleteMember {
-		return pruneDecision{action: action, shipped: shipped}, nil
 	}
-	isShipped, err := isShippedInAnotherGroup(ctx, connection, c, state)
-	if isShipped || err != nil {
-		return pruneDecision{action: keepMember}, err
+	for _, state := range needs.states() {
+		action, shipped := decidePrune(c, pruneFacts{state: state, crdName: crdName})
+		if action == transferMember && state == needs.Now {
+			return pruneDecision{action: action, shipped: shipped}, nil
+		} else if action != deleteMember {
+			return pruneDecision{action: keepMember}, nil
+		}
+		if isShipped, err := isShippedInAnotherGroup(ctx, connection, c, state); isShipped || err != nil {
+			return pruneDecision{action: keepMember}, err
+		}
 	}
 	protected, err := findProtectedContent(ctx, connection, c)
 	switch {

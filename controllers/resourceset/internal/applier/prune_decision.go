@@ -12,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/tether/tether/controllers/resourceset/internal/desired"
-	"github.com/tether/tether/controllers/resourceset/internal/plan"
 	"github.com/tether/tether/internal/manifest"
 	"github.com/tether/tether/kube"
 )
@@ -27,6 +26,14 @@ type pruneCandidate struct {
 
 func (c pruneCandidate) id() desired.ObjectID {
 	return desired.LiveID(c.object.Kind.GroupKind(), c.object.Namespace, c.object.Name)
+}
+
+// Needs are what the sets that select a cluster want it to hold.
+type Needs struct {
+	Now *desired.State
+	// Upcoming is nil unless the cluster has a set's last good revision. It has the present one
+	// in its place, whose objects must not be pruned just before their wave brings them back.
+	Upcoming *desired.State
 }
 
 // A pruneAction is what becomes of a pruneCandidate.
@@ -111,19 +118,29 @@ var errPruneBlocked = errors.New("tether cannot tell whether another set needs t
 // IsPruneBlocked reports whether pruning waits for another set.
 func IsPruneBlocked(err error) bool { return errors.Is(err, errPruneBlocked) }
 
-// checkNeedsAreKnown fails if another set may need more on the cluster than its sources say.
-func checkNeedsAreKnown(state *desired.State, pruning *plan.SetPlan) error {
-	for _, set := range state.Sets {
-		reason := set.PruningHeldReason()
-		if set.HasProblems() {
-			reason = set.Problems[0].Message
-		}
-		if reason != "" {
-			return fmt.Errorf("%w: the set %s also selects this cluster, and is incomplete (%s); fix or delete that set", errPruneBlocked, set.Name(), reason)
+func (n Needs) states() []*desired.State {
+	if n.Upcoming == nil {
+		return []*desired.State{n.Now}
+	}
+	return []*desired.State{n.Now, n.Upcoming}
+}
+
+// checkAreKnown fails if a set may need more on the cluster than its sources say.
+// heldSet names a set of which the cluster keeps an unknown earlier revision, if there is one.
+func (n Needs) checkAreKnown(heldSet string) error {
+	for _, state := range n.states() {
+		for _, set := range state.Sets {
+			reason := set.PruningHeldReason()
+			if set.HasProblems() {
+				reason = set.Problems[0].Message
+			}
+			if reason != "" {
+				return fmt.Errorf("%w: the set %s also selects this cluster, and is incomplete (%s); fix or delete that set", errPruneBlocked, set.Name(), reason)
+			}
 		}
 	}
-	if name := pruning.PruneWaitsFor; name != "" {
-		return fmt.Errorf("%w: the cluster still has an earlier revision of the set %s; deliver or revert that set's edit", errPruneBlocked, name)
+	if heldSet != "" {
+		return fmt.Errorf("%w: the cluster still has an earlier revision of the set %s; deliver or revert that set's edit", errPruneBlocked, heldSet)
 	}
 	return nil
 }

@@ -9,7 +9,6 @@ import (
 
 	"github.com/tether/tether/controllers/resourceset/internal/desired"
 	"github.com/tether/tether/controllers/resourceset/internal/fixture"
-	"github.com/tether/tether/controllers/resourceset/internal/plan"
 	"github.com/tether/tether/controllers/resourceset/internal/source"
 )
 
@@ -75,7 +74,7 @@ func TestWhenAnotherSetBlocksPruning(t *testing.T) {
 		{name: "its edit is held back", other: fixture.Reconcile("b", fixture.Source("t", "Pod/b")), waitsFor: "b", want: true},
 	} {
 		state := fixture.Resolve(fixture.Reconcile("a", fixture.Source("s", "Pod/a")), test.other)
-		if err := checkNeedsAreKnown(state, &plan.SetPlan{PruneWaitsFor: test.waitsFor}); IsPruneBlocked(err) != test.want {
+		if err := (Needs{Now: state}).checkAreKnown(test.waitsFor); IsPruneBlocked(err) != test.want {
 			t.Errorf("%s: got %v", test.name, err)
 		}
 	}

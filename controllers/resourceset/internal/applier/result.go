@@ -81,7 +81,9 @@ func Resume(p *plan.Plan, previous *Result, identity binding.Identity) *Result {
 			continue
 		}
 		resumed := resumeSet(set, previous.Set(set.Name()))
-		if IsPruneBlocked(resumed.Prune.Err) && checkNeedsAreKnown(p.Desired, set) == nil {
+		// The plan does not have a set's upcoming revision, so it cannot tell whether that is mended.
+		knowsAll := !slices.ContainsFunc(p.Sets, (*plan.SetPlan).IsOnLastGood)
+		if IsPruneBlocked(resumed.Prune.Err) && knowsAll && (Needs{Now: p.Desired}).checkAreKnown(set.PruneWaitsFor) == nil {
 			resumed.Prune = Attempt{}
 		}
 		result.Sets = append(result.Sets, resumed)

@@ -32,6 +32,8 @@ const (
 type Member struct {
 	Role Role
 	Set  *addonsv1.ClusterResourceSet
+	// LastGood is the earlier revision that a Running set may still send, or nil.
+	LastGood *desired.ResolvedSet
 }
 
 // Members finds the Member behind an entry.
@@ -104,7 +106,7 @@ func (p *part) updateEntries(key kube.Key, selecting []string, members Members) 
 			if !desired.IsForeign(name) {
 				_, _ = ownerref.SetOwner(p.object, AsOwner(member.Set)) // They share a namespace.
 			}
-			p.trimRecords(name, member.Set)
+			p.trimRecords(name, member)
 			hasRunningSet = true
 		}
 	}
@@ -133,11 +135,13 @@ func (p *part) removeDeleting(members Members) (removedAny bool) {
 
 // trimRecords drops the records of sources that have left a set. ApplyOnce keeps
 // them while there is room, so that a source that returns is not applied again.
-func (p *part) trimRecords(name string, set *addonsv1.ClusterResourceSet) {
-	entry := p.entry(name)
-	isListed := func(stored addonsv1.ResourceBinding) bool {
-		return slices.Contains(set.Spec.Resources, stored.ResourceRef)
+func (p *part) trimRecords(name string, member Member) {
+	set, entry := member.Set, p.entry(name)
+	listed := set.Spec.Resources
+	if member.LastGood != nil && p.notes[name].Revision == member.LastGood.Revision {
+		listed = slices.Concat(listed, member.LastGood.Refs())
 	}
+	isListed := func(stored addonsv1.ResourceBinding) bool { return slices.Contains(listed, stored.ResourceRef) }
 	hasListedRecord := slices.ContainsFunc(entry.Resources, func(stored addonsv1.ResourceBinding) bool {
 		return isListed(stored) && recordFrom(&stored).WasSent()
 	})
@@ -145,7 +149,7 @@ func (p *part) trimRecords(name string, set *addonsv1.ClusterResourceSet) {
 	neededByRollout := desired.AsksForWaves(set) && !hasListedRecord
 	room := 0
 	if !desired.Reconciles(set) || neededByRollout {
-		room = MaxEntries - len(set.Spec.Resources)
+		room = MaxEntries - len(listed)
 	}
 	entry.Resources = slices.DeleteFunc(entry.Resources, func(stored addonsv1.ResourceBinding) bool {
 		if isListed(stored) {

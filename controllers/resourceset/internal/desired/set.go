@@ -76,6 +76,13 @@ func newResolvedSet(set *addonsv1.ClusterResourceSet, sources []*source.Source, 
 	return resolved
 }
 
+// WithContent returns another revision of the set, with the options that it has now.
+func (s *ResolvedSet) WithContent(sources []*source.Source, rendering Rendering) *ResolvedSet {
+	options := s.Options
+	options.Rendering, options.Invalid = rendering, nil
+	return newResolvedSet(s.Set, sources, options)
+}
+
 // SelectorOf parses a set's selector. One that is empty or invalid selects nothing.
 func SelectorOf(set *addonsv1.ClusterResourceSet) (labels.Selector, error) {
 	selector, err := metav1.LabelSelectorAsSelector(&set.Spec.ClusterSelector)
@@ -121,6 +128,14 @@ func (s *ResolvedSet) SeenFrom(namespace string) *ResolvedSet {
 // After returns the sets in tether/after, as they are named from a namespace.
 func (s *ResolvedSet) After(namespace string) []string {
 	return renamed(s.Options.After, s.Set.Namespace, namespace)
+}
+
+// Refs returns the sources' names. For an earlier revision they may not be those in the set's spec.
+func (s *ResolvedSet) Refs() (refs []addonsv1.ResourceRef) {
+	for _, src := range s.Sources {
+		refs = append(refs, src.Ref)
+	}
+	return refs
 }
 
 // Reconciles reports whether the strategy is Reconcile.

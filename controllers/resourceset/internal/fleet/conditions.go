@@ -20,11 +20,12 @@ const (
 	PruningHeldCondition        = "PruningHeld"
 	SourceWarningsCondition     = "SourceWarnings"
 	OtherNamespacesCondition    = "ServesOtherNamespaces"
+	RevisionNotKeptCondition    = "RevisionNotKept"
 )
 
 var ownConditions = []string{
 	OverlappingCondition, RollingOutCondition, InvalidAnnotationsCondition, PruningHeldCondition,
-	SourceWarningsCondition, OtherNamespacesCondition,
+	SourceWarningsCondition, OtherNamespacesCondition, RevisionNotKeptCondition,
 }
 
 // RemoveOwnConditions is for a set that goes back to stock, which would leave them stale.

@@ -62,3 +62,13 @@ func describeWave(state rollout.State, policy rollout.Policy, clusters []rollout
 	}
 	return message
 }
+
+// SetRevisionNotKept says what follows from a cause, which is empty if there is none.
+func SetRevisionNotKept(set *addonsv1.ClusterResourceSet, cause string) {
+	var condition *metav1.Condition
+	if cause != "" {
+		message := cause + "; during a rollout, clusters outside its waves get no resync, and new clusters wait while it is halted"
+		condition = &metav1.Condition{Status: metav1.ConditionTrue, Reason: "NotStored", Message: message}
+	}
+	setCondition(set, RevisionNotKeptCondition, condition)
+}

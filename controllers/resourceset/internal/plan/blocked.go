@@ -153,7 +153,9 @@ func blockedByOrder(set *SetPlan, p *Plan, in Input) Blocked {
 			state = "does not exist"
 		case !in.Binding.HasEntry(name):
 			state = "does not serve this cluster"
-		case slices.ContainsFunc(dependency.Spec.Resources, isUnapplied), its != nil && its.OutOfDate:
+		case its != nil && its.IsOnLastGood() && !set.edited && !its.OutOfDate && !its.HasProblems():
+			continue // A new cluster needs both sets now. Only an edit may need the other's edit.
+		case its != nil && its.IsOnLastGood(), slices.ContainsFunc(dependency.Spec.Resources, isUnapplied), its != nil && its.OutOfDate:
 			state = "is not applied yet"
 		default:
 			continue

@@ -155,9 +155,9 @@ func (s *SetPlan) joinRollout(rank rollout.Rank) (released bool) {
 	switch {
 	case !s.OutOfDate:
 	case r.Halted() && (s.edited || s.New):
-		s.Blocked = Blocked{Reason: RolloutHalted, Message: "the rollout is halted"}
+		s.Blocked = Blocked{Reason: RolloutHalted, Message: haltedMessage}
 	case s.edited && !r.Released(rank):
-		s.Blocked = Blocked{Reason: WaveNotReleased, Message: "the rollout has not reached this cluster"}
+		s.Blocked = Blocked{Reason: WaveNotReleased, Message: notReleasedMessage}
 	}
 	if r.Done {
 		return !s.edited

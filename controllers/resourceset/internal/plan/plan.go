@@ -34,6 +34,8 @@ type SetFacts struct {
 	Role binding.Role
 	// Rollout is nil if edits go to the whole fleet at once.
 	Rollout *rollout.State
+	// OnLastGood is the result of [StaysOnLastGood]. With one, Rollout is nil.
+	OnLastGood Blocked
 	// Health is what the cluster last said about the current wave.
 	Health rollout.Health
 	// ResyncDue is set if a new resync is to begin, and ResyncUnfinished if one has been interrupted.
@@ -208,6 +210,9 @@ func (s *SetPlan) NeedsConnection() bool { return s.Sends() || s.Inspect || s.Pr
 func (s *SetPlan) StartsRollout() bool {
 	return s.Target.Sent != s.Note.Sent && s.Target.Sent.Revision != ""
 }
+
+// IsOnLastGood reports whether the plan is for an earlier revision than the set's present one.
+func (s *SetPlan) IsOnLastGood() bool { return s.OnLastGood.Reason != NotBlocked }
 
 // IsHalted reports whether the set has a rollout that is halted.
 func (s *SetPlan) IsHalted() bool { return s.Rollout != nil && s.Rollout.Halted() }

@@ -56,6 +56,9 @@ func reportOfComplete(set *plan.SetPlan) report {
 	if set.Undeliverable != nil {
 		return report{Report: fleet.WaitingFor(set.Problems[0].Message)}
 	}
+	if set.IsOnLastGood() {
+		return report{Report: fleet.WaitingFor(set.OnLastGood.Message)}
+	}
 	return report{Report: fleet.Report{State: fleet.Applied}}
 }
 

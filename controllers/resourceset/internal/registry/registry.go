@@ -12,6 +12,7 @@ import (
 
 	"github.com/tether/tether/controllers/resourceset/internal/desired"
 	"github.com/tether/tether/controllers/resourceset/internal/fleet"
+	"github.com/tether/tether/controllers/resourceset/internal/revision"
 	"github.com/tether/tether/controllers/resourceset/internal/rollout"
 	"github.com/tether/tether/kube"
 )
@@ -23,10 +24,20 @@ type Set struct {
 	Fleet       fleet.Status
 	// Rollout holds nil if edits go to the whole fleet at once.
 	Rollout atomic.Pointer[rollout.State]
+	// Kept holds nil unless the set has a rollout and a last good revision.
+	Kept atomic.Pointer[revision.Status]
 
 	superseded atomic.Bool
 	// stepping keeps an answer about one step of the rollout from counting for the next.
 	stepping sync.Mutex
+}
+
+// LastGood returns the earlier revision that clusters outside the released waves are sent, or nil.
+func (s *Set) LastGood() *desired.ResolvedSet {
+	if kept := s.Kept.Load(); kept != nil {
+		return kept.Earlier
+	}
+	return nil
 }
 
 // SetRollout replaces Rollout, and forgets what the clusters have said if that is a new step.

@@ -50,7 +50,9 @@ type Snapshot struct {
 	resolved      map[string]*desired.ResolvedSet
 	setsByCluster map[string][]*desired.ResolvedSet
 	clustersBySet map[string][]*clusterv1.Cluster
-	states        desired.Cache
+	// lastGood has the earlier revisions of the sets that are rolling out.
+	lastGood map[string]*desired.ResolvedSet
+	states   desired.Cache
 }
 
 type sourceKey struct {
@@ -138,7 +140,7 @@ func (s *Snapshot) ReadSources(ctx context.Context, isWanted func(set string) bo
 		}
 	}
 
-	s.resolved = map[string]*desired.ResolvedSet{}
+	s.resolved, s.lastGood = map[string]*desired.ResolvedSet{}, map[string]*desired.ResolvedSet{}
 	for name := range needed {
 		err := s.resolve(ctx, name)
 		if apierrors.IsForbidden(err) && desired.IsForeign(name) {
@@ -158,7 +160,7 @@ func (s *Snapshot) ReadSources(ctx context.Context, isWanted func(set string) bo
 			}
 		}
 	}
-	return s.substitute(ctx)
+	return s.chooseVariants(ctx)
 }
 
 func (s *Snapshot) resolve(ctx context.Context, name string) error {
@@ -176,7 +178,7 @@ func (s *Snapshot) resolve(ctx context.Context, name string) error {
 		sources = append(sources, s.sources[key])
 	}
 	s.resolved[name] = desired.NewResolvedSet(set, sources)
-	return nil
+	return s.readLastGood(ctx, name)
 }
 
 // Resolved returns a set with its sources, or nil if there is none of that name.
@@ -193,6 +195,9 @@ func (s *Snapshot) Plan(cluster *clusterv1.Cluster, b *binding.Binding, clusterS
 	})
 	facts := func(set *desired.ResolvedSet) plan.SetFacts {
 		facts := s.factsOf(set)
+		if current := s.resolved[s.NameOf(set.Set)]; set.Revision != current.Revision {
+			facts = plan.SetFacts{Role: binding.Running, OnLastGood: s.staysOnLastGood(cluster, current)}
+		}
 		facts.ByRecords = lacksSets && b.Note(set.Name()).Group != ""
 		return facts
 	}

@@ -1,0 +1,49 @@
+package manifest
+
+import (
+	"encoding/json"
+	"errors"
+)
+
+// A StoredBundle is a Bundle in a form that can be kept as JSON. It is stored data: see docs/stored-data.md.
+type StoredBundle struct {
+	Objects  []storedObject `json:"objects"`
+	EmptyKey string         `json:"emptyKey,omitempty"`
+}
+
+type storedObject struct {
+	Manifest json.RawMessage `json:"manifest"`
+	// Unquoted is that of the object's Template.
+	Unquoted []int `json:"unquoted,omitempty"`
+}
+
+// Stored returns what [StoredBundle.Restore] needs to give the same objects.
+func (b Bundle) Stored() StoredBundle {
+	stored := StoredBundle{EmptyKey: b.EmptyKey}
+	for _, o := range b.Objects {
+		if o.Template != nil {
+			stored.Objects = append(stored.Objects, storedObject{Manifest: o.Template.json, Unquoted: o.Template.unquoted})
+		} else {
+			stored.Objects = append(stored.Objects, storedObject{Manifest: o.JSON})
+		}
+	}
+	return stored
+}
+
+// Restore checks each object as [Parse] does, since anyone may have edited what is stored.
+func (s StoredBundle) Restore() (Bundle, error) {
+	p := newParser()
+	p.bundle.EmptyKey = s.EmptyKey
+	for _, stored := range s.Objects {
+		reader := newJSONReader(stored.Manifest, MaxNodes)
+		body, err := reader.read(0)
+		if err != nil {
+			return Bundle{}, errors.New("an object is not JSON, or is past a limit")
+		}
+		markAt(body, stored.Unquoted)
+		if err := p.addObject(body, nil, 0); err != nil {
+			return Bundle{}, err
+		}
+	}
+	return p.bundle, nil
+}
