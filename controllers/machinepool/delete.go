@@ -14,6 +14,7 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/tether/tether/internal/handover"
+	"github.com/tether/tether/internal/propagation"
 	"github.com/tether/tether/internal/status"
 	"github.com/tether/tether/queue"
 )
@@ -23,16 +24,16 @@ const defaultNodeDeletionTimeoutSeconds = 10
 
 // reconcileDelete deletes the pool's bootstrap config and InfraMachinePool, and
 // then its obsolete Nodes. It reports whether the finalizer can be removed.
-// propagation.go explains how it knows whether the deletion is meant to cascade.
+// Package propagation explains how it knows whether the deletion is meant to cascade.
 func (r *reconciler) reconcileDelete(ctx context.Context) (finished bool, _ queue.Outcome, _ error) {
-	seen, observed := r.worker.deletions.policyOf(r.pool())
+	seen, observed := r.worker.deletions.PolicyOf(r.pool())
 	if !observed {
 		return false, queue.Done(), nil // The cache is ahead of the event handler, which will queue the pool again.
 	}
-	if err := r.request.Edit(ctx, func(pool *clusterv1.MachinePool) { recordPolicy(pool, seen) }); err != nil {
+	if err := r.request.Edit(ctx, func(pool *clusterv1.MachinePool) { propagation.Record(pool, seen) }); err != nil {
 		return false, queue.Done(), err
 	}
-	policy := recordedPolicy(r.pool())
+	policy := propagation.Recorded(r.pool())
 	if policy == metav1.DeletePropagationOrphan {
 		return true, queue.Done(), nil
 	}

@@ -70,7 +70,7 @@ func hasPoolLabel(obj metav1.Object) bool {
 }
 
 func (w *Worker) poolChanged(change kube.Change[*clusterv1.MachinePool]) {
-	w.deletions.observe(change)
+	w.deletions.Observe(change)
 	if change.Initial {
 		w.queue.Add(change.Key, queue.Bulk)
 	} else {

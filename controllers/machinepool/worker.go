@@ -19,6 +19,7 @@ import (
 	"github.com/tether/tether/internal/caches"
 	"github.com/tether/tether/internal/handover"
 	"github.com/tether/tether/internal/lifecycle"
+	"github.com/tether/tether/internal/propagation"
 	"github.com/tether/tether/kube"
 	"github.com/tether/tether/queue"
 	"github.com/tether/tether/remote"
@@ -60,7 +61,7 @@ type Worker struct {
 	// active maps the key of each pool that is being worked on to its Cluster's key,
 	// which is needed to leave that cluster's Node watch once the pool is gone.
 	active    sync.Map
-	deletions deletionTracker
+	deletions propagation.Tracker[*clusterv1.MachinePool]
 }
 
 // New registers a Worker's caches and handlers. Call it before the API runs.

@@ -1,15 +1,16 @@
-package machinepool
+package propagation
 
 import (
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/tether/tether/kube"
 )
 
-func TestDeletionTracker(t *testing.T) {
+func TestTracker(t *testing.T) {
 	const (
 		none       = ""
 		orphan     = metav1.FinalizerOrphanDependents
@@ -35,7 +36,7 @@ func TestDeletionTracker(t *testing.T) {
 	}
 	for _, test := range tests {
 		t.Run(test.name, func(t *testing.T) {
-			var tracker deletionTracker
+			var tracker Tracker[*clusterv1.MachinePool]
 			var last *clusterv1.MachinePool
 			if !test.atStartUp {
 				last = newPool("pool")
@@ -44,10 +45,10 @@ func TestDeletionTracker(t *testing.T) {
 				pool := newPool("pool")
 				pool.DeletionTimestamp = new(metav1.Now())
 				pool.Finalizers = []string{finalizer}
-				tracker.observe(kube.Change[*clusterv1.MachinePool]{Key: kube.KeyOf(pool), Old: last, New: pool, Relisted: test.afterRelist && i == 0})
+				tracker.Observe(kube.Change[*clusterv1.MachinePool]{Key: kube.KeyOf(pool), Old: last, New: pool, Relisted: test.afterRelist && i == 0})
 				last = pool
 			}
-			got, observed := tracker.policyOf(last)
+			got, observed := tracker.PolicyOf(last)
 			if got != test.want || !observed {
 				t.Errorf("got %q and %v, want %q", got, observed, test.want)
 			}
@@ -77,10 +78,14 @@ func TestRecordPolicy(t *testing.T) {
 			pool := newPool("pool")
 			pool.Annotations = map[string]string{"tether/deletion-propagation": test.annotation}
 			pool.Finalizers = []string{test.finalizer}
-			recordPolicy(pool, test.seen)
-			if got := recordedPolicy(pool); got != test.want {
+			Record(pool, test.seen)
+			if got := Recorded(pool); got != test.want {
 				t.Errorf("got %q, want %q", got, test.want)
 			}
 		})
 	}
+}
+
+func newPool(name string) *clusterv1.MachinePool {
+	return &clusterv1.MachinePool{ObjectMeta: metav1.ObjectMeta{Name: name, UID: types.UID(name)}}
 }
