@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/retry"
@@ -32,6 +34,10 @@ type pass struct {
 	// selecting names all sets that select the Cluster, and running has those that are published.
 	selecting []string
 	running   []*registry.Set
+	// leaving has the sets to uninstall now, and uninstalled those that this pass has finished with.
+	leaving, uninstalled []*registry.Set
+	// stored is the binding as it was last read or written.
+	stored *binding.Binding
 	// sets are the same as selecting, once they are resolved for this Cluster.
 	sets []*desired.ResolvedSet
 	// valuesErr is the first error in reading values. The set concerned has it as a problem.
@@ -47,6 +53,8 @@ func (w *Worker) reconcileCluster(ctx context.Context, key kube.Key) (queue.Outc
 	}
 	p.running = w.registry.BeginPass(key, p.selecting, func(set *registry.Set) bool { return w.selects(set.ResolvedSet, p.cluster) })
 	defer w.registry.EndPass(p.running)
+	p.leaving = w.registry.BeginUninstall(key)
+	defer w.registry.EndPass(p.leaving)
 	defer func() { w.values.Retain(key, p.valuesRead) }()
 	if len(p.running) == 0 {
 		w.unfinished.delete(key)
@@ -75,14 +83,23 @@ func (w *Worker) reconcileCluster(ctx context.Context, key kube.Key) (queue.Outc
 		return p.bindingFailed(err)
 	}
 	w.restored.deleteIf(key, restored)
-	if len(p.running) == 0 {
+	if len(p.running)+len(p.leaving) == 0 {
 		return queue.Done(), nil
 	}
 
 	// A set that tether does not run has no reconcile of its own to read a source again.
 	resolveErr := p.resolveSets(ctx)
-	outcome, err := p.deliver(ctx, b)
-	return outcome, cmp.Or(err, resolveErr, p.valuesErr)
+	outcome := queue.Done()
+	if len(p.running) > 0 {
+		outcome, err = p.deliver(ctx, b)
+	}
+	afterUninstall, uninstallErr := p.uninstall(ctx)
+	if outcome == queue.Done() {
+		outcome = afterUninstall
+	} else if afterUninstall == queue.Busy() {
+		w.clusterQueue.AddAfter(key, queue.Bulk, time.Second)
+	}
+	return outcome, cmp.Or(err, uninstallErr, resolveErr, p.valuesErr)
 }
 
 // deleteBindingIfObsolete deletes the binding of a deleted Cluster. A Cluster that is
@@ -126,11 +143,15 @@ func (p *pass) writeBinding(ctx context.Context, edit func(*binding.Binding)) (w
 		if before.PausedReason(nil) != "" || !p.clusterIsUnchanged() {
 			return errClusterChanged
 		}
+		p.stored = before
 		after := binding.Desired(p.key, before, running, p.member, metav1.Now())
 		edit(after)
 		written, err = p.worker.bindings.write(ctx, before, after)
 		return err
 	})
+	if err == nil {
+		p.stored = written
+	}
 	return written, err
 }
 
@@ -173,7 +194,13 @@ func (p *pass) member(name string) binding.Member {
 		return binding.Member{Role: binding.Running, Set: set.Set, LastGood: set.LastGood()}
 	}
 	key := desired.KeyIn(p.key.Namespace, name)
+	if at := slices.IndexFunc(p.uninstalled, func(set *registry.Set) bool { return set.Key() == key }); at >= 0 {
+		return binding.Member{Role: binding.Deleting, Set: p.uninstalled[at].Set}
+	}
 	member := binding.MemberOf(p.worker.config.Mode, p.worker.sets.Get(key))
+	if member.Role == binding.Deleting && p.awaitsUninstall(member.Set) {
+		member.Role = binding.Stopped
+	}
 	if member.Role == binding.Running && p.worker.registry.Get(key) == nil {
 		member.Role = binding.Stopped // Stock may not have let go of it yet.
 	}
@@ -181,4 +208,10 @@ func (p *pass) member(name string) binding.Member {
 		return binding.Member{Role: binding.Absent} // Stock serves no other namespace, and knows nothing of this entry.
 	}
 	return member
+}
+
+// awaitsUninstall reports whether a deleting set's entry must stay until its objects are removed.
+func (p *pass) awaitsUninstall(set *addonsv1.ClusterResourceSet) bool {
+	resolved := desired.NewResolvedSet(set, nil)
+	return p.stored.IsToBeUninstalled(resolved.SeenFrom(p.key.Namespace), p.cluster, p.worker.selects(resolved, p.cluster))
 }

@@ -36,6 +36,16 @@ func (w *Worker) preempt(cluster kube.Key) {
 	}
 }
 
+// beginFlight returns a context that ends when the pass is preempted.
+func (p *pass) beginFlight() (preempted context.Context, done func()) {
+	preempted, signal := context.WithCancel(context.Background())
+	p.worker.inFlight.set(p.key, &preemption{signal: signal})
+	return preempted, func() {
+		p.worker.inFlight.delete(p.key)
+		signal()
+	}
+}
+
 // deliver is the part of a pass that may need the workload cluster. For a settled
 // Cluster, and for one whose retries are not due, it sends no request.
 func (p *pass) deliver(ctx context.Context, b *binding.Binding) (queue.Outcome, error) {
@@ -80,10 +90,8 @@ func (p *pass) connect(ctx context.Context) (*remote.Connection, error) {
 func (p *pass) send(ctx context.Context, stored *binding.Binding, connection *remote.Connection) (queue.Outcome, error) {
 	release := sync.OnceFunc(connection.Release)
 	defer release()
-	preempted, signal := context.WithCancel(context.Background())
-	defer signal()
-	p.worker.inFlight.set(p.key, &preemption{signal: signal})
-	defer p.worker.inFlight.delete(p.key)
+	preempted, done := p.beginFlight()
+	defer done()
 
 	identity := binding.Identity{Cluster: p.cluster.UID, Workload: connection.Identity}
 	var deliveredBefore []string

@@ -14,7 +14,6 @@ import (
 	"github.com/tether/tether/controllers/resourceset/internal/desired"
 	"github.com/tether/tether/controllers/resourceset/internal/plan"
 	"github.com/tether/tether/controllers/resourceset/internal/registry"
-	"github.com/tether/tether/controllers/resourceset/internal/source"
 	"github.com/tether/tether/controllers/resourceset/internal/values"
 	"github.com/tether/tether/kube"
 )
@@ -63,12 +62,7 @@ func (w *Worker) resolveFromCache(ctx context.Context, key kube.Key) (resolved *
 	if set == nil || set.DeletionTimestamp != nil {
 		return nil, nil
 	}
-	var sources []*source.Source
-	for _, ref := range source.Refs(set) {
-		src, err := w.sources.Get(ctx, set.Namespace, ref)
-		sources = append(sources, src)
-		firstErr = cmp.Or(firstErr, err)
-	}
+	sources, firstErr := w.readSources(ctx, set)
 	resolved = desired.NewResolvedSet(set, sources)
 
 	if published := w.registry.Get(key); published != nil {
@@ -96,9 +90,10 @@ func (w *Worker) forgetUnpublished(key kube.Key) {
 }
 
 // latestNeeds is what the Cluster needs by the newest that the caches have, published or not.
-func (p *pass) latestNeeds(ctx context.Context, b *binding.Binding, planned *plan.Plan) applier.Needs {
+// also has sets that do not select it, and whose objects are to stay for now.
+func (p *pass) latestNeeds(ctx context.Context, b *binding.Binding, planned *plan.Plan, also ...*desired.ResolvedSet) applier.Needs {
 	w := p.worker
-	var now, upcoming []*desired.ResolvedSet
+	now, upcoming := slices.Clone(also), slices.Clone(also)
 	if cluster := w.config.Clusters.Get(p.key); cluster != nil {
 		for _, name := range w.setsSelecting(cluster) {
 			// An error is among the set's problems, which hold back pruning.
@@ -113,6 +108,9 @@ func (p *pass) latestNeeds(ctx context.Context, b *binding.Binding, planned *pla
 			}
 			now = append(now, variant)
 		}
+	}
+	for _, sets := range [][]*desired.ResolvedSet{now, upcoming} {
+		slices.SortFunc(sets, func(a, b *desired.ResolvedSet) int { return cmp.Compare(a.Name(), b.Name()) })
 	}
 	needs := applier.Needs{Now: w.desiredStates.Resolve(desired.Inputs{Sets: now, ClusterScoped: b.ClusterScopedKinds()})}
 	if !slices.Equal(now, upcoming) {

@@ -26,14 +26,17 @@ var Definition = &worker.Definition{
 		worker.Require(kube.Bindings, "get", "list", "watch", "create", "patch", "delete"),
 		worker.Require(kube.ConfigMaps, "get", "list", "watch", "patch"),
 		worker.Require(kube.Secrets, "get", "list", "watch", "patch"),
+		worker.UseIfGranted(kube.Clusters, "get"),             // Before an uninstall.
 		worker.UseIfGranted(kube.Secrets, "create", "delete"), // For a set's last good revision.
-		worker.RequireForFleetNamespaces(selector.Namespaces, "list", "watch"),
+		worker.RequireForFleetNamespaces(selector.Namespaces, "get", "list", "watch"),
 		worker.ChangeOwnersOf(kube.ConfigMaps),
 		worker.ChangeOwnersOf(kube.Secrets),
 	),
 	Setup: func(flags *pflag.FlagSet) worker.Constructor {
 		concurrency := worker.ConcurrencyFlag(flags, "clusterresourceset-concurrency", 100,
 			"number of ClusterResourceSets, and of Clusters, to reconcile at once; a reconcile that waits for a workload cluster does not count")
+		uninstallDelay := worker.IntervalFlag(flags, "uninstall-delay", defaultUninstallDelay,
+			"how long a Cluster must have stopped matching a ClusterResourceSet with tether/uninstall, or the set been deleted, before anything is removed")
 		return func(env worker.Environment) worker.Runner {
 			return New(Config{
 				API:             env.API,
@@ -44,6 +47,7 @@ var Definition = &worker.Definition{
 				FleetNamespaces: env.FleetNamespaces,
 				Concurrency:     *concurrency,
 				SyncPeriod:      env.SyncPeriod,
+				UninstallDelay:  *uninstallDelay,
 				TakesOver:       env.LeaderElection,
 				Metrics:         env.QueueMetrics,
 				Registry:        env.Registry,

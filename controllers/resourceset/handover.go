@@ -19,6 +19,7 @@ import (
 	"github.com/tether/tether/controllers/resourceset/internal/source"
 	"github.com/tether/tether/internal/handover"
 	"github.com/tether/tether/internal/manifest"
+	"github.com/tether/tether/internal/propagation"
 	"github.com/tether/tether/kube"
 )
 
@@ -63,7 +64,7 @@ func ReleaseObstacles(ctx context.Context, api *kube.API, set *addonsv1.ClusterR
 
 // behaviourAnnotations returns, in order, those of tether's that ask for something. The others only store its progress.
 func behaviourAnnotations(set *addonsv1.ClusterResourceSet) []string {
-	stored := []string{handover.ReleasingAnnotation, desired.EditsAnnotation, rollout.StateAnnotation}
+	stored := []string{handover.ReleasingAnnotation, desired.EditsAnnotation, rollout.StateAnnotation, rollout.UninstallStateAnnotation, propagation.Annotation}
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(set.Annotations)), func(key string) bool {
 		return !strings.HasPrefix(key, handover.Prefix) || slices.Contains(stored, key)
 	})

@@ -39,6 +39,8 @@ type Progress struct {
 	Halted bool `json:"halted,omitempty"`
 	// Rollout says what the wave waits for.
 	Rollout string `json:"rollout,omitempty"`
+	// Uninstall says what an uninstall, or the set's deletion, waits for.
+	Uninstall string `json:"uninstall,omitempty"`
 	// Problems are the set's own, whatever the cluster.
 	Problems []string `json:"problems"`
 	// Warnings name what works, but perhaps not as it is meant to.
@@ -93,7 +95,7 @@ func ProgressOf(ctx context.Context, api *kube.API, key kube.Key) (all []Progres
 		deliveries := deliveriesIn(s)
 		for _, name := range s.SetNames() {
 			if isWanted(name) {
-				all = append(all, progressOf(s, s.Resolved(name), deliveries[name]))
+				all = append(all, progressOf(s, s.Resolved(name), append(deliveries[name], uninstallsOf(s, s.Resolved(name))...)))
 			}
 		}
 	}
@@ -109,6 +111,23 @@ func deliveriesIn(s *snapshot.Snapshot) map[string][]Delivery {
 		for _, set := range s.Plan(cluster, b).Sets {
 			deliveries[s.NameOf(set.Set)] = append(deliveries[s.NameOf(set.Set)], deliveryOf(set, cluster, b))
 		}
+	}
+	return deliveries
+}
+
+// uninstallsOf returns a Delivery for each cluster that a set has yet to leave.
+func uninstallsOf(s *snapshot.Snapshot, set *desired.ResolvedSet) (deliveries []Delivery) {
+	for _, cluster := range s.Leaving(set) {
+		b := s.BindingOf(cluster)
+		note := b.Note(set.SeenFrom(cluster.Namespace).Name())
+		d := Delivery{Cluster: s.NameOf(cluster), State: Waiting, Cause: "the set is to be uninstalled"}
+		if detail := cmp.Or(b.PausedReason(cluster), note.Failure.Cause, note.Wait); detail != "" {
+			d.Cause += ": " + detail
+		}
+		if note.HasFailure() && b.PausedReason(cluster) == "" {
+			d.State, d.Since = Failed, note.Failure.Since
+		}
+		deliveries = append(deliveries, d)
 	}
 	return deliveries
 }
@@ -138,6 +157,11 @@ func progressOf(s *snapshot.Snapshot, set *desired.ResolvedSet, deliveries []Del
 	}
 	if p.Wave > 0 && meta.IsStatusConditionTrue(conditions, fleet.RollingOutCondition) {
 		p.Rollout = meta.FindStatusCondition(conditions, fleet.RollingOutCondition).Message
+	}
+	for _, waiting := range []string{fleet.UninstallingCondition, clusterv1.DeletingCondition} {
+		if meta.IsStatusConditionTrue(conditions, waiting) {
+			p.Uninstall = meta.FindStatusCondition(conditions, waiting).Message
+		}
 	}
 	if p.Paused && set.Set.DeletionTimestamp != nil {
 		p.Problems = append(p.Problems, "its deletion waits, because it is paused; 'tether resume' continues it")

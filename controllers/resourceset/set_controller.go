@@ -77,8 +77,9 @@ func (w *Worker) reconcileSet(ctx context.Context, request *setRequest) (queue.O
 	if next != current {
 		w.publish(ctx, next, current)
 	}
-	statusErr := w.updateStatus(ctx, request, next, rolloutErr)
-	return queue.Done(), cmp.Or(statusErr, rolloutErr, sourcesErr, keepErr)
+	leaving, uninstallErr := w.advanceUninstall(ctx, request, next)
+	statusErr := w.updateStatus(ctx, request, next, leaving, rolloutErr)
+	return queue.Done(), cmp.Or(statusErr, rolloutErr, uninstallErr, sourcesErr, keepErr)
 }
 
 // publish lists the Clusters only after the set is in the registry: one that arrives
@@ -152,4 +153,12 @@ func (w *Worker) refreshBindings(ctx context.Context, set *addonsv1.ClusterResou
 
 func (w *Worker) event(set *addonsv1.ClusterResourceSet, eventType, reason, message string) {
 	w.config.Events.Record(set, kube.ResourceSets.Kind, eventType, reason, message)
+}
+
+// setAnnotation removes the annotation if value is empty.
+func setAnnotation(set *addonsv1.ClusterResourceSet, key, value string) {
+	delete(set.Annotations, key)
+	if value != "" {
+		metav1.SetMetaDataAnnotation(&set.ObjectMeta, key, value)
+	}
 }

@@ -13,8 +13,12 @@ import (
 
 	"github.com/tether/tether/controllers/resourceset/internal/binding"
 	"github.com/tether/tether/controllers/resourceset/internal/desired"
+	"github.com/tether/tether/controllers/resourceset/internal/fleet"
 	"github.com/tether/tether/controllers/resourceset/internal/problem"
+	"github.com/tether/tether/controllers/resourceset/internal/registry"
+	"github.com/tether/tether/controllers/resourceset/internal/source"
 	"github.com/tether/tether/internal/handover"
+	"github.com/tether/tether/internal/propagation"
 	"github.com/tether/tether/kube"
 	"github.com/tether/tether/queue"
 )
@@ -29,7 +33,9 @@ const (
 // entries are removed by each Cluster's own pass.
 func (w *Worker) finalize(ctx context.Context, request *setRequest) (finished bool, outcome queue.Outcome, err error) {
 	set := request.Object()
-	if idle := w.registry.Withdraw(kube.KeyOf(set)); !idle {
+	published := w.registry.Get(kube.KeyOf(set))
+	isUninstalling := published != nil && published.IsSameVersion(set)
+	if !isUninstalling && !w.registry.Withdraw(kube.KeyOf(set)) {
 		return false, queue.Done(), nil
 	}
 	if handover.KeepsSources(set) {
@@ -37,6 +43,12 @@ func (w *Worker) finalize(ctx context.Context, request *setRequest) (finished bo
 			return false, queue.Done(), err
 		}
 	}
+	if desired.OptionsOf(set).Uninstall {
+		if uninstalled, err := w.uninstallEverywhere(ctx, request); !uninstalled {
+			return false, queue.After(pausedRecheck), err
+		}
+	}
+
 	remaining := w.bindings.naming(kube.KeyOf(set))
 	if len(remaining) == 0 {
 		// The cache may lack an entry whose write lost its reply. Left behind, it
@@ -47,7 +59,7 @@ func (w *Worker) finalize(ctx context.Context, request *setRequest) (finished bo
 		remaining = w.bindings.naming(kube.KeyOf(set))
 	}
 	if len(remaining) == 0 {
-		return true, queue.Done(), nil
+		return w.registry.Withdraw(kube.KeyOf(set)), queue.Done(), nil
 	}
 
 	var paused []string
@@ -74,16 +86,92 @@ func (w *Worker) reportPausedClusters(ctx context.Context, request *setRequest, 
 		return nil
 	}
 	slices.Sort(names)
-	message := "Waiting for paused Clusters: " + problem.List(names)
+	return w.reportDeleting(ctx, request, corev1.EventTypeWarning, pausedClustersReason, "Waiting for paused Clusters: "+problem.List(names))
+}
+
+// reportDeleting says what a deletion waits for. It gives an Event only for a warning.
+func (w *Worker) reportDeleting(ctx context.Context, request *setRequest, eventType, reason, message string) error {
 	changed := false
 	err := request.EditStatus(ctx, func(set *addonsv1.ClusterResourceSet) {
+		fleet.SetUninstalling(set, nil)
 		changed = meta.SetStatusCondition(&set.Status.Conditions, metav1.Condition{
 			Type: clusterv1.DeletingCondition, Status: metav1.ConditionTrue,
-			Reason: pausedClustersReason, Message: message, ObservedGeneration: set.Generation,
+			Reason: reason, Message: message, ObservedGeneration: set.Generation,
 		})
 	})
-	if changed && err == nil {
-		w.event(request.Object(), corev1.EventTypeWarning, pausedClustersReason, message)
+	if changed && err == nil && eventType == corev1.EventTypeWarning {
+		w.event(request.Object(), eventType, reason, message)
 	}
 	return err
+}
+
+const unknownPropagationMessage = "Nothing is uninstalled, because tether was not watching when the set was deleted, and cannot tell whether that was " +
+	"with --cascade=orphan. Delete it again with --cascade=foreground to uninstall it, or with --cascade=orphan to leave its objects"
+
+// uninstallEverywhere reports whether no cluster is left to uninstall a deleting set from.
+func (w *Worker) uninstallEverywhere(ctx context.Context, request *setRequest) (done bool, err error) {
+	seen, observed := w.deletions.PolicyOf(request.Object())
+	if !observed {
+		return false, nil // The event is on its way.
+	}
+	if seen == "" && propagation.Recorded(request.Object()) == "" {
+		if seen, err = w.inferPropagation(ctx, request.Object()); err != nil {
+			return false, err
+		}
+	}
+	if err := request.Edit(ctx, func(set *addonsv1.ClusterResourceSet) { propagation.Record(set, seen) }); err != nil {
+		return false, err
+	}
+
+	set := request.Object()
+	switch propagation.Recorded(set) {
+	case metav1.DeletePropagationOrphan:
+		return true, nil
+	case "":
+		if len(w.bindings.naming(kube.KeyOf(set)))+len(w.selectedBy(set)) == 0 {
+			return true, nil
+		}
+		return false, w.reportDeleting(ctx, request, corev1.EventTypeWarning, "UnknownPropagationPolicy", unknownPropagationMessage)
+	}
+
+	published := w.registry.Get(kube.KeyOf(set))
+	if published == nil || !published.IsSameVersion(set) {
+		// The sources give only the order of the objects, and may be gone.
+		sources, _ := w.readSources(ctx, set)
+		published = registry.NewSet(desired.NewResolvedSet(set, sources))
+		w.registry.Publish(published)
+	}
+	left, err := w.advanceUninstall(ctx, request, published)
+	if err != nil || len(left) == 0 {
+		return err == nil, err
+	}
+	reason, message := fleet.DescribeUninstall(left)
+	eventType := corev1.EventTypeNormal
+	if reason == fleet.UninstallFailedReason {
+		eventType = corev1.EventTypeWarning
+	}
+	return false, w.reportDeleting(ctx, request, eventType, reason, message)
+}
+
+// inferPropagation is for a deletion that no event has shown. The garbage collector removes the
+// finalizer "orphan" only after it has removed every reference to the set. So a reference that
+// is read after the set, and is still there, rules orphaning out. Otherwise the result is empty.
+func (w *Worker) inferPropagation(ctx context.Context, set *addonsv1.ClusterResourceSet) (metav1.DeletionPropagation, error) {
+	live, err := w.sets.Live(ctx, kube.KeyOf(set))
+	if live == nil || live.UID != set.UID {
+		return "", err
+	}
+	if policy := kube.PropagationOf(live); policy != metav1.DeletePropagationBackground {
+		return policy, nil
+	}
+	for _, ref := range source.Refs(set) {
+		owners, err := w.sources.LiveOwners(ctx, set.Namespace, ref)
+		if err != nil {
+			return "", err
+		}
+		if slices.ContainsFunc(owners, func(owner metav1.OwnerReference) bool { return owner.UID == set.UID }) {
+			return metav1.DeletePropagationBackground, nil
+		}
+	}
+	return "", nil
 }

@@ -80,12 +80,7 @@ func (w *Worker) storeRollout(ctx context.Context, request *setRequest, set *reg
 	if request.Object().Annotations[rollout.StateAnnotation] == value {
 		return nil
 	}
-	err := request.Edit(ctx, func(updated *addonsv1.ClusterResourceSet) {
-		delete(updated.Annotations, rollout.StateAnnotation)
-		if state != nil {
-			metav1.SetMetaDataAnnotation(&updated.ObjectMeta, rollout.StateAnnotation, value)
-		}
-	})
+	err := request.Edit(ctx, func(updated *addonsv1.ClusterResourceSet) { setAnnotation(updated, rollout.StateAnnotation, value) })
 	if err != nil || state == nil || state.Wave == 0 || state.Halted() || state.Rechecking || state.SameStep(*set.Rollout.Load()) {
 		return err
 	}

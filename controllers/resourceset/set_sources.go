@@ -16,6 +16,16 @@ import (
 	"github.com/tether/tether/kube"
 )
 
+// readSources returns all of a set's sources even with an error, which is then the problem of one.
+func (w *Worker) readSources(ctx context.Context, set *addonsv1.ClusterResourceSet) (sources []*source.Source, firstErr error) {
+	for _, ref := range source.Refs(set) {
+		src, err := w.sources.Get(ctx, set.Namespace, ref)
+		sources = append(sources, src)
+		firstErr = cmp.Or(firstErr, err)
+	}
+	return sources, firstErr
+}
+
 // readAndOwnSources returns a set's sources in order, and makes the set the owner of
 // those and no others. An error about one does not keep it from the rest.
 func (w *Worker) readAndOwnSources(ctx context.Context, set *addonsv1.ClusterResourceSet) (sources []*source.Source, firstErr error) {

@@ -79,6 +79,7 @@ func priorityOf[T kube.Object](change kube.Change[T]) queue.Priority {
 }
 
 func (w *Worker) setChanged(change kube.Change[*addonsv1.ClusterResourceSet]) {
+	w.deletions.Observe(change)
 	old, set := change.Old, change.New
 	if old != nil && set != nil && onlyStatusChanged(old, set) {
 		w.setQueue.AddAfter(change.Key, queue.Bulk, w.statusPace(change.Key)) // Or each write of the status would cause the next.
@@ -94,6 +95,9 @@ func (w *Worker) setChanged(change kube.Change[*addonsv1.ClusterResourceSet]) {
 		if old != nil {
 			w.registry.Withdraw(change.Key)
 		}
+	}
+	// Whether a deleting set's entries may go depends on its annotations.
+	if changedHands || set.DeletionTimestamp != nil {
 		w.enqueueBindings(change.Key)
 	}
 	if old != nil {
@@ -215,6 +219,7 @@ func (w *Worker) bindingChanged(change kube.Change[*addonsv1.ClusterResourceSetB
 		w.restored.set(cluster, time.Now())
 	}
 	w.clusterQueue.Add(cluster, queue.Bulk)
+	w.wakeLeavingSets(cluster, append(binding.SetNames(change.Old), binding.SetNames(change.New)...), false)
 	for _, name := range binding.SetNames(change.Old) {
 		key := desired.KeyIn(cluster.Namespace, name)
 		if set := w.sets.Get(key); set != nil && set.DeletionTimestamp != nil {
@@ -236,12 +241,18 @@ func (w *Worker) clusterChanged(change kube.Change[*clusterv1.Cluster]) {
 	}
 	if old != nil && cluster != nil && !maps.Equal(old.Labels, cluster.Labels) {
 		w.clusterRelabelled(change.Key)
+	} else if !change.Initial {
+		restart := old == nil || cluster == nil || old.UID != cluster.UID || handover.ClusterIsPaused(old) != handover.ClusterIsPaused(cluster)
+		w.wakeLeavingSets(change.Key, w.bindings.of(change.Key).SetNames(), restart)
 	}
 	w.clusterQueue.Add(change.Key, priorityOf(change))
 }
 
 // clusterRelabelled is for a change to the labels of a Cluster or of its Namespace.
-func (w *Worker) clusterRelabelled(cluster kube.Key) { w.preempt(cluster) }
+func (w *Worker) clusterRelabelled(cluster kube.Key) {
+	w.wakeLeavingSets(cluster, w.bindings.of(cluster).SetNames(), true)
+	w.preempt(cluster)
+}
 
 func mattersToDelivery(old, cluster *clusterv1.Cluster) bool {
 	return old.UID != cluster.UID || cluster.DeletionTimestamp != nil ||

@@ -1,6 +1,7 @@
 package resourceset
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"time"
@@ -22,13 +23,17 @@ import (
 	"github.com/tether/tether/controllers/resourceset/internal/source"
 	"github.com/tether/tether/controllers/resourceset/internal/values"
 	"github.com/tether/tether/internal/lifecycle"
+	"github.com/tether/tether/internal/propagation"
 	"github.com/tether/tether/kube"
 	"github.com/tether/tether/queue"
 	"github.com/tether/tether/remote"
 )
 
-// headStart bounds how long clusters wait for the sets found at start-up.
-const headStart = 2 * time.Second
+const (
+	// headStart bounds how long clusters wait for the sets found at start-up.
+	headStart             = 2 * time.Second
+	defaultUninstallDelay = 30 * time.Second
+)
 
 // Config is what a Worker needs.
 type Config struct {
@@ -44,6 +49,8 @@ type Config struct {
 	Concurrency int
 	// SyncPeriod is how often everything is looked at again. It must be positive.
 	SyncPeriod time.Duration
+	// UninstallDelay is how long a cluster must be leaving a set before anything is removed. Zero means 30 seconds.
+	UninstallDelay time.Duration
 	// TakesOver is set if another replica may have been writing until Run is called.
 	TakesOver bool
 	// Metrics and Registry may be nil.
@@ -71,6 +78,7 @@ type Worker struct {
 
 	setQueue, clusterQueue *queue.Queue[kube.Key]
 
+	deletions propagation.Tracker[*addonsv1.ClusterResourceSet]
 	// desiredStates lets clusters with the same sets share the work of resolving them.
 	desiredStates desired.Cache
 	// unpublished has the sets that tether does not run now, as they were last resolved.
@@ -90,6 +98,7 @@ type Worker struct {
 
 // New registers a Worker's caches and handlers. Call it before the API runs.
 func New(config Config) *Worker {
+	config.UninstallDelay = cmp.Or(config.UninstallDelay, defaultUninstallDelay)
 	w := &Worker{
 		config:    config,
 		sets:      kube.Shared(config.API, kube.ResourceSets, nil),

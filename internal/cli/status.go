@@ -139,6 +139,7 @@ func printStatus(out io.Writer, sets []resourceset.Progress, listClusters bool) 
 
 	for _, set := range sets {
 		notes := slices.AppendSeq(slices.Concat(set.Problems, set.Warnings), strings.Lines(set.Rollout))
+		notes = slices.AppendSeq(notes, strings.Lines(set.Uninstall))
 		if len(notes) > 0 {
 			printRow(table)
 		}

@@ -40,7 +40,10 @@ type Definition struct {
 	Namespaced bool
 }
 
-const admissionGroup = "admissionregistration.k8s.io"
+const (
+	admissionGroup = "admissionregistration.k8s.io"
+	rbacGroup      = "rbac.authorization.k8s.io"
+)
 
 var (
 	namespaceKind  = schema.GroupKind{Kind: "Namespace"}
@@ -115,6 +118,11 @@ func (o Object) Foundation() bool {
 // configuration or an APIService needs its server, and the binding of an
 // admission policy needs its parameters.
 func (o Object) Interceptor() bool { return slices.Contains(interceptorKinds, o.Kind.GroupKind()) }
+
+// IsPrerequisite reports whether the object is of a kind that Pods need in order to run and to shut down.
+func (o Object) IsPrerequisite() bool {
+	return slices.Contains(earlyKinds, o.Kind.GroupKind()) || o.Kind.Group == rbacGroup
+}
 
 // IsSecret reports whether the object's values must not be shown.
 func (o Object) IsSecret() bool { return o.Kind.GroupKind() == secretKind }

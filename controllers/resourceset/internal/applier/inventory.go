@@ -12,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/tether/tether/controllers/resourceset/internal/desired"
@@ -39,6 +40,8 @@ type inventory struct {
 	connection *remote.Connection
 	// scope is what the parent holds now.
 	scope scope
+	// uid is the parent's. It is empty if there was none to read.
+	uid types.UID
 }
 
 // A scope is the kinds and namespaces that an inventory's members may have.
@@ -100,6 +103,7 @@ func readInventory(ctx context.Context, connection *remote.Connection, id desire
 	if live.Labels[applySetIDLabel] != inv.ID || !strings.HasPrefix(live.Annotations[toolingAnnotation], kube.FieldManager+"/") {
 		return nil, fmt.Errorf("ConfigMap %s/%s exists, and is not tether's", inv.Namespace, inv.Name)
 	}
+	inv.uid = live.UID
 	split := func(annotation string) sets.Set[string] {
 		return sets.New(strings.Split(live.Annotations[annotation], ",")...).Delete("")
 	}

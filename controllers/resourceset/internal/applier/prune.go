@@ -59,8 +59,8 @@ func (r *run) prune(ctx context.Context, set *SetResult, inv *inventory) error {
 		if time.Since(began) > r.budget() || !r.mayWrite(ctx, set) {
 			return cmp.Or[error](firstErr, postponedError{})
 		}
-		kept, err := r.pruneOne(ctx, set.Plan.Name(), c, latest)
-		if kept {
+		action, err := r.pruneOne(ctx, set.Plan.Name(), c, latest)
+		if action == keepMember {
 			remaining.add(c.object.Kind.GroupKind(), c.object.Namespace)
 		}
 		if err == nil || apierrors.IsNotFound(err) {
@@ -98,26 +98,26 @@ func rotated(candidates []pruneCandidate, retries int) []pruneCandidate {
 	return slices.Concat(candidates[first:others], candidates[:first], candidates[others:])
 }
 
-// pruneOne reports whether the candidate stays in the inventory.
-func (r *run) pruneOne(ctx context.Context, set string, c pruneCandidate, latest Needs) (kept bool, err error) {
+// pruneOne decides on a candidate, and carries that out.
+func (r *run) pruneOne(ctx context.Context, set string, c pruneCandidate, latest Needs) (pruneAction, error) {
 	decision, err := decideOnServer(ctx, r.applier.Connection, c, latest)
 	if err != nil {
-		return true, err
+		return keepMember, err
 	}
 	log := klog.FromContext(ctx).WithValues("set", set, "object", c.object.String())
 	client := object.At(r.applier.Connection, c.endpoint, c.object)
 	switch decision.action {
 	case transferMember:
-		return false, client.SetLabel(ctx, c.live.ResourceVersion, desired.PartOfLabel, decision.shipped.InventoryID)
+		return transferMember, client.SetLabel(ctx, c.live.ResourceVersion, desired.PartOfLabel, decision.shipped.InventoryID)
 	case deleteMember:
 		log.Info("Pruning")
 		unchanged := metav1.Preconditions{UID: &c.live.UID, ResourceVersion: &c.live.ResourceVersion}
-		return false, client.Delete(ctx, unchanged, metav1.DeletePropagationBackground)
+		return deleteMember, client.Delete(ctx, unchanged, metav1.DeletePropagationBackground)
 	}
 	if decision.protectedContent != "" {
 		log.Info("Not pruning, because an object that opts out would be deleted too", "optsOut", decision.protectedContent)
 	}
-	return true, nil
+	return keepMember, nil
 }
 
 // A pruneDecision is a pruneAction with its details.
@@ -208,7 +208,7 @@ func allCandidates(ctx context.Context, current *inventory, set *plan.SetPlan) (
 		}
 	}
 	for _, inv := range inventories {
-		candidates, err := inv.candidates(ctx, set.SetState)
+		candidates, err := inv.candidates(ctx, set.Ships)
 		if err != nil {
 			return nil, err
 		}
@@ -219,11 +219,11 @@ func allCandidates(ctx context.Context, current *inventory, set *plan.SetPlan) (
 }
 
 // candidates lists the members that a set no longer ships.
-func (inv *inventory) candidates(ctx context.Context, set *desired.SetState) (candidates []pruneCandidate, err error) {
+func (inv *inventory) candidates(ctx context.Context, ships func(desired.ObjectID) bool) (candidates []pruneCandidate, err error) {
 	for _, name := range sets.List(inv.scope.kinds) {
 		kind := schema.ParseGroupKind(name)
 		err := object.List(ctx, inv.connection, kind, desired.PartOfLabel+"="+inv.ID, func(endpoint kube.Endpoint, member *metav1.PartialObjectMetadata) {
-			if !set.Ships(desired.LiveID(kind, member.Namespace, member.Name)) {
+			if !ships(desired.LiveID(kind, member.Namespace, member.Name)) {
 				named := &manifest.Object{Kind: kind.WithVersion(endpoint.Resource.Version), Namespace: member.Namespace, Name: member.Name}
 				candidates = append(candidates, pruneCandidate{endpoint: endpoint, object: named, live: &member.ObjectMeta})
 			}

@@ -54,6 +54,10 @@ type Note struct {
 	// Inventories has the namespaces whose inventory may have members, separated by spaces. Empty means kube-system.
 	Inventories string `json:"inventories,omitempty"`
 	Sent        Sent   `json:"sent,omitzero"`
+	// Matched is the [MatchOf] a set with tether/uninstall and the Cluster that it has selected.
+	Matched string `json:"matched,omitempty"`
+	// Uninstalling is set before the first of the set's objects is removed.
+	Uninstalling bool `json:"uninstalling,omitempty"`
 	// Shares is format version 1's form of Group: the names of the other sets, separated by spaces.
 	Shares string `json:"shares,omitempty"`
 

@@ -16,6 +16,7 @@ import (
 	"github.com/tether/tether/controllers/resourceset/internal/rollout"
 	"github.com/tether/tether/controllers/resourceset/internal/values"
 	"github.com/tether/tether/internal/handover"
+	"github.com/tether/tether/internal/propagation"
 	"github.com/tether/tether/kube"
 )
 
@@ -30,6 +31,8 @@ const (
 	RolloutTimeoutAnnotation     = handover.Prefix + "rollout-timeout"
 	RolloutStagesAnnotation      = handover.Prefix + "rollout-stages"
 	RolloutSoakAnnotation        = handover.Prefix + "rollout-soak"
+	UninstallAnnotation          = handover.Prefix + "uninstall"
+	UninstallSkipAnnotation      = handover.Prefix + "uninstall-skip"
 	SubstituteAnnotation         = handover.Prefix + "substitute"
 	ValuesFromAnnotation         = handover.Prefix + "values-from"
 	NamespaceAnnotation          = handover.Prefix + "namespace"
@@ -39,8 +42,8 @@ const (
 const (
 	// defaultRolloutTimeout is also a Deployment's default deadline for progress.
 	defaultRolloutTimeout = 10 * time.Minute
-	// maxDependencies is how many sets one cluster can have.
-	maxDependencies = 100
+	// maxNames is how many sets one cluster can have.
+	maxNames = 100
 	// maxEntryName is the CRD's limit on a set's name in a binding.
 	maxEntryName = 253
 )
@@ -50,8 +53,11 @@ type Options struct {
 	Prune bool
 	// InventoryNamespace is where a pruning set keeps its inventory in each workload cluster.
 	InventoryNamespace string
-	Recreate           bool
-	Resync             time.Duration
+	Uninstall          bool
+	// UninstallSkip names the Clusters on which the set gives up uninstalling.
+	UninstallSkip []string
+	Recreate      bool
+	Resync        time.Duration
 	// After has names from the set's namespace: see [NameIn].
 	After []string
 	// NamespaceSelector is nil for a set that serves only its own namespace.
@@ -88,6 +94,11 @@ var prerequisites = []struct {
 		key: ValuesFromAnnotation, needs: SubstituteAnnotation + `: "true"`,
 		isMet: func(o *Options) bool { return o.Rendering.ValuesFrom == "" || o.Rendering.Substitute },
 		clear: func(o *Options) { o.Rendering.ValuesFrom = "" },
+	},
+	{
+		key: UninstallAnnotation, needs: PruneAnnotation + `: "true"`,
+		isMet: func(o *Options) bool { return !o.Uninstall || o.Prune },
+		clear: func(o *Options) { o.Uninstall = false },
 	},
 	{
 		key: RolloutSoakAnnotation, needs: RolloutStagesAnnotation,
@@ -151,6 +162,10 @@ func (o *Options) read(key, value string) (err error) {
 		o.Prune, err = parseBool(value)
 	case InventoryNamespaceAnnotation:
 		o.InventoryNamespace, err = parseNamespace(value)
+	case UninstallAnnotation:
+		o.Uninstall, err = parseBool(value)
+	case UninstallSkipAnnotation:
+		o.UninstallSkip, err = parseNames(value, "Clusters")
 	case RecreateAnnotation:
 		o.Recreate, err = parseBool(value)
 	case handover.KeepSourcesAnnotation:
@@ -160,7 +175,7 @@ func (o *Options) read(key, value string) (err error) {
 	case RolloutTimeoutAnnotation:
 		o.RolloutTimeout, err = parseInterval(value)
 	case AfterAnnotation:
-		o.After, err = parseNames(value)
+		o.After, err = parseNames(value, "sets")
 	case RolloutAnnotation:
 		o.Waves.Percent, o.Waves.Count, err = parseWaveSize(value)
 	case RolloutStagesAnnotation:
@@ -177,7 +192,7 @@ func (o *Options) read(key, value string) (err error) {
 		o.NamespaceSelector, err = parseSelector(value)
 	case rollout.StateAnnotation:
 		_, err = rollout.Parse(value)
-	case handover.ReleasingAnnotation, handover.TetherPausedAnnotation, EditsAnnotation:
+	case handover.ReleasingAnnotation, handover.TetherPausedAnnotation, EditsAnnotation, rollout.UninstallStateAnnotation, propagation.Annotation:
 	default:
 		err = errors.New("the keys are tether/ and prune, inventory-namespace, uninstall, uninstall-skip, resync, after, recreate, keep-sources, paused, " +
 			"rollout, rollout-stages, rollout-soak, rollout-timeout, substitute, values-from, namespace or namespace-selector")

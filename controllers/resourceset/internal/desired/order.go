@@ -27,6 +27,11 @@ func OrderProblems(set *addonsv1.ClusterResourceSet, lookup Lookup) (problems []
 	return problems
 }
 
+// IsInCycle reports whether a set comes after itself.
+func IsInCycle(set *addonsv1.ClusterResourceSet, lookup Lookup) bool {
+	return pathTo(set, set, lookup, sets.New[string]()) != nil
+}
+
 // pathTo follows what sets wait for, and returns nil if that never leads to goal.
 func pathTo(goal, from *addonsv1.ClusterResourceSet, lookup Lookup, seen sets.Set[string]) []string {
 	if from == nil {

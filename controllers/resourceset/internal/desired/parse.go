@@ -40,7 +40,7 @@ func parseInterval(value string) (time.Duration, error) {
 	return interval, nil
 }
 
-func parseNames(value string) (names []string, err error) {
+func parseNames(value, kind string) (names []string, err error) {
 	for name := range strings.SplitSeq(value, ",") {
 		name = strings.TrimSpace(name)
 		if name == "" {
@@ -48,12 +48,12 @@ func parseNames(value string) (names []string, err error) {
 		}
 		key := KeyIn(metav1.NamespaceDefault, name)
 		if len(validation.IsDNS1123Subdomain(key.Name)) > 0 || len(validation.IsDNS1123Label(key.Namespace)) > 0 {
-			return nil, errors.New("use names of sets, separated by commas, and NAMESPACE/NAME for one in a fleet namespace")
+			return nil, fmt.Errorf("use names of %s, separated by commas, and NAMESPACE/NAME for one in another namespace", kind)
 		}
 		names = append(names, name)
 	}
-	if len(names) == 0 || len(names) > maxDependencies {
-		return nil, fmt.Errorf("name 1 to %d sets", maxDependencies)
+	if len(names) == 0 || len(names) > maxNames {
+		return nil, fmt.Errorf("name 1 to %d %s", maxNames, kind)
 	}
 	return names, nil
 }

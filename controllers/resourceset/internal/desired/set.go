@@ -18,6 +18,7 @@ import (
 	"github.com/tether/tether/controllers/resourceset/internal/source"
 	"github.com/tether/tether/controllers/resourceset/internal/values"
 	"github.com/tether/tether/internal/manifest"
+	"github.com/tether/tether/internal/propagation"
 	"github.com/tether/tether/kube"
 )
 
@@ -205,6 +206,14 @@ func (s *ResolvedSet) Equal(other *ResolvedSet) bool {
 	return other != nil && s.Set.UID == other.Set.UID && reflect.DeepEqual(s.Set.Spec, other.Set.Spec) &&
 		reflect.DeepEqual(s.Options, other.Options) && s.Edits == other.Edits &&
 		slices.EqualFunc(s.Sources, other.Sources, (*source.Source).Equal)
+}
+
+// IsSameVersion reports whether an object, which may be nil, still asks for all that the set did
+// when it was resolved. That includes its deletion, and how that was asked for.
+func (s *ResolvedSet) IsSameVersion(now *addonsv1.ClusterResourceSet) bool {
+	return now != nil && now.UID == s.Set.UID && now.DeletionTimestamp.Equal(s.Set.DeletionTimestamp) &&
+		propagation.Recorded(now) == propagation.Recorded(s.Set) && kube.PropagationOf(now) != metav1.DeletePropagationOrphan &&
+		reflect.DeepEqual(now.Spec, s.Set.Spec) && reflect.DeepEqual(OptionsOf(now), s.Options)
 }
 
 // EditedSince lists the sources whose content differs from an earlier version's.

@@ -25,7 +25,7 @@ const (
 
 var ownConditions = []string{
 	OverlappingCondition, RollingOutCondition, InvalidAnnotationsCondition, PruningHeldCondition,
-	SourceWarningsCondition, OtherNamespacesCondition, RevisionNotKeptCondition,
+	SourceWarningsCondition, OtherNamespacesCondition, RevisionNotKeptCondition, UninstallingCondition,
 }
 
 // RemoveOwnConditions is for a set that goes back to stock, which would leave them stale.

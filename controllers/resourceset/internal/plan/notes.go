@@ -17,7 +17,8 @@ func needsWriteAhead(s *SetPlan) bool {
 	case s.Rollout != nil:
 		return true // The rollout must know which clusters have the edit, and since when.
 	case s.New:
-		return false // With no records, everything is due until it is recorded.
+		// With no records, everything is due until it is recorded. But an uninstall goes by them.
+		return s.Options.Uninstall
 	}
 	return s.changedByOthers() || !s.Note.IsCoveredByEdits(s.ResolvedSet)
 }
@@ -33,6 +34,13 @@ func targetNote(s *SetPlan, its *sharing, in Input) binding.Note {
 	note := s.Note
 	if !s.Reconciles() {
 		return note
+	}
+	if s.IsRunning() {
+		note.Uninstalling = note.Uninstalling && !s.Sends()
+		note.Matched = ""
+		if s.Options.Uninstall {
+			note.Matched = binding.MatchOf(s.Set, in.Cluster)
+		}
 	}
 	note.Group = ""
 	if its != nil {

@@ -55,6 +55,8 @@ type Plan struct {
 	// Invalidate names the sets that this plan does not bring up to date, and whose
 	// objects it may change. Their notes must be marked as stale before anything is sent.
 	Invalidate []string
+	// HeldEdit names a set of which the cluster keeps an earlier revision that is not in Desired, if there is one.
+	HeldEdit string
 }
 
 // A SetPlan is the work for one set on one cluster.
@@ -128,7 +130,9 @@ func New(in Input) *Plan {
 	for _, set := range in.Desired.Sets {
 		p.Sets = append(p.Sets, newSetPlan(in, set))
 	}
-	withHeldEdit := slices.IndexFunc(p.Sets, (*SetPlan).hasHeldEdit)
+	if at := slices.IndexFunc(p.Sets, (*SetPlan).hasHeldEdit); at >= 0 {
+		p.HeldEdit = p.Sets[at].Name()
+	}
 
 	// What else blocks it.
 	sharingOf := findSharing(p.Sets)
@@ -146,11 +150,11 @@ func New(in Input) *Plan {
 		set.WriteAhead = needsWriteAhead(set)
 		set.Target = targetNote(set, sharingOf[set], in)
 		set.Target.BesideHeldEdit = ""
-		if withHeldEdit >= 0 {
+		if p.HeldEdit != "" {
 			set.Target.BesideHeldEdit = besideHeldEdit(set)
 		}
 		if set.Target.BesideHeldEdit == binding.Unknown {
-			set.PruneWaitsFor = p.Sets[withHeldEdit].Name()
+			set.PruneWaitsFor = p.HeldEdit
 		}
 	}
 	p.Invalidate = setsToInvalidate(p, in.Binding)

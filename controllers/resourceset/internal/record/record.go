@@ -135,21 +135,26 @@ func (s *SetRecord) conclude(report report, now metav1.Time) {
 	}
 	s.Report = report.Report
 	s.Report.Overlap = s.Plan.Overlap
+	s.note = withReport(s.note, report, now)
+}
+
+func withReport(note binding.Note, report report, now metav1.Time) binding.Note {
 	if report.State == fleet.Delivering {
-		return // What went wrong last time stands until this attempt ends.
+		return note // What went wrong last time stands until this attempt ends.
 	}
-	since := s.note.Failure.Since
-	s.note.Failure = binding.Failure{}
-	s.note.Wait = ""
+	since := note.Failure.Since
+	note.Failure = binding.Failure{}
+	note.Wait = ""
 	switch {
 	case report.State == fleet.Failed:
 		if since.IsZero() {
 			since = now
 		}
-		s.note.Failure = binding.Failure{Source: report.Source, Cause: problem.Excerpt(report.Problem.Message), Since: since}
+		note.Failure = binding.Failure{Source: report.Source, Cause: problem.Excerpt(report.Problem.Message), Since: since}
 	case report.onlyTheClusterShows:
-		s.note.Wait = problem.Excerpt(report.Problem.Message)
+		note.Wait = problem.Excerpt(report.Problem.Message)
 	}
+	return note
 }
 
 // ChangesBinding is false if WriteTo would leave the binding that the plan was made from as it is.

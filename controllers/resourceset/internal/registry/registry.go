@@ -17,11 +17,12 @@ import (
 	"github.com/tether/tether/kube"
 )
 
-// A Set is the version of a running set that is being delivered. An edit makes a new one.
+// A Set is the version of a set that is being delivered or, if it is deleted, uninstalled. An edit makes a new one.
 type Set struct {
 	*desired.ResolvedSet
 	PublishedAt time.Time
 	Fleet       fleet.Status
+	Leaving     Leaving
 	// Rollout holds nil if edits go to the whole fleet at once.
 	Rollout atomic.Pointer[rollout.State]
 	// Kept holds nil unless the set has a rollout and a last good revision.
@@ -73,6 +74,8 @@ type Registry struct {
 	passes map[kube.Key]int
 	// reportedTo names, by Cluster, the sets whose Fleet may have that Cluster.
 	reportedTo map[kube.Key][]string
+	// releasedFrom has, by Cluster, the sets whose Leaving may have released it.
+	releasedFrom map[kube.Key][]kube.Key
 	// published is closed and replaced at each publication.
 	published chan struct{}
 }
@@ -81,12 +84,13 @@ type Registry struct {
 // or may stop, and onRetired with each version that is replaced or withdrawn.
 func New(requeueSet func(set kube.Key, after time.Duration), onRetired func(*desired.ResolvedSet)) *Registry {
 	return &Registry{
-		requeueSet: requeueSet,
-		onRetired:  onRetired,
-		sets:       map[kube.Key]*Set{},
-		passes:     map[kube.Key]int{},
-		reportedTo: map[kube.Key][]string{},
-		published:  make(chan struct{}),
+		requeueSet:   requeueSet,
+		onRetired:    onRetired,
+		sets:         map[kube.Key]*Set{},
+		passes:       map[kube.Key]int{},
+		reportedTo:   map[kube.Key][]string{},
+		releasedFrom: map[kube.Key][]kube.Key{},
+		published:    make(chan struct{}),
 	}
 }
 
@@ -165,7 +169,7 @@ func (r *Registry) BeginPass(cluster kube.Key, names []string, selects func(*Set
 	var selecting []string
 	for _, name := range names {
 		key := desired.KeyIn(cluster.Namespace, name)
-		if set := r.sets[key]; set != nil && selects(set) {
+		if set := r.sets[key]; set != nil && set.Set.DeletionTimestamp == nil && selects(set) {
 			running = append(running, set)
 			selecting = append(selecting, name)
 			r.passes[key]++

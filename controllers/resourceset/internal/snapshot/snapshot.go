@@ -187,6 +187,20 @@ func (s *Snapshot) Resolved(name string) *desired.ResolvedSet { return s.resolve
 // ClustersOf returns the Clusters that a set selects, in order of name.
 func (s *Snapshot) ClustersOf(set string) []*clusterv1.Cluster { return s.clustersBySet[set] }
 
+// Leaving returns the Clusters that a set is to be uninstalled from, in order of name.
+func (s *Snapshot) Leaving(set *desired.ResolvedSet) (clusters []*clusterv1.Cluster) {
+	if !set.Options.Uninstall || s.factsOf(set).Role == binding.RunByStock {
+		return nil
+	}
+	for _, name := range s.ClusterNames() {
+		cluster := s.Clusters[name]
+		if s.BindingOf(cluster).IsToBeUninstalled(set.SeenFrom(cluster.Namespace), cluster, set.Selects(cluster, s.namespaces[cluster.Namespace])) {
+			clusters = append(clusters, cluster)
+		}
+	}
+	return clusters
+}
+
 // Plan resolves and plans for one Cluster. clusterScoped adds to the kinds that the binding names.
 func (s *Snapshot) Plan(cluster *clusterv1.Cluster, b *binding.Binding, clusterScoped ...schema.GroupKind) *plan.Plan {
 	state := s.states.Resolve(desired.Inputs{Sets: s.setsByCluster[s.NameOf(cluster)], ClusterScoped: append(b.ClusterScopedKinds(), clusterScoped...)})

@@ -135,6 +135,15 @@ func (c *Cache) entryFor(key entryKey) *entry {
 	return c.entries[key]
 }
 
+// LiveOwners asks the server for a source's owner references.
+func (c *Cache) LiveOwners(ctx context.Context, namespace string, ref addonsv1.ResourceRef) ([]metav1.OwnerReference, error) {
+	live, err := c.watches[ref.Kind].metadata.Live(ctx, kube.Key{Namespace: namespace, Name: ref.Name})
+	if live == nil {
+		return nil, err
+	}
+	return live.OwnerReferences, nil
+}
+
 // OwnedBy lists the ConfigMaps and Secrets that have an owner reference to a set.
 func (c *Cache) OwnedBy(set kube.Key) (refs []addonsv1.ResourceRef) {
 	for kind, watch := range c.watches {

@@ -1,0 +1,185 @@
+package resourceset
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/ptr"
+	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/tether/tether/controllers/resourceset/internal/binding"
+	"github.com/tether/tether/controllers/resourceset/internal/desired"
+	"github.com/tether/tether/controllers/resourceset/internal/fleet"
+	"github.com/tether/tether/controllers/resourceset/internal/registry"
+	"github.com/tether/tether/controllers/resourceset/internal/rollout"
+	"github.com/tether/tether/internal/propagation"
+	"github.com/tether/tether/kube"
+	"github.com/tether/tether/queue"
+)
+
+// This file decides from which clusters a set is uninstalled, and when. cluster_uninstall.go does it.
+
+// A leaver is a cluster that a set is to be uninstalled from.
+type leaver struct {
+	rollout.Leaving
+	key kube.Key
+	// report says what it waits for.
+	report fleet.Report
+}
+
+// advanceUninstall releases the next wave. It returns how each cluster stands that is left.
+func (w *Worker) advanceUninstall(ctx context.Context, request *setRequest, set *registry.Set) (left []fleet.Departing, err error) {
+	leavers := w.leaversOf(set)
+	leaving := make([]rollout.Leaving, len(leavers))
+	for i, l := range leavers {
+		leaving[i] = l.Leaving
+	}
+	staying := map[int]int{}
+	if len(leavers) > 0 && set.Set.DeletionTimestamp == nil {
+		for _, cluster := range w.selectedBy(set.Set) {
+			staying[set.RankOf(cluster).Stage()]++
+		}
+	}
+
+	policy := set.Options.Waves
+	stored := request.Object().Annotations[rollout.UninstallStateAnnotation]
+	state, release := rollout.ParseUninstall(stored).Advance(leaving, staying, policy, metav1.Now().Rfc3339Copy())
+	if state.String() != stored {
+		err = request.Edit(ctx, func(updated *addonsv1.ClusterResourceSet) {
+			setAnnotation(updated, rollout.UninstallStateAnnotation, state.String())
+		})
+	}
+	if err != nil {
+		release = nil
+	}
+	if soakEnd := time.Until(state.WaitingSince.Add(policy.Soak)); state.IsWaiting() && soakEnd > 0 {
+		w.setQueue.AddAfter(set.Key(), queue.Bulk, soakEnd)
+	}
+
+	released := sets.New(release...)
+	for _, l := range leavers {
+		switch {
+		case released.Has(l.Name):
+			w.registry.Release(set, l.key)
+			w.clusterQueue.Add(l.key, queue.Bulk)
+			l.report = fleet.Report{State: fleet.Delivering}
+		case !l.Held && !l.Delayed && !l.Released:
+			l.report = fleet.WaitingFor(fleet.DescribeUninstallWait(state, policy))
+		}
+		left = append(left, fleet.Departing{Cluster: l.Name, Report: l.report, AwaitsWave: !l.Held && !l.Released})
+	}
+	return left, err
+}
+
+// leaversOf returns the clusters in order of rank, and starts the delay of those that are new.
+func (w *Worker) leaversOf(set *registry.Set) (leavers []leaver) {
+	var timed []kube.Key
+	for _, cluster := range w.clustersToUninstall(set) {
+		key := kube.KeyOf(cluster)
+		b := w.bindings.of(key)
+		l := leaver{key: key, Leaving: rollout.Leaving{
+			Name: set.ClusterName(key), Rank: set.RankOf(cluster), Begun: b.Note(set.SeenFrom(key.Namespace).Name()).Uninstalling,
+		}}
+		if reason := cmp.Or(b.PausedReason(cluster), w.doubtAbout(set, cluster)); reason != "" {
+			l.Held, l.report = true, fleet.WaitingFor(reason)
+		} else {
+			timed = append(timed, key)
+		}
+		// After a foreground deletion there may be no entry whose removal shows that a cluster is done.
+		if !set.Leaving.Get(key).Done || b.HasEntry(set.SeenFrom(key.Namespace).Name()) {
+			leavers = append(leavers, l)
+		}
+	}
+
+	now := time.Now()
+	set.Leaving.Replace(timed, now)
+	for i := range leavers {
+		l := &leavers[i]
+		if l.Held {
+			continue
+		}
+		departure := set.Leaving.Get(l.key)
+		l.Released, l.report = departure.Released, departure.Report
+		l.Unreachable = departure.Unreachable
+		if wait := cmp.Or(departure.Since, now).Add(w.config.UninstallDelay).Sub(now); wait > 0 {
+			l.Delayed = true
+			l.report = fleet.WaitingFor(fmt.Sprintf("tether waits %s before it removes anything", w.config.UninstallDelay))
+			w.setQueue.AddAfter(set.Key(), queue.Bulk, wait)
+		}
+	}
+	slices.SortFunc(leavers, func(a, b leaver) int { return cmp.Compare(a.Rank, b.Rank) })
+	return leavers
+}
+
+func (w *Worker) clustersToUninstall(set *registry.Set) (clusters []*clusterv1.Cluster) {
+	if !set.Options.Uninstall {
+		return nil
+	}
+	isDeleted := set.Set.DeletionTimestamp != nil
+	hasEntry := sets.New[kube.Key]()
+	for _, object := range w.bindings.naming(set.Key()) {
+		key := binding.ClusterKey(kube.KeyOf(object))
+		hasEntry.Insert(key)
+		cluster := w.config.Clusters.Get(key)
+		selects := w.selects(set.ResolvedSet, cluster)
+		if (isDeleted || !selects) && binding.Read(object).IsToBeUninstalled(set.SeenFrom(key.Namespace), cluster, selects) {
+			clusters = append(clusters, cluster)
+		}
+	}
+	if !isDeleted || propagation.Recorded(set.Set) != metav1.DeletePropagationForeground {
+		return clusters
+	}
+	// The garbage collector has deleted the bindings that no other set owns.
+	for _, cluster := range w.selectedBy(set.Set) {
+		key := kube.KeyOf(cluster)
+		isSkipped := slices.Contains(set.Options.UninstallSkip, set.ClusterName(key))
+		if !hasEntry.Has(key) && !isSkipped && ptr.Deref(cluster.Status.Initialization.InfrastructureProvisioned, false) {
+			clusters = append(clusters, cluster)
+		}
+	}
+	return clusters
+}
+
+// doubtAbout says why a Cluster may only seem not to match, or its wave is not known. It is empty if there is no doubt.
+func (w *Worker) doubtAbout(set *registry.Set, cluster *clusterv1.Cluster) string {
+	const nothing = "nothing is removed, because "
+	isForeign := cluster.Namespace != set.Set.Namespace
+	_, selectsAnything := set.Selector().Requirements()
+	switch {
+	case isForeign && !w.isFleetNamespace(set.Set.Namespace):
+		return nothing + "'tether run --fleet-namespace' does not name " + set.Set.Namespace
+	case len(set.Options.Ignored) > 0:
+		return nothing + "an annotation is not understood: " + set.Options.Ignored[0]
+	case set.Set.DeletionTimestamp != nil:
+		return ""
+	case !selectsAnything:
+		return nothing + "clusterSelector is empty or not valid"
+	case isForeign && w.namespaceLabels(cluster.Namespace) == nil:
+		return nothing + "the labels of its Namespace are not known"
+	}
+	return ""
+}
+
+// wakeLeavingSets is for a change that may start, hold or end an uninstall from a Cluster.
+// With restart, the delay begins again, so that no sequence of short changes adds up to it.
+func (w *Worker) wakeLeavingSets(cluster kube.Key, names []string, restart bool) {
+	for _, name := range names {
+		set := w.registry.Get(desired.KeyIn(cluster.Namespace, name))
+		if set == nil || !set.Options.Uninstall {
+			continue
+		}
+		wasLeaving := !set.Leaving.Get(cluster).Since.IsZero()
+		if restart {
+			set.Leaving.Forget(cluster)
+		}
+		if wasLeaving || !w.selects(set.ResolvedSet, w.config.Clusters.Get(cluster)) {
+			w.setQueue.AddAfter(set.Key(), queue.Bulk, deletionPace)
+		}
+	}
+}
