@@ -28,7 +28,7 @@ const dryRunConcurrency = 32
 // A Preview asks what a set would change, by server-side dry run.
 type Preview struct {
 	Set kube.Key
-	// Cluster, if set, is the only one to ask.
+	// Cluster, if set, is the only one to ask. One of another namespace is NAMESPACE/NAME.
 	Cluster string
 	// Edit, if set, is a file with new versions of the set or its sources.
 	Edit   []byte
@@ -55,40 +55,59 @@ type Change struct {
 	Note string `json:"note,omitempty"`
 }
 
-// Run returns one Forecast for each distinct result, and what a user should know about them.
-func (p Preview) Run(ctx context.Context, api *kube.API) (forecasts []Forecast, remarks []string, err error) {
+// A loadedSet is the set of a Preview, with the Clusters to look at.
+type loadedSet struct {
+	snapshot *snapshot.Snapshot
+	set      *desired.ResolvedSet
+	clusters []*clusterv1.Cluster
+	remarks  []string
+}
+
+func (p Preview) load(ctx context.Context, api *kube.API, maskSecrets bool) (*loadedSet, error) {
 	s, err := snapshot.Take(ctx, api, p.Set.Namespace)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
+	l := &loadedSet{snapshot: s}
 	if p.Edit != nil {
-		if remarks, err = s.Edit(p.Set.Name, p.Edit); err != nil {
-			return nil, nil, err
+		if l.remarks, err = s.Edit(p.Set.Name, p.Edit); err != nil {
+			return nil, err
 		}
 	}
 	if s.Lookup(p.Set.Name) == nil {
-		return nil, nil, snapshot.NoSuchSet(p.Set)
+		return nil, snapshot.NoSuchSet(p.Set)
 	}
-	s.AsIfTaken = true
+	s.AsIfTaken, s.MaskSecrets = true, maskSecrets
 	if err := s.ReadSources(ctx, func(name string) bool { return name == p.Set.Name }); err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	set := s.Resolved(p.Set.Name)
 	if set.HasProblems() {
-		return nil, nil, errors.New(set.Problems[0].Message)
+		return nil, errors.New(set.Problems[0].Message)
 	}
-	remarks = append(remarks, set.Options.Ignored...)
+	l.remarks = append(l.remarks, slices.Concat(set.Options.Ignored, set.Warnings())...)
 	if held := fleet.PruningHeldMessage(set); held != "" {
-		remarks = append(remarks, held)
+		l.remarks = append(l.remarks, held)
 	}
 
 	clusters := s.ClustersOf(set.Name())
 	if p.Cluster != "" {
 		clusters = slices.DeleteFunc(slices.Clone(clusters), func(cluster *clusterv1.Cluster) bool { return s.NameOf(cluster) != p.Cluster })
 		if len(clusters) == 0 {
-			return nil, nil, fmt.Errorf("the set selects no Cluster named %s; 'tether status %s' lists those that it does", p.Cluster, p.Set.Name)
+			return nil, fmt.Errorf("the set selects no Cluster named %s; 'tether status %s' lists those that it does", p.Cluster, p.Set.Name)
 		}
 	}
+	l.set, l.clusters = set, clusters
+	return l, nil
+}
+
+// Run returns one Forecast for each distinct result, and what a user should know about them.
+func (p Preview) Run(ctx context.Context, api *kube.API) (forecasts []Forecast, remarks []string, err error) {
+	l, err := p.load(ctx, api, false)
+	if err != nil {
+		return nil, nil, err
+	}
+	s, set, clusters, remarks := l.snapshot, l.set, l.clusters, l.remarks
 	remarks = append(remarks, ignoredEdits(s, set, clusters)...)
 	each := make([]Forecast, len(clusters))
 	var asking errgroup.Group

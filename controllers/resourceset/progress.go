@@ -35,8 +35,13 @@ type Progress struct {
 	// Paused is set while the set has tether/paused, once tether has confirmed that.
 	Paused bool `json:"paused,omitempty"`
 	// Wave is 0 unless an edit is going out in waves.
-	Wave   int  `json:"wave,omitempty"`
+	Wave int `json:"wave,omitempty"`
+	// Stage counts from 1, and is 0 unless an edit is going out in stages.
+	Stage  int  `json:"stage,omitempty"`
 	Halted bool `json:"halted,omitempty"`
+	// Soaking is set between two stages, and NeedsPromotion too if only a person can end that.
+	Soaking        bool `json:"soaking,omitempty"`
+	NeedsPromotion bool `json:"needsPromotion,omitempty"`
 	// Rollout says what the wave waits for.
 	Rollout string `json:"rollout,omitempty"`
 	// Uninstall says what an uninstall, or the set's deletion, waits for.
@@ -151,6 +156,11 @@ func progressOf(s *snapshot.Snapshot, set *desired.ResolvedSet, deliveries []Del
 	if state := snapshot.FactsOf(set).Rollout; state != nil {
 		p.Wave = state.Wave
 		p.Halted = state.Halted()
+		p.Soaking = state.Soaking && !state.Promoted
+		p.NeedsPromotion = p.Soaking && set.Options.Waves.Manual
+		if state.Wave > 0 && state.Order != "" {
+			p.Stage = state.Stage() + 1
+		}
 		if p.Halted {
 			p.Problems = append(p.Problems, state.Halt.String())
 		}

@@ -11,7 +11,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tether/tether/controllers/resourceset"
-	"github.com/tether/tether/kube"
 	"github.com/tether/tether/remote"
 )
 
@@ -22,7 +21,7 @@ type diffOptions struct {
 	scope         *scopeFlags
 	output        *string
 	cluster       string
-	filename      string
+	edit          func() ([]byte, error)
 	allowInsecure bool
 }
 
@@ -43,36 +42,25 @@ exits with 1 if anything would change, and with 2 if a cluster could not be aske
 		Example: `  tether diff cni
   tether diff cni --cluster prod-7 -f edited-configmap.yaml`,
 	}
-	o := &diffOptions{scope: addScopeFlags(cmd, p), output: addOutputFlag(cmd, "text", "json")}
-	cmd.Flags().StringVar(&o.cluster, "cluster", "", "compare only with this Cluster")
-	cmd.Flags().StringVarP(&o.filename, "filename", "f", "", "file with edited versions of the ClusterResourceSet or its ConfigMaps and Secrets, or - for standard input")
+	o := &diffOptions{scope: addScopeFlags(cmd, p), output: addOutputFlag(cmd, "text", "json"), edit: addEditFlag(cmd)}
+	cmd.Flags().StringVar(&o.cluster, "cluster", "", "compare only with this Cluster; NAMESPACE/NAME if it is not in the set's namespace")
 	cmd.Flags().BoolVar(&o.allowInsecure, "allow-insecure-kubeconfigs", false, "accept workload kubeconfigs that do not verify the server's certificate")
 	cmd.RunE = o.run
 	return cmd
 }
 
 func (o *diffOptions) run(cmd *cobra.Command, args []string) error {
-	name, err := parseResourceSetName(args)
+	edited, err := o.edit()
 	if err != nil {
 		return err
 	}
-	if name == "" {
-		return errors.New("name a ClusterResourceSet; 'tether status' lists them")
-	}
-	var edited []byte
-	if cmd.Flags().Changed("filename") {
-		edited, err = readFileOrStdin(o.filename, cmd.InOrStdin())
-		if err != nil {
-			return err
-		}
-	}
-	api, namespace, err := o.scope.connect(cmd.Context(), resourceset.Definition.Kinds...)
+	api, set, err := connectForSet(cmd.Context(), o.scope, args)
 	if err != nil {
 		return err
 	}
 
 	preview := resourceset.Preview{
-		Set:     kube.Key{Namespace: namespace, Name: name},
+		Set:     set,
 		Cluster: o.cluster,
 		Edit:    edited,
 		Remote:  remote.Config{AllowInsecure: o.allowInsecure, UserAgent: o.scope.connection.userAgent},
@@ -95,6 +83,17 @@ func (o *diffOptions) run(cmd *cobra.Command, args []string) error {
 		printDiff(cmd.OutOrStdout(), groups)
 	}
 	return diffExitError(groups)
+}
+
+// addEditFlag adds -f. The function that it returns reads the file, and gives nil without the flag.
+func addEditFlag(cmd *cobra.Command) func() ([]byte, error) {
+	filename := cmd.Flags().StringP("filename", "f", "", "file with edited versions of the ClusterResourceSet or its ConfigMaps and Secrets, or - for standard input")
+	return func() ([]byte, error) {
+		if !cmd.Flags().Changed("filename") {
+			return nil, nil
+		}
+		return readFileOrStdin(*filename, cmd.InOrStdin())
+	}
 }
 
 func readFileOrStdin(path string, stdin io.Reader) ([]byte, error) {

@@ -80,6 +80,8 @@ func newRootCommand(p program, logging *loggingFlags) *cobra.Command {
 		newResumeCommand(p),
 		newStatusCommand(p),
 		newDiffCommand(p),
+		newRenderCommand(p),
+		newRolloutCommand(p),
 		newCheckCommand(p),
 		newRepairCommand(p),
 		newTreeCommand(p),

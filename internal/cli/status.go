@@ -43,7 +43,7 @@ ClusterResourceSet has a problem.`,
   tether status cni --watch`,
 	}
 	o := &statusOptions{scope: addScopeFlagsWithAllNamespaces(cmd, p), output: addOutputFlag(cmd, "table", "json")}
-	cmd.Flags().BoolVarP(&o.watch, "watch", "w", false, "show a progress bar until everything is applied on every cluster, or a rollout halts")
+	cmd.Flags().BoolVarP(&o.watch, "watch", "w", false, "show a progress bar until everything is applied on every cluster, or a rollout halts or needs a promotion")
 	cmd.RunE = o.run
 	return cmd
 }
@@ -122,6 +122,12 @@ func describeRollout(set resourceset.Progress) string {
 		return "paused"
 	case set.Halted:
 		return "halted"
+	case set.NeedsPromotion:
+		return fmt.Sprintf("stage %d passed, needs promotion", set.Stage)
+	case set.Soaking:
+		return fmt.Sprintf("stage %d passed, soaking", set.Stage)
+	case set.Stage > 0:
+		return fmt.Sprintf("stage %d, wave %d", set.Stage, set.Wave)
 	case set.Wave > 0:
 		return fmt.Sprintf("wave %d", set.Wave)
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/tether/tether/controllers/resourceset"
 )
 
-// watchProgress polls until everything is applied or a rollout halts, and returns
+// watchProgress polls until everything is applied or a rollout needs a person, and returns
 // what it read last. It does so also when it is interrupted.
 func watchProgress(ctx context.Context, out io.Writer, read func(context.Context) ([]resourceset.Progress, error)) ([]resourceset.Progress, error) {
 	display := &progressDisplay{out: out, redraw: isTerminal(out), printed: map[string]bool{}}
@@ -31,7 +31,7 @@ func watchProgress(ctx context.Context, out io.Writer, read func(context.Context
 		display.printNewProblems(sets)
 		display.showBar(total)
 		complete := total.Waiting == 0 && total.Failed == 0 && total.Wave == 0
-		if complete || total.Halted || total.Paused {
+		if complete || total.Halted || total.Paused || total.NeedsPromotion {
 			return sets, nil
 		}
 
@@ -50,7 +50,10 @@ func sumProgress(sets []resourceset.Progress) resourceset.Progress {
 		total.Applied += set.Applied
 		total.Waiting += set.Waiting
 		total.Failed += set.Failed
-		total.Wave = max(total.Wave, set.Wave)
+		if set.Wave > total.Wave {
+			total.Wave, total.Stage, total.Soaking = set.Wave, set.Stage, set.Soaking
+		}
+		total.NeedsPromotion = total.NeedsPromotion || set.NeedsPromotion
 		total.Halted = total.Halted || set.Halted
 		// A paused set with something left to do will not finish, however long one waits.
 		total.Paused = total.Paused || set.Paused && set.Waiting+set.Failed+set.Wave > 0

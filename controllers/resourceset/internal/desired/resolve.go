@@ -114,9 +114,8 @@ func resolveObject(id ObjectID, layers []layer, hasInvalidSecret bool) *Object {
 		if !slices.Contains(object.ShippedBy, l.set.ResolvedSet) {
 			object.ShippedBy = append(object.ShippedBy, l.set.ResolvedSet)
 		}
-		if l.manifest.IsSecret() || l.manifest.Confidential || l.source.Ref.Kind == source.SecretKind {
-			object.Confidential = true
-		}
+		object.FromSecretSource = object.FromSecretSource || l.source.Ref.Kind == source.SecretKind
+		object.Confidential = object.Confidential || object.FromSecretSource || l.manifest.IsSecret() || l.manifest.Confidential
 		if l.set.Reconciles() {
 			reconciled = append(reconciled, l.manifest)
 			strongest = cmp.Or(strongest, l.set)
@@ -138,7 +137,7 @@ func resolveObject(id ObjectID, layers []layer, hasInvalidSecret bool) *Object {
 		case len(layers) == 1:
 		case !l.set.Reconciles():
 			// ApplyOnce creates exactly what its own manifest says.
-			*l.slot = &Object{ID: id, Manifest: l.manifest, ShippedBy: object.ShippedBy, Confidential: object.Confidential}
+			*l.slot = &Object{ID: id, Manifest: l.manifest, ShippedBy: object.ShippedBy, Confidential: object.Confidential, FromSecretSource: object.FromSecretSource}
 		case l.set != strongest && l.manifest.Kind != object.Manifest.Kind:
 			leftOut := *object
 			leftOut.Err = fmt.Errorf("%w: the older set %s ships it as %s, and manifests of two API versions cannot be merged; use one version in both",

@@ -95,6 +95,8 @@ type Object struct {
 	ShippedBy []*ResolvedSet
 	// Confidential is set if the object is a Secret, or any of its values may come from one.
 	Confidential bool
+	// FromSecretSource is set if one of the object's manifests is in a Secret.
+	FromSecretSource bool
 	// ScopeInDoubt is set if another object differs from this one only in its namespace,
 	// and the kind is not known to have namespaces. If the server says that it has none,
 	// the two are one object, and the State must be resolved again with that fact.

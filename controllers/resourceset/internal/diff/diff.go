@@ -56,6 +56,24 @@ func withoutServerFields(object []byte) json.RawMessage {
 	return encoded
 }
 
+// Masked hides every value of an object in JSON, but its type and its name.
+func Masked(object []byte) []byte {
+	var plain, masked struct{ Metadata jsonFields }
+	var body jsonFields
+	hidden := mask(object, nil, "", 0)
+	if json.Unmarshal(object, &plain) != nil || json.Unmarshal(hidden, &masked) != nil || json.Unmarshal(hidden, &body) != nil {
+		return hidden
+	}
+	for _, name := range []string{"name", "namespace"} {
+		if value, has := plain.Metadata[name]; has {
+			masked.Metadata[name] = value
+		}
+	}
+	body["metadata"], _ = json.Marshal(masked.Metadata)
+	named, _ := json.Marshal(body) // It was JSON before.
+	return named
+}
+
 // mask hides every value but the object's type, and marks those that differ from the other version's.
 func mask(value, other json.RawMessage, mark string, depth int) (masked json.RawMessage) {
 	var fields, otherFields jsonFields
