@@ -82,6 +82,7 @@ func newRootCommand(p program, logging *loggingFlags) *cobra.Command {
 		newDiffCommand(p),
 		newRenderCommand(p),
 		newRolloutCommand(p),
+		newPackCommand(),
 		newCheckCommand(p),
 		newRepairCommand(p),
 		newTreeCommand(p),

@@ -61,6 +61,9 @@ func (p *parser) readValue(text, stored []byte) *Error {
 			}
 			document++
 		}
+		if p.endOfPart != nil {
+			p.endOfPart(part)
+		}
 		line += bytes.Count(part, []byte("\n")) + 1
 	}
 }

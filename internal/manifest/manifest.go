@@ -89,7 +89,7 @@ func Parse(values map[string][]byte) (Bundle, error) {
 		if len(p.bundle.Objects) == first && p.bundle.EmptyKey == "" {
 			p.bundle.EmptyKey = key
 		}
-		slices.SortStableFunc(p.bundle.Objects[first:], func(a, b Object) int { return cmp.Compare(a.rank(), b.rank()) })
+		slices.SortStableFunc(p.bundle.Objects[first:], byRank)
 	}
 	if blank {
 		return Bundle{}, ErrEmpty
@@ -104,6 +104,8 @@ type parser struct {
 	nodesLeft        int
 	aliasBudget      int
 	decompressedLeft int
+	// endOfPart, if it is set, is called after the text between two --- lines has been read.
+	endOfPart func(part []byte)
 }
 
 func newParser() *parser {

@@ -21,11 +21,11 @@ type storedObject struct {
 func (b Bundle) Stored() StoredBundle {
 	stored := StoredBundle{EmptyKey: b.EmptyKey}
 	for _, o := range b.Objects {
+		object := storedObject{Manifest: o.Written()}
 		if o.Template != nil {
-			stored.Objects = append(stored.Objects, storedObject{Manifest: o.Template.json, Unquoted: o.Template.unquoted})
-		} else {
-			stored.Objects = append(stored.Objects, storedObject{Manifest: o.JSON})
+			object.Unquoted = o.Template.unquoted
 		}
+		stored.Objects = append(stored.Objects, object)
 	}
 	return stored
 }

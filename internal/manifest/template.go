@@ -60,6 +60,14 @@ func markAt(body *node, unquoted []int) {
 	}
 }
 
+// Written returns JSON that parses to the same object, with any references as they were written.
+func (o *Object) Written() []byte {
+	if o.Template != nil {
+		return o.Template.json
+	}
+	return o.JSON
+}
+
 // Substitute returns the object with a value in place of each reference. It works on the
 // strings of the parsed document, so no value can add a field, whatever it holds. An
 // unquoted string that is one reference and nothing else takes the type of the value.
