@@ -38,7 +38,7 @@ func waveHealth(s SetRecord, progress *applier.SetResult, outOfReach bool, now t
 
 	gotEdit := s.note.Sent.Revision == set.Revision
 	switch {
-	case gotEdit && s.note.Sent.First, !gotEdit && (set.New || outOfReach || set.LacksValues()):
+	case gotEdit && s.note.Sent.First, !gotEdit && (set.New || outOfReach), set.LacksValues():
 		return rollout.Health{Result: rollout.Skipped}
 	case !gotEdit && set.OutOfDate && set.Blocked.Reason == plan.ComesAfter && set.InWave:
 		return pendingUntilTimeout(set, set.Blocked.Message, now)

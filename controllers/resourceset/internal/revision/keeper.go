@@ -106,6 +106,7 @@ func (k *Keeper) store(ctx context.Context, key kube.Key, before *corev1.Secret,
 		after = kube.Copy(before)
 	}
 	after.Data = data
+	metav1.SetMetaDataAnnotation(&after.ObjectMeta, revisionAnnotation, set.Revision)
 	_, _ = ownerref.SetOwner(after, binding.AsOwner(set.Set)) // They share a namespace.
 	if before == nil {
 		return k.client.Create(ctx, after)

@@ -29,8 +29,10 @@ const (
 	// SecretType is not that of a source, so no set can ship the Secret or take values from it.
 	SecretType corev1.SecretType = handover.Prefix + "revision"
 
-	namePrefix = "tether-revision-"
-	dataKey    = "revision.json.gz"
+	// revisionAnnotation is for people. tether goes by the content.
+	revisionAnnotation = handover.Prefix + "revision"
+	namePrefix         = "tether-revision-"
+	dataKey            = "revision.json.gz"
 	// maxDecodedBytes bounds what a Secret that someone has edited can make tether allocate.
 	maxDecodedBytes = 64 << 20
 )
