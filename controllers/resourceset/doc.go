@@ -18,12 +18,20 @@
 // The names beside the steps are packages under internal/. Steps 1, 2 and 4 are pure
 // functions. Imports run one way:
 //
-//	record → applier → plan → binding → desired → source, rollout → problem → object
+//	record → applier → plan → binding → desired → values → source, rollout → problem → object
 //
 // The desired state comes from every set that selects the Cluster, whoever runs it and
 // whether or not it is paused, because sets may share objects. The binding records a
 // fingerprint of each set's part of it. So whatever changes that part, be it an edit or
 // another set that comes or goes, makes the cluster out of date.
+//
+// A set is published as it is for all clusters. Before step 1 a pass makes its variant for
+// the one Cluster: with that Cluster's values (values), or at the last good revision
+// (revision) while a rollout holds the present one back. A set of another namespace is
+// named NAMESPACE/NAME there: see selection.go.
+//
+// An uninstall is beside these steps. set_uninstall.go decides from which clusters and
+// when, and cluster_uninstall.go removes what the inventory lists.
 //
 // The commands "tether diff", "status" and "take" run the same steps on a snapshot of a
 // namespace, in place of the caches: see [Preview], [ProgressOf] and preflight.go.
