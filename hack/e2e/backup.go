@@ -2,6 +2,8 @@ package e2e
 
 import (
 	"fmt"
+	"os"
+	"os/exec"
 	"slices"
 	"strings"
 
@@ -12,6 +14,7 @@ import (
 	"k8s.io/client-go/util/retry"
 
 	"github.com/tether/tether/hack/internal/plane"
+	"github.com/tether/tether/hack/internal/process"
 	"github.com/tether/tether/hack/internal/provider"
 	"github.com/tether/tether/kube"
 )
@@ -91,5 +94,18 @@ func (w *world) editAllOwners(edit func([]metav1.OwnerReference) []metav1.OwnerR
 			}
 			return err
 		}))
+	}
+}
+
+// moveTo runs clusterctl move on the world's namespace.
+func (w *world) moveTo(to *world) {
+	w.Helper()
+	ctx, cancel := process.WithCommandTimeout(w.ctx)
+	defer cancel()
+	move := exec.CommandContext(ctx, clusterctl, "move", "-n", w.namespace,
+		"--kubeconfig", w.KubeconfigFile(plane.Admin), "--to-kubeconfig", to.KubeconfigFile(plane.Admin))
+	move.Env = append(os.Environ(), "CLUSTERCTL_DISABLE_VERSIONCHECK=true", "XDG_CONFIG_HOME="+w.TempDir())
+	if output, err := move.CombinedOutput(); err != nil {
+		w.Fatalf("%v\n%s", err, output)
 	}
 }

@@ -51,6 +51,20 @@ func (w *world) editCluster(name string, edit func(*clusterv1.Cluster)) {
 	w.done(w.client.Clusters(w.namespace).Update(w.ctx, name, edit))
 }
 
+// labelCluster removes the label if value is empty.
+func (w *world) labelCluster(name, key, value string) {
+	w.Helper()
+	w.editCluster(name, func(cluster *clusterv1.Cluster) { putOrDelete(cluster.Labels, key, value, value != "") })
+}
+
+// addClusterIn adds a simulated cluster with the label env.
+func (w *world) addClusterIn(env, name string) *fleet.Cluster {
+	w.Helper()
+	cluster := w.addCluster(name)
+	w.labelCluster(name, "env", env)
+	return cluster
+}
+
 func (w *world) pauseCluster(name string, paused bool) {
 	w.Helper()
 	w.editCluster(name, func(cluster *clusterv1.Cluster) { cluster.Spec.Paused = &paused })

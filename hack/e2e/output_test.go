@@ -43,7 +43,7 @@ func (w *world) expectSafeOutput(exitCode int, args ...string) string {
 func TestCommandsEscapeAndClipTheirArguments(t *testing.T) {
 	w := withoutStock(t)
 	text := hostileText(50_000)
-	for _, command := range []string{"run", "take", "release", "pause", "resume", "status", "diff", "check", "repair", "tree", "version"} {
+	for _, command := range []string{"run", "take", "release", "pause", "resume", "status", "diff", "render", "rollout", "pack", "check", "repair", "tree", "version"} {
 		w.expectSafeOutput(2, command, "--"+text)
 	}
 	w.expectSafeOutput(2, "tree", text)

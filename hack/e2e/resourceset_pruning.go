@@ -11,6 +11,17 @@ import (
 // pruneDelay is the least time between an edit and the pruning of what it dropped.
 const pruneDelay = 3 * time.Second
 
+// quickUninstall spares most tests the default of 30 seconds.
+const quickUninstall = "--uninstall-delay=1s"
+
+var uninstalling = []string{"prune=true", "uninstall=true"}
+
+// awaitUninstallDelay is awaitPruneDelay for quickUninstall, which is the shorter of the two.
+func (w *world) awaitUninstallDelay() {
+	w.Helper()
+	w.awaitPruneDelay()
+}
+
 // awaitPruneDelay returns when tether has had its chance to prune after the edits
 // that it has seen so far. It needs resyncOften.
 func (w *world) awaitPruneDelay() {

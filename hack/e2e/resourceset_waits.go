@@ -30,6 +30,35 @@ func (w *world) awaitSetting(cluster *fleet.Cluster, name, value string) {
 	})
 }
 
+func (w *world) awaitNoSetting(cluster *fleet.Cluster, name string) {
+	w.Helper()
+	w.eventually(func() error {
+		if _, found := cluster.Object("configmaps", "default", name); found {
+			return fmt.Errorf("%s still has %s", cluster.Name(), name)
+		}
+		return nil
+	})
+}
+
+// expectSetting is awaitSetting for what must have stayed as it was.
+func (w *world) expectSetting(name, value string, clusters ...*fleet.Cluster) {
+	w.Helper()
+	for _, cluster := range clusters {
+		if got := settingOf(cluster, name)["value"]; got != value {
+			w.Errorf("%s has %s=%q, want %q", cluster.Name(), name, got, value)
+		}
+	}
+}
+
+// settingOf returns nil if there is no such ConfigMap.
+func settingOf(cluster *fleet.Cluster, name string) data {
+	var configMap corev1.ConfigMap
+	if object, found := cluster.Object("configmaps", "default", name); found {
+		_ = object.Decode(&configMap) // The cluster has decoded it before.
+	}
+	return configMap.Data
+}
+
 func (w *world) awaitCondition(set, conditionType string, status metav1.ConditionStatus, parts ...string) (condition *metav1.Condition) {
 	w.Helper()
 	w.eventually(func() (err error) {

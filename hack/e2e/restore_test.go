@@ -1,15 +1,10 @@
 package e2e
 
 import (
-	"os"
-	"os/exec"
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
-
-	"github.com/tether/tether/hack/internal/plane"
-	"github.com/tether/tether/hack/internal/process"
 )
 
 func TestAFleetChangesPlanesWithNothingReplacedOrRepeated(t *testing.T) {
@@ -21,14 +16,7 @@ func TestAFleetChangesPlanesWithNothingReplacedOrRepeated(t *testing.T) {
 			to.restore(backup)
 		},
 		"clusterctl move": func(from, to *world) {
-			ctx, cancel := process.WithCommandTimeout(from.ctx)
-			defer cancel()
-			move := exec.CommandContext(ctx, clusterctl, "move", "-n", from.namespace,
-				"--kubeconfig", from.KubeconfigFile(plane.Admin), "--to-kubeconfig", to.KubeconfigFile(plane.Admin))
-			move.Env = append(os.Environ(), "CLUSTERCTL_DISABLE_VERSIONCHECK=true", "XDG_CONFIG_HOME="+from.TempDir())
-			if output, err := move.CombinedOutput(); err != nil {
-				from.Fatalf("%v\n%s", err, output)
-			}
+			from.moveTo(to)
 			from.awaitNoWorkers()
 		},
 	} {

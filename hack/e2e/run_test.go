@@ -30,6 +30,8 @@ func TestAFailedStartIsOneLineWithCauseAndRemedy(t *testing.T) {
 		{"--manage=some", `--manage is "some"`, `use "handed-over" or "all"`},
 		{"--manage=all", "holds the Lease capi-system/", "--manage=handed-over"},
 		{"--controllers=machine", `"machine"`, "use clusterresourceset"},
+		{"--fleet-namespace=platform -n team-a", "platform is not watched", "add it to --namespace"},
+		{"--uninstall-delay=0s", "uninstall-delay", "1s or more"},
 		{"--sync-period=10", "missing unit", "tether run --help"},
 		{"--clusterresourceset-concurrency=0", "is 0", "use 1 or more"},
 		{"--health-addr " + strings.TrimPrefix(down.URL(), "https://"), "address already in use", "set --health-addr"},

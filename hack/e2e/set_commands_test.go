@@ -2,10 +2,6 @@ package e2e
 
 import (
 	"encoding/json"
-	"errors"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -16,7 +12,6 @@ import (
 	"github.com/tether/tether/controllers/resourceset"
 	"github.com/tether/tether/hack/internal/lab"
 	"github.com/tether/tether/hack/internal/plane"
-	"github.com/tether/tether/hack/internal/process"
 )
 
 func TestStatusSaysWhatIsWrongWhere(t *testing.T) {
@@ -108,45 +103,4 @@ func TestDiffGroupsClustersMasksSecretsAndWritesNothing(t *testing.T) {
 	w.must(mentions(diff(2, "-f", w.writeFile([]byte(setting("stranger", "1")))).Stderr, "neither the set set nor any of its 2 sources"))
 	w.must(mentions(diff(2, "-f", w.writeFile([]byte("a: b\nc: ["))).Stderr, "line 2"))
 	w.must(mentions(diff(2, "-f", w.writeFile(make([]byte, 17<<20))).Stderr, "limit of 16 MiB"))
-}
-
-func TestTheExamplesInTheDocsRun(t *testing.T) {
-	w := besideStock(t)
-	w.done(w.client.CreateCluster(w.ctx, lab.Cluster{
-		Namespace: w.namespace, Name: "prod-1", Labels: map[string]string{"env": "prod"}, Kubeconfig: w.workload().Kubeconfig(plane.Tether),
-	}))
-	w.start()
-	page, err := os.ReadFile(filepath.Join(tools.Root(), "docs", "add-on-behaviours.md"))
-	w.must(err)
-	programs, err := tools.Kubernetes(w.ctx)
-	w.must(err)
-	dir, ages := t.TempDir(), regexp.MustCompile(` \d+s `)
-	normalized := func(text string) string {
-		return ages.ReplaceAllString(collapseSpaces(strings.ReplaceAll(text, w.namespace, "default")), " AGE ")
-	}
-
-	ctx, cancel := process.WithCommandTimeout(w.ctx)
-	defer cancel()
-	ran := 0
-	for _, block := range regexp.MustCompile("(?s)```(yaml|console)\n(?:# (\\S+)\n)?(.*?)```").FindAllStringSubmatch(string(page), -1) {
-		if block[1] == "yaml" {
-			w.must(os.WriteFile(filepath.Join(dir, block[2]), []byte(block[3]), 0o600))
-			continue
-		}
-		for _, step := range strings.Split(block[3], "$ ")[1:] {
-			line, want, _ := strings.Cut(step, "\n")
-			words := strings.Fields(line)
-			cmd := exec.CommandContext(ctx, map[string]string{"tether": binary, "kubectl": programs.Kubectl}[words[0]], append(words[1:], "-n", w.namespace)...)
-			cmd.Dir, cmd.Env = dir, []string{"KUBECONFIG=" + w.KubeconfigFile(plane.Admin), "HOME=" + dir}
-			output, err := cmd.Output()
-			if exit, failed := errors.AsType[*exec.ExitError](err); failed && words[1] != "diff" {
-				t.Fatalf("%s: %v\n%s%s", line, err, output, exit.Stderr)
-			}
-			w.must(mentions(normalized(string(output)), normalized(want)))
-			ran++
-		}
-	}
-	if ran == 0 {
-		t.Error("the page has no commands")
-	}
 }

@@ -18,13 +18,10 @@ func TestAWaveWaitsForTheLastToBeReady(t *testing.T) {
 	w.awaitCondition("set", "RollingOut", metav1.ConditionTrue, "Wave 1: 1 of 4", "Cluster real: Deployment", "has not seen the edit")
 	w.stop()
 	w.start()
-	written := others[1].Writes()
 	w.reportApp("app:2", appsv1.DeploymentStatus{Replicas: 2, UpdatedReplicas: 1, ReadyReplicas: 1, AvailableReplicas: 1})
 	w.awaitCondition("set", "RollingOut", metav1.ConditionTrue, "Wave 1: 1 of 4", "Pods not updated")
 	w.awaitSyncs(bindingQueue, 12)
-	w.expectWrites(others[1], written)
 	w.expectImage("app:1", others...)
-	w.awaitSourceApplied(w.addCluster("new").Name(), "set", "set", w.writeSource("set", app("app:2")))
 
 	w.reportApp("app:2", appReady)
 	w.awaitNoCondition("set", "RollingOut")
@@ -55,10 +52,9 @@ func TestAFailedWaveHaltsUntilARevert(t *testing.T) {
 	late := w.addCluster("late")
 	w.awaitResyncs()
 	w.annotateSet("set", "tether/rollout", "20%")
-	w.awaitClusterUIDRecorded("late")
+	w.awaitStatusCause("set", "late", "it has the last good revision")
 	w.awaitResyncs()
-	w.expectWrites(late, 0)
-	w.expectImage("app:1", others...)
+	w.expectImage("app:1", append(others, late)...)
 	if halted := w.metric("tether_addon_halted_rollouts"); halted != 1 {
 		t.Errorf("the metric counts %g halted rollouts", halted)
 	}

@@ -60,8 +60,23 @@ func (c *Cluster) patch(w responder, r *http.Request, t target, patch []byte, dr
 		if err != nil {
 			return nil, apierrors.NewBadRequest(err.Error())
 		}
-		return t.parse(patched)
+		content, err := t.parse(patched)
+		if err == nil && patchType == types.ApplyYAMLPatchType {
+			claimInventoryLabel(content, r.URL.Query().Get("fieldManager"))
+		}
+		return content, err
 	})
+}
+
+// claimInventoryLabel tracks the ownership of one field, without which tether prunes nothing.
+func claimInventoryLabel(content *unstructured.Unstructured, manager string) {
+	const partOf = "applyset.kubernetes.io/part-of"
+	if content.GetLabels()[partOf] != "" {
+		content.SetManagedFields([]metav1.ManagedFieldsEntry{{
+			Manager: manager, Operation: metav1.ManagedFieldsOperationApply, APIVersion: content.GetAPIVersion(),
+			FieldsType: "FieldsV1", FieldsV1: metav1.NewFieldsV1(`{"f:metadata":{"f:labels":{"f:` + partOf + `":{}}}}`),
+		}})
+	}
 }
 
 func applyJSONPatch(document, patch []byte) ([]byte, error) {
