@@ -29,7 +29,7 @@ conformance: bin/conformance ## Run tether with Cluster API's own providers and 
 faults: ## Run the fault sweep, the long model test, and the load and leak tests (SEED=1)
 	cd hack && go run ./cmd/fetch
 	go build -o bin/tether ./cmd/tether
-	cd hack && TETHER_BIN=$(CURDIR)/bin/tether go test -count=1 -timeout=2h -v -run='^(TestFaults|TestAddOnsMatchTheModel|TestAddOnLoad|TestNothingLeaksAsClustersComeAndGo)$$' ./e2e -sweep -seed=$(or $(SEED),1)
+	cd hack && TETHER_BIN=$(CURDIR)/bin/tether go test -count=1 -timeout=2h -v -run='^(TestFaults|TestAddOnsMatchTheModel|TestAFleetMatchesTheModel|TestAddOnLoad|TestNothingLeaksAsClustersComeAndGo)$$' ./e2e -sweep -seed=$(or $(SEED),1)
 
 # By default Go spends up to a minute on shrinking each new input, and tries no others meanwhile.
 FUZZ = go test -run='^$$' -fuzztime=$(or $(FUZZTIME),1m) -fuzzminimizetime=20x

@@ -125,7 +125,7 @@ func (run *faultRun) startReplicas() {
 	}
 	run.Cleanup(run.stopReplicas)
 
-	args := []string{"--namespace", w.namespace, "-v=2"}
+	args := []string{"--namespace", w.namespace, "-v=2", quickUninstall}
 	replicas := 1
 	if w.server == withRemainder {
 		args = append(args, "--manage=all")

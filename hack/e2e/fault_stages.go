@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -11,6 +12,7 @@ import (
 	"k8s.io/klog/v2"
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
 
+	"github.com/tether/tether/hack/internal/lab"
 	"github.com/tether/tether/hack/internal/plane"
 	"github.com/tether/tether/hack/internal/provider"
 	"github.com/tether/tether/kube"
@@ -24,7 +26,7 @@ func (run *faultRun) runStages() (snapshots []string) {
 		name           string
 		change, settle func()
 	}{
-		{"create", run.create, run.settle},
+		{createStage, run.create, run.settle},
 		{editStage, run.edit, run.settleEdit},
 		{"restore", run.restoreElsewhere, run.settleRestore},
 		{"delete", run.deleteAll, run.settleDeletion},
@@ -44,19 +46,38 @@ func (run *faultRun) runStages() (snapshots []string) {
 	return snapshots
 }
 
-const editStage = "edit"
+const (
+	createStage = "create"
+	editStage   = "edit"
+)
 
 // pruned is the name of the set that prunes, which must be unique on the shared workload cluster.
 func (run *faultRun) pruned() string { return run.namespace }
 
+// uninstalled is the name of the set that leaves the real cluster when a label goes, and the other when it is deleted.
+func (run *faultRun) uninstalled() string { return run.namespace + "-uninstalled" }
+
+func editedManifest(value string) string {
+	return realConfigMap("edited", "a: "+value+", in: '${cluster.name}', size: '${values.size}'")
+}
+
 func (run *faultRun) create() {
 	run.watchBindings()
+	run.labelCluster(realName, "env", "dev")
+	run.must(run.client.SetSource(run.ctx, run.namespace, "values", data{"size": "small"}))
 	run.addDeployment(2, handOverDeployment)
 	run.addPool(plainPool, 2, handOverPool)
 	run.writeSource("once", "apiVersion: v1\nkind: Namespace\nmetadata: {name: $NS}\n", realConfigMap("once", "a: b"))
 	run.addSet("once", applyOnce, "once")
-	run.writeSource(run.pruned(), realConfigMap("edited", "a: old"), realConfigMap("dropped", "a: b"))
-	run.addSetWith(run.pruned(), "prune=true", "rollout=50%", "after=once")
+	run.writeSource(run.pruned(), editedManifest("old"), realConfigMap("dropped", "a: b"))
+	run.addSetWith(run.pruned(), "prune=true", "after=once", "substitute=true", "values-from=configmap/values",
+		"rollout=50%", "rollout-stages=env=dev", "rollout-soak=1s")
+
+	run.writeSource(run.uninstalled(), realConfigMap("uninstalled", "a: b"))
+	set := handedOver(lab.NewResourceSet(run.uninstalled(), reconcile, nil, run.uninstalled()))
+	set.Spec.ClusterSelector.MatchExpressions = []metav1.LabelSelectorRequirement{{Key: "opts-out", Operator: metav1.LabelSelectorOpDoesNotExist}}
+	maps.Copy(set.Annotations, data{"tether/prune": "true", "tether/uninstall": "true", "tether/after": "once"})
+	run.createSet(set)
 }
 
 func (run *faultRun) settle() {
@@ -67,7 +88,11 @@ func (run *faultRun) settle() {
 	run.eventually(func() error {
 		result, err := run.tether.Run(run.ctx, "status", "-n", run.namespace)
 		run.must(err)
-		return mentions(collapseSpaces(result.Stdout), " once 2 0 0 -", " "+run.pruned()+" 2 0 0 -")
+		installedOn := " 1"
+		if *run.stage.Load() == createStage {
+			installedOn = " 2"
+		}
+		return mentions(collapseSpaces(result.Stdout), " once 2 0 0 -", " "+run.pruned()+" 2 0 0 -", " "+run.uninstalled()+installedOn+" 0 0 -")
 	})
 	run.awaitResourcesApplied("once", metav1.ConditionTrue)
 	run.awaitResourcesApplied(run.pruned(), metav1.ConditionTrue)
@@ -83,7 +108,9 @@ func (run *faultRun) edit() {
 	run.machineCounter.Reset()
 	run.editDeployment(template(secondTemplate))
 	run.editPool(func(p *pool) { p.Spec.Replicas = new(int32(1)) })
-	run.writeSource(run.pruned(), realConfigMap("edited", "a: new"))
+	run.must(run.client.SetSource(run.ctx, run.namespace, "values", data{"size": "large"}))
+	run.writeSource(run.pruned(), editedManifest("new"))
+	run.labelCluster(realName, "opts-out", "true")
 }
 
 func (run *faultRun) settleEdit() {
@@ -96,13 +123,18 @@ func (run *faultRun) settleEdit() {
 		run.Errorf("the pool had the Nodes %v, and has %v", run.poolNodes, left)
 	}
 	run.nodesBefore = run.nodeUIDs()
+	run.expectStagesInOrder()
 	run.expectAddOnsApplied()
 }
 
 func (run *faultRun) expectAddOnsApplied() {
 	run.Helper()
-	run.awaitRealData("edited", data{"a": "new"})
+	run.awaitRealData("edited", data{"a": "new", "in": realName, "size": "large"})
 	run.must(gone(run.realConfigMap("dropped")))
+	run.must(gone(run.realConfigMap("uninstalled")))
+	if _, installed := run.simulated.Object("configmaps", run.namespace, "uninstalled"); installed == run.deleting.Load() {
+		run.Errorf("the simulated cluster has the set that uninstalls: %t", installed)
+	}
 	if _, back := run.simulated.Object("configmaps", run.namespace, "once"); back || gone(run.realConfigMap("once")) != nil {
 		run.Error("an ApplyOnce source was applied again")
 	}
@@ -135,6 +167,8 @@ func (run *faultRun) deleteAll() {
 	run.deleting.Store(true)
 	run.must(run.sets().Delete(run.ctx, "once", metav1.DeleteOptions{}))
 	run.must(run.sets().Delete(run.ctx, run.pruned(), metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationForeground)}))
+	run.must(run.sets().Delete(run.ctx, run.uninstalled(), metav1.DeleteOptions{}))
+	run.must(run.client.CoreV1().ConfigMaps(run.namespace).Delete(run.ctx, "values", metav1.DeleteOptions{}))
 	run.must(run.deployments().Delete(run.ctx, workers, metav1.DeleteOptions{}))
 	run.must(run.pools().Delete(run.ctx, workers, metav1.DeleteOptions{}))
 }
@@ -144,6 +178,7 @@ func (run *faultRun) settleDeletion() {
 	run.awaitNoWorkers()
 	run.eventually(func() error { return gone(run.pools().Get(run.ctx, workers)) })
 	run.awaitNodes(0)
+	run.eventually(func() error { return gone(run.sets().Get(run.ctx, run.uninstalled())) })
 	run.expectAddOnsApplied()
 	run.deleteCluster(realName)
 	run.deleteCluster(run.simulated.Name())
@@ -167,6 +202,17 @@ func (run *faultRun) nodeUIDs() (uids []string) {
 	return uids
 }
 
+// expectStagesInOrder checks that the edit had been pruned in dev, which is the real cluster, before the other got it.
+func (run *faultRun) expectStagesInOrder() {
+	object, _ := run.simulated.Object("configmaps", run.namespace, "edited")
+	prunedBefore := func(r plane.Request) bool {
+		return r.Name == "dropped" && r.Verb == "delete" && r.Time.Before(object.Written)
+	}
+	if !slices.ContainsFunc(run.writesSince(workload, 0), prunedBefore) {
+		run.Error("the second stage got the edit before the first had finished it")
+	}
+}
+
 // watchBindings counts the entries and records that go before their set does.
 func (run *faultRun) watchBindings() {
 	api, err := kube.NewAPI(run.Config(plane.Admin), run.namespace)
@@ -176,6 +222,9 @@ func (run *faultRun) watchBindings() {
 			return
 		}
 		for _, entry := range change.Old.Spec.Bindings {
+			if entry.ClusterResourceSetName == run.uninstalled() && change.Key.Name == realName && *run.stage.Load() == editStage {
+				continue
+			}
 			if change.New == nil || !slices.ContainsFunc(change.New.Spec.Bindings, func(now addonsv1.ResourceSetBinding) bool {
 				return now.ClusterResourceSetName == entry.ClusterResourceSetName && len(now.Resources) >= len(entry.Resources)
 			}) {

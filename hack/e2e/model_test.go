@@ -16,6 +16,8 @@ import (
 //   - model_driver.go carries out a step, and model_observe.go reads the result.
 //   - model_rules.go judges the result, within the documented limits of model_limits.go.
 //
+// Values, stages and uninstall need several clusters, and have a model of their own in model_fleet.go.
+//
 // To cover a new behaviour, add its setting to modelState, a step and a move that change
 // it, its rendering to the driver, and its effect to the rules.
 
