@@ -20,6 +20,7 @@ var scenes = []scene{
 	{"Ownership does not wait for a connection", ownUnreachable},
 	{"Clusters that hang hold up nobody", outrunHanging},
 	{"The condition names a failing cluster", reportFailure},
+	{"A bad edit stops in dev", stopInDev},
 	{"The set goes back to stock", releaseSet},
 	{"A MachineDeployment rolls to a new version", rollOut},
 	{"A MachinePool reaches Running", runPool},
