@@ -91,8 +91,8 @@ func (s *bindingStore) write(ctx context.Context, before, after *binding.Binding
 	if err != nil {
 		return nil, err
 	}
-	fleet, err := s.writeOne(ctx, before.FleetObject(), after.FleetObject())
-	return binding.Read(local, fleet), err
+	foreign, err := s.writeOne(ctx, before.FleetObject(), after.FleetObject())
+	return binding.Read(local, foreign), err
 }
 
 func (s *bindingStore) writeOne(ctx context.Context, before, after *addonsv1.ClusterResourceSetBinding) (written *addonsv1.ClusterResourceSetBinding, err error) {

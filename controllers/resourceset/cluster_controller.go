@@ -53,7 +53,7 @@ func (w *Worker) reconcileCluster(ctx context.Context, key kube.Key) (queue.Outc
 	}
 	p.running = w.registry.BeginPass(key, p.selecting, func(set *registry.Set) bool { return w.selects(set.ResolvedSet, p.cluster) })
 	defer w.registry.EndPass(p.running)
-	p.leaving = w.registry.BeginUninstall(key)
+	p.leaving = w.registry.BeginUninstallPass(key)
 	defer w.registry.EndPass(p.leaving)
 	defer func() { w.values.Retain(key, p.valuesRead) }()
 	if len(p.running) == 0 {

@@ -153,8 +153,8 @@ func (p *pass) factsOfRunning(ctx context.Context, b *binding.Binding, set *regi
 	}
 
 	lastGood := set.LastGood()
-	facts.OnLastGood = plan.StaysOnLastGood(p.cluster, b, set.SeenFrom(p.key.Namespace), lastGood, facts.Rollout)
-	if facts.OnLastGood.Reason == plan.NotBlocked {
+	facts.LastGoodReason = plan.StaysOnLastGood(p.cluster, b, set.SeenFrom(p.key.Namespace), lastGood, facts.Rollout)
+	if facts.LastGoodReason == "" {
 		return facts, current
 	}
 	facts.Rollout = nil

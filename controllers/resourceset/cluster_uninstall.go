@@ -37,7 +37,7 @@ func (p *pass) uninstall(ctx context.Context) (outcome queue.Outcome, firstErr e
 		if !p.isLeaving(set) {
 			continue
 		}
-		if retryAt := set.Leaving.Get(p.key).Attempt.RetryAt; time.Now().Before(retryAt) {
+		if retryAt := set.Uninstalls.Get(p.key).Attempt.RetryAt; time.Now().Before(retryAt) {
 			p.worker.clusterQueue.AddAfter(p.key, queue.Bulk, time.Until(retryAt))
 			continue
 		}
@@ -67,14 +67,14 @@ func (p *pass) uninstall(ctx context.Context) (outcome queue.Outcome, firstErr e
 func (p *pass) isLeaving(set *registry.Set) bool {
 	w := p.worker
 	stopsMatching := !w.selects(set.ResolvedSet, w.config.Clusters.Get(p.key))
-	return p.cluster != nil && p.cluster.DeletionTimestamp == nil && !set.IsSuperseded() && set.Leaving.Get(p.key).Released &&
+	return p.cluster != nil && p.cluster.DeletionTimestamp == nil && !set.IsSuperseded() && set.Uninstalls.Get(p.key).Released &&
 		(set.Set.DeletionTimestamp != nil || stopsMatching) && set.IsSameVersion(w.sets.Get(set.Key()))
 }
 
 // otherLeavingSets returns the sets besides the named one that are to be uninstalled from the Cluster, now or later.
 func (p *pass) otherLeavingSets(name string) (others []*registry.Set) {
 	for _, other := range p.stored.SetNames() {
-		if set := p.worker.registry.Get(desired.KeyIn(p.key.Namespace, other)); set != nil && other != name && set.Leaving.Has(p.key) {
+		if set := p.worker.registry.Get(desired.KeyIn(p.key.Namespace, other)); set != nil && other != name && set.Uninstalls.Has(p.key) {
 			others = append(others, set)
 		}
 	}
@@ -102,7 +102,7 @@ func (p *pass) uninstallOver(ctx context.Context, connection *remote.Connection,
 		if err := p.confirmLeaving(ctx, set); err != nil {
 			return err
 		}
-		if _, err := p.writeBinding(ctx, func(b *binding.Binding) { b.BeginUninstall(seen.Name(), p.selecting) }); err != nil {
+		if _, err := p.writeBinding(ctx, func(b *binding.Binding) { b.MarkUninstalling(seen.Name(), p.selecting) }); err != nil {
 			return err
 		}
 	}
@@ -120,7 +120,7 @@ func (p *pass) uninstallOver(ctx context.Context, connection *remote.Connection,
 	sender := p.newApplier(preempted, connection, func(ctx context.Context) applier.Needs {
 		return p.latestNeeds(ctx, p.stored, planned, p.notYetUninstalled(ctx, seen.Name())...)
 	})
-	attempt := set.Leaving.Get(p.key).Attempt
+	attempt := set.Uninstalls.Get(p.key).Attempt
 	queue.Wait(ctx, func(ctx context.Context) {
 		sender.Uninstall(ctx, removal, &attempt)
 		release()
@@ -129,7 +129,7 @@ func (p *pass) uninstallOver(ctx context.Context, connection *remote.Connection,
 	if attempt.Done {
 		return p.finishUninstall(ctx, set)
 	}
-	set.Leaving.Update(p.key, func(d *registry.Departure) { d.Attempt = attempt })
+	set.Uninstalls.Update(p.key, func(d *registry.UninstallProgress) { d.Attempt = attempt })
 	p.worker.clusterQueue.AddAfter(p.key, queue.Bulk, time.Until(attempt.RetryAt))
 	return p.reportUninstall(ctx, set, record.OfUninstall(&attempt), false)
 }
@@ -180,7 +180,7 @@ func (p *pass) finishUninstall(ctx context.Context, set *registry.Set) error {
 	if _, err := p.writeBinding(ctx, func(*binding.Binding) {}); err != nil {
 		return err
 	}
-	set.Leaving.Update(p.key, func(d *registry.Departure) { d.Done = true })
+	set.Uninstalls.Update(p.key, func(d *registry.UninstallProgress) { d.Done = true })
 	klog.FromContext(ctx).Info("Uninstalled a set", "set", set.SeenFrom(p.key.Namespace).Name())
 	p.worker.event(set.Set, corev1.EventTypeNormal, "Uninstalled", "The set's objects are removed from Cluster "+set.ClusterName(p.key))
 	p.worker.setQueue.AddAfter(set.Key(), queue.Bulk, deletionPace)
@@ -189,8 +189,8 @@ func (p *pass) finishUninstall(ctx context.Context, set *registry.Set) error {
 
 func (p *pass) reportUninstall(ctx context.Context, set *registry.Set, report fleet.Report, unreachable bool) error {
 	name := set.SeenFrom(p.key.Namespace).Name()
-	if last := set.Leaving.Get(p.key); last.Report != report && report.State != fleet.Delivering {
-		set.Leaving.Update(p.key, func(d *registry.Departure) { d.Report, d.Unreachable = report, unreachable })
+	if last := set.Uninstalls.Get(p.key); last.Report != report && report.State != fleet.Delivering {
+		set.Uninstalls.Update(p.key, func(d *registry.UninstallProgress) { d.Report, d.Unreachable = report, unreachable })
 		p.worker.setQueue.AddAfter(set.Key(), queue.Bulk, deletionPace)
 	}
 	_, err := p.writeBinding(ctx, func(b *binding.Binding) {

@@ -254,7 +254,7 @@ func causeOfWait(set *plan.SetPlan, cluster *clusterv1.Cluster) string {
 	case !set.OutOfDate && set.Undeliverable != nil:
 		return set.Problems[0].Message
 	case !set.OutOfDate && set.IsOnLastGood():
-		return set.OnLastGood.Message
+		return set.LastGoodReason
 	case set.IsBlocked():
 		return set.Blocked.Message
 	case isConfirmedPaused(set.Set):

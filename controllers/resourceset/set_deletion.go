@@ -34,8 +34,8 @@ const (
 func (w *Worker) finalize(ctx context.Context, request *setRequest) (finished bool, outcome queue.Outcome, err error) {
 	set := request.Object()
 	published := w.registry.Get(kube.KeyOf(set))
-	isUninstalling := published != nil && published.IsSameVersion(set)
-	if !isUninstalling && !w.registry.Withdraw(kube.KeyOf(set)) {
+	isPublished := published != nil && published.IsSameVersion(set)
+	if !isPublished && !w.registry.Withdraw(kube.KeyOf(set)) {
 		return false, queue.Done(), nil
 	}
 	if handover.KeepsSources(set) {

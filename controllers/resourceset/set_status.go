@@ -22,7 +22,7 @@ import (
 
 // updateStatus writes what differs, and gives an Event for each change that is worth one.
 // rolloutErr is the error of storing the rollout's next step, if there was one.
-func (w *Worker) updateStatus(ctx context.Context, request *setRequest, set *registry.Set, leaving []fleet.Departing, rolloutErr error) error {
+func (w *Worker) updateStatus(ctx context.Context, request *setRequest, set *registry.Set, leaving []fleet.UninstallReport, rolloutErr error) error {
 	state, summary := set.Rollout.Load(), set.Fleet.Summary()
 	var problems []problem.Problem
 	if state != nil && rolloutErr != nil {

@@ -25,23 +25,23 @@ import (
 
 // This file decides from which clusters a set is uninstalled, and when. cluster_uninstall.go does it.
 
-// A leaver is a cluster that a set is to be uninstalled from.
-type leaver struct {
-	rollout.Leaving
+// An uninstallTarget is a cluster that a set is to be uninstalled from.
+type uninstallTarget struct {
+	rollout.UninstallCluster
 	key kube.Key
 	// report says what it waits for.
 	report fleet.Report
 }
 
 // advanceUninstall releases the next wave. It returns how each cluster stands that is left.
-func (w *Worker) advanceUninstall(ctx context.Context, request *setRequest, set *registry.Set) (left []fleet.Departing, err error) {
-	leavers := w.leaversOf(set)
-	leaving := make([]rollout.Leaving, len(leavers))
-	for i, l := range leavers {
-		leaving[i] = l.Leaving
+func (w *Worker) advanceUninstall(ctx context.Context, request *setRequest, set *registry.Set) (left []fleet.UninstallReport, err error) {
+	targets := w.trackUninstalls(set)
+	leaving := make([]rollout.UninstallCluster, len(targets))
+	for i, target := range targets {
+		leaving[i] = target.UninstallCluster
 	}
 	staying := map[int]int{}
-	if len(leavers) > 0 && set.Set.DeletionTimestamp == nil {
+	if len(targets) > 0 && set.Set.DeletionTimestamp == nil {
 		for _, cluster := range w.selectedBy(set.Set) {
 			staying[set.RankOf(cluster).Stage()]++
 		}
@@ -63,58 +63,58 @@ func (w *Worker) advanceUninstall(ctx context.Context, request *setRequest, set 
 	}
 
 	released := sets.New(release...)
-	for _, l := range leavers {
+	for _, target := range targets {
 		switch {
-		case released.Has(l.Name):
-			w.registry.Release(set, l.key)
-			w.clusterQueue.Add(l.key, queue.Bulk)
-			l.report = fleet.Report{State: fleet.Delivering}
-		case !l.Held && !l.Delayed && !l.Released:
-			l.report = fleet.WaitingFor(fleet.DescribeUninstallWait(state, policy))
+		case released.Has(target.Name):
+			w.registry.ReleaseUninstall(set, target.key)
+			w.clusterQueue.Add(target.key, queue.Bulk)
+			target.report = fleet.Report{State: fleet.Delivering}
+		case !target.Held && !target.Delayed && !target.Released:
+			target.report = fleet.WaitingFor(fleet.DescribeUninstallWait(state, policy))
 		}
-		left = append(left, fleet.Departing{Cluster: l.Name, Report: l.report, AwaitsWave: !l.Held && !l.Released})
+		left = append(left, fleet.UninstallReport{Cluster: target.Name, Report: target.report, AwaitsWave: !target.Held && !target.Released})
 	}
 	return left, err
 }
 
-// leaversOf returns the clusters in order of rank, and starts the delay of those that are new.
-func (w *Worker) leaversOf(set *registry.Set) (leavers []leaver) {
+// trackUninstalls returns the clusters in order of rank, and starts the delay of those that are new.
+func (w *Worker) trackUninstalls(set *registry.Set) (targets []uninstallTarget) {
 	var timed []kube.Key
 	for _, cluster := range w.clustersToUninstall(set) {
 		key := kube.KeyOf(cluster)
 		b := w.bindings.of(key)
-		l := leaver{key: key, Leaving: rollout.Leaving{
+		target := uninstallTarget{key: key, UninstallCluster: rollout.UninstallCluster{
 			Name: set.ClusterName(key), Rank: set.RankOf(cluster), Begun: b.Note(set.SeenFrom(key.Namespace).Name()).Uninstalling,
 		}}
 		if reason := cmp.Or(b.PausedReason(cluster), w.doubtAbout(set, cluster)); reason != "" {
-			l.Held, l.report = true, fleet.WaitingFor(reason)
+			target.Held, target.report = true, fleet.WaitingFor(reason)
 		} else {
 			timed = append(timed, key)
 		}
 		// After a foreground deletion there may be no entry whose removal shows that a cluster is done.
-		if !set.Leaving.Get(key).Done || b.HasEntry(set.SeenFrom(key.Namespace).Name()) {
-			leavers = append(leavers, l)
+		if !set.Uninstalls.Get(key).Done || b.HasEntry(set.SeenFrom(key.Namespace).Name()) {
+			targets = append(targets, target)
 		}
 	}
 
 	now := time.Now()
-	set.Leaving.Replace(timed, now)
-	for i := range leavers {
-		l := &leavers[i]
-		if l.Held {
+	set.Uninstalls.Replace(timed, now)
+	for i := range targets {
+		target := &targets[i]
+		if target.Held {
 			continue
 		}
-		departure := set.Leaving.Get(l.key)
-		l.Released, l.report = departure.Released, departure.Report
-		l.Unreachable = departure.Unreachable
-		if wait := cmp.Or(departure.Since, now).Add(w.config.UninstallDelay).Sub(now); wait > 0 {
-			l.Delayed = true
-			l.report = fleet.WaitingFor(fmt.Sprintf("tether waits %s before it removes anything", w.config.UninstallDelay))
+		progress := set.Uninstalls.Get(target.key)
+		target.Released, target.report = progress.Released, progress.Report
+		target.Unreachable = progress.Unreachable
+		if wait := cmp.Or(progress.Since, now).Add(w.config.UninstallDelay).Sub(now); wait > 0 {
+			target.Delayed = true
+			target.report = fleet.WaitingFor(fmt.Sprintf("tether waits %s before it removes anything", w.config.UninstallDelay))
 			w.setQueue.AddAfter(set.Key(), queue.Bulk, wait)
 		}
 	}
-	slices.SortFunc(leavers, func(a, b leaver) int { return cmp.Compare(a.Rank, b.Rank) })
-	return leavers
+	slices.SortFunc(targets, func(a, b uninstallTarget) int { return cmp.Compare(a.Rank, b.Rank) })
+	return targets
 }
 
 func (w *Worker) clustersToUninstall(set *registry.Set) (clusters []*clusterv1.Cluster) {
@@ -174,9 +174,9 @@ func (w *Worker) wakeLeavingSets(cluster kube.Key, names []string, restart bool)
 		if set == nil || !set.Options.Uninstall {
 			continue
 		}
-		wasLeaving := !set.Leaving.Get(cluster).Since.IsZero()
+		wasLeaving := !set.Uninstalls.Get(cluster).Since.IsZero()
 		if restart {
-			set.Leaving.Forget(cluster)
+			set.Uninstalls.Forget(cluster)
 		}
 		if wasLeaving || !w.selects(set.ResolvedSet, w.config.Clusters.Get(cluster)) {
 			w.setQueue.AddAfter(set.Key(), queue.Bulk, deletionPace)

@@ -40,16 +40,6 @@ func (w *world) awaitNoSetting(cluster *fleet.Cluster, name string) {
 	})
 }
 
-// expectSetting is awaitSetting for what must have stayed as it was.
-func (w *world) expectSetting(name, value string, clusters ...*fleet.Cluster) {
-	w.Helper()
-	for _, cluster := range clusters {
-		if got := settingOf(cluster, name)["value"]; got != value {
-			w.Errorf("%s has %s=%q, want %q", cluster.Name(), name, got, value)
-		}
-	}
-}
-
 // settingOf returns nil if there is no such ConfigMap.
 func settingOf(cluster *fleet.Cluster, name string) data {
 	var configMap corev1.ConfigMap

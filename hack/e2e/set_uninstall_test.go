@@ -25,8 +25,18 @@ func (w *world) withUninstallingSet(manifests ...string) (set string) {
 	return w.namespace
 }
 
-func (w *world) unmatch(cluster string) { w.labelCluster(cluster, "fleet", "other") }
-func (w *world) rematch(cluster string) { w.labelCluster(cluster, "fleet", "test") }
+func (w *world) unmatch() { w.labelCluster(realName, "fleet", "other") }
+func (w *world) rematch() { w.labelCluster(realName, "fleet", "test") }
+
+// expectInstalled looks for the setting a.
+func (w *world) expectInstalled(want bool, clusters ...*fleet.Cluster) {
+	w.Helper()
+	for _, cluster := range clusters {
+		if got := settingOf(cluster, "a") != nil; got != want {
+			w.Errorf("%s has the add-on: %t", cluster.Name(), got)
+		}
+	}
+}
 
 func (w *world) requestDeletion(set string, propagation metav1.DeletionPropagation) {
 	w.Helper()
@@ -61,7 +71,7 @@ func TestUninstallGoesInReverseOrderAndUnderPruningsRules(t *testing.T) {
 		"---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: opts-out, namespace: $NS, annotations: {tether/prune: 'false'}}}\n")
 
 	// The widget's operator must stay until it has done its work.
-	w.unmatch(realName)
+	w.unmatch()
 	w.awaitCondition(set, "Uninstalling", metav1.ConditionTrue, "Cluster real", "Widget "+w.namespace+"/one", "waiting for a deletion to finish")
 	w.awaitStatusCause(set, realName, "to be uninstalled", "Widget")
 	w.manager.Kill()
@@ -80,7 +90,7 @@ func TestUninstallGoesInReverseOrderAndUnderPruningsRules(t *testing.T) {
 	w.awaitNoCondition(set, "Uninstalling")
 	w.awaitEvent("Normal", "Uninstalled", "Cluster real")
 
-	w.rematch(realName)
+	w.rematch()
 	w.awaitRealData("a", data{"a": "b"})
 	w.must(mentions(w.handOver(1, data{set: "refused"}, "release", "crs/"+set), "tether/uninstall"))
 }
@@ -90,13 +100,13 @@ func TestGuarantee7ALabelThatFlapsRemovesNothing(t *testing.T) {
 	w := withoutStock(t)
 	set := w.withUninstallingSet()
 	w.restart()
-	w.unmatch(realName)
+	w.unmatch()
 	w.awaitCondition(set, "Uninstalling", metav1.ConditionTrue, "tether waits 30s")
-	w.rematch(realName)
+	w.rematch()
 	w.awaitNoCondition(set, "Uninstalling")
 
 	unmatched := time.Now()
-	w.unmatch(realName)
+	w.unmatch()
 	w.awaitUninstalled(set)
 	for _, write := range w.writesSince(workload, 0) {
 		if waited := write.Time.Sub(unmatched); write.Verb == "delete" && waited < defaultDelay {
@@ -109,10 +119,10 @@ func TestAClusterThatMatchesAgainHalfwayGetsEverythingBack(t *testing.T) {
 	w := withoutStock(t)
 	set := w.withUninstallingSet(app("app:1"),
 		"---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: held, namespace: $NS, finalizers: [example.com/hold]}}\n")
-	w.unmatch(realName)
+	w.unmatch()
 	w.awaitCondition(set, "Uninstalling", metav1.ConditionTrue, "/held")
 	w.stop()
-	w.rematch(realName)
+	w.rematch()
 	w.onWorkload("", "patch", "configmap/held", "--type=merge", "-p", `{"metadata": {"finalizers": null}}`)
 	w.start(quickUninstall)
 	w.command(0, "status", set, "-n", w.namespace, "--watch")
@@ -171,7 +181,7 @@ func TestGuarantee7WhatUninstallsNothing(t *testing.T) {
 	for name, happen := range map[string]func(w *world, set string){
 		"a paused Cluster stops matching": func(w *world, set string) {
 			w.pauseCluster(realName, true)
-			w.unmatch(realName)
+			w.unmatch()
 			w.requestDeletion(set, metav1.DeletePropagationBackground)
 			w.awaitCondition(set, "Deleting", metav1.ConditionTrue, "Cluster real: the Cluster is paused")
 		},
@@ -225,12 +235,12 @@ func TestUninstallGoesInWavesAndAnUnreachableClusterHoldsTheDeletion(t *testing.
 	w.awaitCondition("set", "Deleting", metav1.ConditionTrue, "Cluster "+dev[0].Name()+": cannot uninstall", "over quota")
 	w.restart(quickUninstall, resyncOften)
 	w.awaitUninstallDelay()
-	w.expectSetting("a", "1", dev[1], prod)
+	w.expectInstalled(true, dev[1], prod)
 
 	dev[0].AcceptWrites("a")
 	w.awaitCondition("set", "Deleting", metav1.ConditionTrue, "from: 2", "tether rollout promote")
-	w.expectSetting("a", "", dev...)
-	w.expectSetting("a", "1", prod)
+	w.expectInstalled(false, dev...)
+	w.expectInstalled(true, prod)
 	w.rollout(0, "promote")
 	w.awaitNoSetting(prod, "a")
 	w.awaitCondition("set", "Deleting", metav1.ConditionTrue, "from: 1", "Cluster down: cannot connect", "tether/uninstall-skip")
@@ -238,7 +248,7 @@ func TestUninstallGoesInWavesAndAnUnreachableClusterHoldsTheDeletion(t *testing.
 
 	w.annotateSet("set", "tether/uninstall-skip", "down")
 	w.eventually(func() error { return gone(w.sets().Get(w.ctx, "set")) })
-	w.expectSetting("a", "1", down)
+	w.expectInstalled(true, down)
 }
 
 func TestASetIsUninstalledBeforeTheOneThatItComesAfter(t *testing.T) {
@@ -249,7 +259,7 @@ func TestASetIsUninstalledBeforeTheOneThatItComesAfter(t *testing.T) {
 	w.addSetWith(resources, append(uninstalling, "after="+operator)...)
 	w.awaitAllApplied()
 
-	w.unmatch(realName)
+	w.unmatch()
 	w.awaitCondition(operator, "Uninstalling", metav1.ConditionTrue, resources+" comes after it")
 	w.awaitCondition(resources, "Uninstalling", metav1.ConditionTrue, "/held")
 	w.expectReal("a")

@@ -34,9 +34,9 @@ func (b *Binding) IsToBeUninstalled(set *desired.ResolvedSet, cluster *clusterv1
 	return note.Uninstalling || b.HasHistory(set.Name()) && (selects || note.Matched == MatchOf(set.Set, cluster))
 }
 
-// BeginUninstall stores that the cluster may lack any of a set's objects, so that all are
+// MarkUninstalling stores that the cluster may lack any of a set's objects, so that all are
 // applied again if it matches once more. others are the sets that select the Cluster.
-func (b *Binding) BeginUninstall(set string, others []string) {
+func (b *Binding) MarkUninstalling(set string, others []string) {
 	p := b.partOf(set)
 	entry := p.entry(set)
 	if entry == nil || p.notes[set].Uninstalling {

@@ -18,8 +18,8 @@ const UninstallingCondition = "Uninstalling"
 // UninstallFailedReason means that some cluster needs a person.
 const UninstallFailedReason = "UninstallFailed"
 
-// Departing is how a cluster stands that a set is to be uninstalled from.
-type Departing struct {
+// An UninstallReport is how a cluster stands that a set is to be uninstalled from.
+type UninstallReport struct {
 	Cluster string
 	Report  Report
 	// AwaitsWave is set if the cluster waits only for its turn.
@@ -27,8 +27,8 @@ type Departing struct {
 }
 
 // DescribeUninstall names first the clusters that fail, and then those that hold up others.
-func DescribeUninstall(left []Departing) (reason, message string) {
-	urgency := func(d Departing) int {
+func DescribeUninstall(left []UninstallReport) (reason, message string) {
+	urgency := func(d UninstallReport) int {
 		switch {
 		case d.Report.State == Failed:
 			return 0
@@ -38,20 +38,20 @@ func DescribeUninstall(left []Departing) (reason, message string) {
 		return 2
 	}
 	var examples []Example
-	for _, d := range slices.SortedStableFunc(slices.Values(left), func(a, b Departing) int { return urgency(a) - urgency(b) }) {
+	for _, d := range slices.SortedStableFunc(slices.Values(left), func(a, b UninstallReport) int { return urgency(a) - urgency(b) }) {
 		if d.Report.Problem.Message != "" && len(examples) < problem.MaxExamples {
 			examples = append(examples, Example{Cluster: d.Cluster, Problem: d.Report.Problem})
 		}
 	}
 	reason, message = "Uninstalling", fmt.Sprintf("Clusters left to uninstall from: %d%s", len(left), listExamples(examples))
-	if slices.ContainsFunc(left, func(d Departing) bool { return d.Report.State == Failed }) {
+	if slices.ContainsFunc(left, func(d UninstallReport) bool { return d.Report.State == Failed }) {
 		reason, message = UninstallFailedReason, message+"\nTo give up on a cluster, name it in the annotation "+desired.UninstallSkipAnnotation
 	}
 	return reason, message
 }
 
 // SetUninstalling is for a set that stays. One that is being deleted has the condition Deleting instead.
-func SetUninstalling(set *addonsv1.ClusterResourceSet, left []Departing) {
+func SetUninstalling(set *addonsv1.ClusterResourceSet, left []UninstallReport) {
 	var condition *metav1.Condition
 	if len(left) > 0 {
 		condition = &metav1.Condition{Status: metav1.ConditionTrue}

@@ -10,13 +10,13 @@ import (
 )
 
 // StaysOnLastGood returns why a cluster is to have a set's last good revision in place of the
-// present one, or NotBlocked. That revision then takes the set's place in the desired state.
+// present one, or "". That revision then takes the set's place in the desired state.
 // So it is resynced, goes to new clusters, and blocks no set that it shares an object with.
 //
 // current is named as in the Cluster's binding. lastGood and state may be nil.
-func StaysOnLastGood(cluster *clusterv1.Cluster, b *binding.Binding, current, lastGood *desired.ResolvedSet, state *rollout.State) Blocked {
+func StaysOnLastGood(cluster *clusterv1.Cluster, b *binding.Binding, current, lastGood *desired.ResolvedSet, state *rollout.State) (reason string) {
 	if lastGood == nil || state == nil || state.Done || state.LastGood != lastGood.Revision {
-		return Blocked{}
+		return ""
 	}
 	// A cluster with some third revision keeps it. Nobody has asked for it to go back.
 	hasOrNeedsIt := b.Note(current.Name()).Revision == lastGood.Revision || !b.HasHistory(current.Name())
@@ -24,15 +24,15 @@ func StaysOnLastGood(cluster *clusterv1.Cluster, b *binding.Binding, current, la
 	recordsFit := len(sets.New(current.Set.Spec.Resources...).Insert(lastGood.Refs()...)) <= binding.MaxEntries
 	switch {
 	case !hasOrNeedsIt || !recordsFit:
-		return Blocked{}
+		return ""
 	case state.Halted():
-		return Blocked{Reason: RolloutHalted, Message: haltedMessage + keepsLastGood}
+		return haltedMessage + keepsLastGood
 	case current.HasProblems():
-		return Blocked{Reason: WaveNotReleased, Message: current.Problems[0].Message + keepsLastGood}
+		return current.Problems[0].Message + keepsLastGood
 	case !state.Released(current.RankOf(cluster)):
-		return Blocked{Reason: WaveNotReleased, Message: notReleasedMessage + keepsLastGood}
+		return notReleasedMessage + keepsLastGood
 	}
-	return Blocked{}
+	return ""
 }
 
 const (

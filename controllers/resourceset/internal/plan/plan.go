@@ -34,8 +34,8 @@ type SetFacts struct {
 	Role binding.Role
 	// Rollout is nil if edits go to the whole fleet at once.
 	Rollout *rollout.State
-	// OnLastGood is the result of [StaysOnLastGood]. With one, Rollout is nil.
-	OnLastGood Blocked
+	// LastGoodReason is the result of [StaysOnLastGood]. With one, Rollout is nil.
+	LastGoodReason string
 	// Health is what the cluster last said about the current wave.
 	Health rollout.Health
 	// ResyncDue is set if a new resync is to begin, and ResyncUnfinished if one has been interrupted.
@@ -216,7 +216,7 @@ func (s *SetPlan) StartsRollout() bool {
 }
 
 // IsOnLastGood reports whether the plan is for an earlier revision than the set's present one.
-func (s *SetPlan) IsOnLastGood() bool { return s.OnLastGood.Reason != NotBlocked }
+func (s *SetPlan) IsOnLastGood() bool { return s.LastGoodReason != "" }
 
 // IsHalted reports whether the set has a rollout that is halted.
 func (s *SetPlan) IsHalted() bool { return s.Rollout != nil && s.Rollout.Halted() }

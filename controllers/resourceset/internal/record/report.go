@@ -57,7 +57,7 @@ func reportOfComplete(set *plan.SetPlan) report {
 		return report{Report: fleet.WaitingFor(set.Problems[0].Message)}
 	}
 	if set.IsOnLastGood() {
-		return report{Report: fleet.WaitingFor(set.OnLastGood.Message)}
+		return report{Report: fleet.WaitingFor(set.LastGoodReason)}
 	}
 	return report{Report: fleet.Report{State: fleet.Applied}}
 }

@@ -22,7 +22,7 @@ type Set struct {
 	*desired.ResolvedSet
 	PublishedAt time.Time
 	Fleet       fleet.Status
-	Leaving     Leaving
+	Uninstalls  Uninstalls
 	// Rollout holds nil if edits go to the whole fleet at once.
 	Rollout atomic.Pointer[rollout.State]
 	// Kept holds nil unless the set has a rollout and a last good revision.
@@ -74,7 +74,7 @@ type Registry struct {
 	passes map[kube.Key]int
 	// reportedTo names, by Cluster, the sets whose Fleet may have that Cluster.
 	reportedTo map[kube.Key][]string
-	// releasedFrom has, by Cluster, the sets whose Leaving may have released it.
+	// releasedFrom has, by Cluster, the sets whose Uninstalls may have released it.
 	releasedFrom map[kube.Key][]kube.Key
 	// published is closed and replaced at each publication.
 	published chan struct{}

@@ -45,8 +45,8 @@ func (s UninstallState) String() string {
 // IsWaiting reports whether a promotion would let the next stage begin.
 func (s UninstallState) IsWaiting() bool { return !s.WaitingSince.IsZero() }
 
-// A Leaving cluster is one that a set is to be uninstalled from.
-type Leaving struct {
+// An UninstallCluster is one that a set is to be uninstalled from.
+type UninstallCluster struct {
 	Name string
 	Rank Rank
 	// Held is set if nothing may be removed there, as while it is paused.
@@ -60,13 +60,15 @@ type Leaving struct {
 
 // holdsWave is false for a cluster that could not be reached in the first place. One that
 // stops answering halfway may do so because of the uninstall.
-func (c Leaving) holdsWave() bool { return !c.Held && (c.Begun || c.Released && !c.Unreachable) }
+func (c UninstallCluster) holdsWave() bool {
+	return !c.Held && (c.Begun || c.Released && !c.Unreachable)
+}
 
-func (c Leaving) awaitsWave() bool { return !c.Held && !c.Released && !c.Begun }
+func (c UninstallCluster) awaitsWave() bool { return !c.Held && !c.Released && !c.Begun }
 
 // Advance returns the next state, and the clusters to release. leaving is in order of rank.
 // staying counts, by stage, the clusters that keep the set.
-func (s UninstallState) Advance(leaving []Leaving, staying map[int]int, policy Policy, now metav1.Time) (next UninstallState, release []string) {
+func (s UninstallState) Advance(leaving []UninstallCluster, staying map[int]int, policy Policy, now metav1.Time) (next UninstallState, release []string) {
 	for _, c := range leaving {
 		// A cluster is Begun and not Released after a restart.
 		if !c.Held && !c.Delayed && !c.Released && (c.Begun || !policy.HasWaves()) {
@@ -76,8 +78,8 @@ func (s UninstallState) Advance(leaving []Leaving, staying map[int]int, policy P
 	if len(leaving) == 0 || !policy.HasWaves() {
 		return UninstallState{}, release
 	}
-	first := slices.IndexFunc(leaving, Leaving.awaitsWave)
-	if first < 0 || slices.ContainsFunc(leaving, Leaving.holdsWave) {
+	first := slices.IndexFunc(leaving, UninstallCluster.awaitsWave)
+	if first < 0 || slices.ContainsFunc(leaving, UninstallCluster.holdsWave) {
 		return s, release
 	}
 

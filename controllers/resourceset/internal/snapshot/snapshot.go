@@ -210,7 +210,7 @@ func (s *Snapshot) Plan(cluster *clusterv1.Cluster, b *binding.Binding, clusterS
 	facts := func(set *desired.ResolvedSet) plan.SetFacts {
 		facts := s.factsOf(set)
 		if current := s.resolved[s.NameOf(set.Set)]; set.Revision != current.Revision {
-			facts = plan.SetFacts{Role: binding.Running, OnLastGood: s.staysOnLastGood(cluster, current)}
+			facts = plan.SetFacts{Role: binding.Running, LastGoodReason: s.staysOnLastGood(cluster, current)}
 		}
 		facts.ByRecords = lacksSets && b.Note(set.Name()).Group != ""
 		return facts

@@ -34,7 +34,7 @@ func (s *Snapshot) chooseVariants(ctx context.Context) error {
 				return object
 			}}
 			for i, set := range sets {
-				if s.staysOnLastGood(cluster, set).Reason != plan.NotBlocked {
+				if s.staysOnLastGood(cluster, set) != "" {
 					sets[i] = s.lastGood[s.NameOf(set.Set)].For(target)
 				} else if s.factsOf(set).Role != binding.RunByStock {
 					sets[i] = set.For(target)
@@ -66,10 +66,10 @@ func (s *Snapshot) readLastGood(ctx context.Context, name string) error {
 	return err
 }
 
-func (s *Snapshot) staysOnLastGood(cluster *clusterv1.Cluster, set *desired.ResolvedSet) plan.Blocked {
+func (s *Snapshot) staysOnLastGood(cluster *clusterv1.Cluster, set *desired.ResolvedSet) (reason string) {
 	lastGood := s.lastGood[s.NameOf(set.Set)]
 	if lastGood == nil {
-		return plan.Blocked{}
+		return ""
 	}
 	return plan.StaysOnLastGood(cluster, s.BindingOf(cluster), set.SeenFrom(cluster.Namespace), lastGood, s.factsOf(set).Rollout)
 }
