@@ -153,6 +153,7 @@ func (p *pass) factsOfRunning(ctx context.Context, b *binding.Binding, set *regi
 	}
 
 	lastGood := set.LastGood()
+	facts.LastGoodUnread = set.LastGoodIsUnread() && facts.Rollout != nil && !facts.Rollout.Done
 	facts.LastGoodReason = plan.StaysOnLastGood(p.cluster, b, set.SeenFrom(p.key.Namespace), lastGood, facts.Rollout)
 	if facts.LastGoodReason == "" {
 		return facts, current

@@ -25,40 +25,45 @@ func (w *Worker) advanceRollout(ctx context.Context, request *setRequest, set *r
 	// "tether rollout retry" may have changed it, and what the clusters said before is then void.
 	w.followRollout(set, stored)
 
-	next := stored
-	var err error
-	if mayAdvance(request.Object(), set, stored) {
-		next = new(*stored)
-		if !stored.Done || stored.Untested {
-			*next = stored.Advance(set.Revision, w.rolloutClusters(set), set.Options.Waves, metav1.Now().Rfc3339Copy())
-		}
-		if next.Untested && isDeliveredSomewhere(set.Fleet.Summary()) {
-			next.LastGood = set.Revision
-		}
+	switch {
+	case stored == nil:
+		return w.storeRollout(ctx, request, set, nil)
+	case !mayAdvance(request.Object(), set):
+		return nil
 	}
-	if next == nil || next != stored {
-		err = w.storeRollout(ctx, request, set, next)
+	next, err := w.nextRollout(ctx, request.Object(), set, *stored)
+	if err == nil {
+		err = w.storeRollout(ctx, request, set, &next)
 	}
 	if err != nil {
 		return err
 	}
-
-	w.followRollout(set, next)
-	if next != nil {
-		if after, needed := next.NextStep(set.Options.Waves, time.Now()); needed {
-			w.setQueue.AddAfter(set.Key(), queue.Bulk, after)
-		}
+	w.followRollout(set, &next)
+	if after, needed := next.NextStep(set.Options.Waves, time.Now()); needed {
+		w.setQueue.AddAfter(set.Key(), queue.Bulk, after)
 	}
 	return nil
 }
 
-func mayAdvance(object *addonsv1.ClusterResourceSet, set *registry.Set, stored *rollout.State) bool {
+func (w *Worker) nextRollout(ctx context.Context, object *addonsv1.ClusterResourceSet, set *registry.Set, state rollout.State) (_ rollout.State, err error) {
+	if !metav1.HasAnnotation(object.ObjectMeta, rollout.StateAnnotation) {
+		if state.LastGood, err = w.revisions.StoredRevision(ctx, set.Key()); err != nil {
+			return state, err
+		}
+	}
+	if !state.Done || state.Untested {
+		state = state.Advance(set.Revision, w.rolloutClusters(set), set.Options.Waves, metav1.Now().Rfc3339Copy())
+	}
+	if state.Untested && isDeliveredSomewhere(set.Fleet.Summary()) {
+		state.LastGood = set.Revision
+	}
+	return state, nil
+}
+
+func mayAdvance(object *addonsv1.ClusterResourceSet, set *registry.Set) bool {
 	value, isStored := object.Annotations[rollout.StateAnnotation]
 	_, parseErr := rollout.Parse(value)
-	switch {
-	case stored == nil:
-		return false
-	case set.Options.BadWaves, isStored && parseErr != nil:
+	if set.Options.BadWaves || isStored && parseErr != nil {
 		return false // A person has to mend the annotation.
 	}
 	// A source that is briefly missing is no edit, and must not clear a halt.
@@ -102,12 +107,13 @@ func (w *Worker) rolloutClusters(set *registry.Set) (clusters []rollout.Cluster)
 		b := w.bindings.of(kube.KeyOf(cluster))
 		name, seen := set.ClusterName(kube.KeyOf(cluster)), set.SeenFrom(cluster.Namespace)
 		clusters = append(clusters, rollout.Cluster{
-			Name:   name,
-			Rank:   set.RankOf(cluster),
-			Behind: b.HasOtherRevision(seen),
-			Unseen: !b.HasHistory(seen.Name()),
-			Paused: b.PausedReason(cluster) != "",
-			Health: set.Fleet.Health(name),
+			Name:    name,
+			Rank:    set.RankOf(cluster),
+			Behind:  b.HasOtherRevision(seen),
+			Unseen:  !b.HasHistory(seen.Name()),
+			GotEdit: b.Note(seen.Name()).Sent.Revision == set.Revision && !b.Note(seen.Name()).Sent.First,
+			Paused:  b.PausedReason(cluster) != "",
+			Health:  set.Fleet.Health(name),
 		})
 	}
 	rollout.SortByRank(clusters)
@@ -138,9 +144,9 @@ func (w *Worker) keepLastGood(ctx context.Context, set *registry.Set) (err error
 	case state.LastGood != "":
 		kept, err = w.revisions.Keep(ctx, set.ResolvedSet, state.LastGood, set.Kept.Load())
 	}
-	before := set.LastGood()
+	before, wasUnread := set.LastGood(), set.LastGoodIsUnread()
 	set.Kept.Store(kept)
-	if before != set.LastGood() && w.registry.Get(set.Key()) == set {
+	if (before != set.LastGood() || wasUnread != set.LastGoodIsUnread()) && w.registry.Get(set.Key()) == set {
 		w.enqueueSelected(set.Set)
 	}
 	return err

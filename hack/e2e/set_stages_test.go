@@ -115,6 +115,45 @@ func TestAHaltKeepsTheLastGoodRevisionInService(t *testing.T) {
 	w.eventually(func() error { return gone(w.secret("tether-revision-set")) })
 }
 
+func TestANewClusterGetsNoEditWhileTheLastGoodRevisionCannotBeRead(t *testing.T) {
+	w := withoutStock(t)
+	link := w.throughProxy()
+	w.withStages("rollout-soak=manual")
+	link.SetRule(func(r proxy.Request) proxy.Fault {
+		if strings.HasSuffix(r.Path, "/tether-revision-set") {
+			return proxy.Fault{Code: http.StatusInternalServerError}
+		}
+		return proxy.Fault{}
+	})
+	w.writeSource("set", stagedAddOn("2"))
+	w.awaitCondition("set", "RevisionNotKept", metav1.ConditionTrue)
+	late := w.addCluster("late")
+	w.awaitResourcesApplied("set", metav1.ConditionUnknown, "Cluster late: the rollout has not reached")
+	w.expectWrites(late, 0)
+	link.SetRule(nil)
+
+	// "kubectl replace" drops the state. The Secret says which revision was good.
+	w.editSet("set", func(set *addonsv1.ClusterResourceSet) { delete(set.Annotations, "tether/rollout-state") })
+	w.eventually(func() error { return w.checkStagedAddOn("1", late) })
+	w.awaitNoCondition("set", "RevisionNotKept")
+}
+
+func TestANewClusterCanProveItsStage(t *testing.T) {
+	w := withoutStock(t)
+	staging, _ := w.withStages()
+	w.pauseCluster(realName, true)
+	w.writeSource("set", stagedAddOn("2"))
+	w.awaitCondition("set", "RollingOut", metav1.ConditionTrue, "No cluster of this stage can be tried")
+	name := "dev"
+	for compareRolloutOrder(name, realName) > 0 {
+		name += "x" // It is to be within the wave.
+	}
+	w.done(w.client.CreateCluster(w.ctx, lab.Cluster{
+		Namespace: w.namespace, Name: name, Labels: data{"fleet": "test", "env": "dev"}, Kubeconfig: w.simulate(name).Kubeconfig(),
+	}))
+	w.eventually(func() error { return w.checkStagedAddOn("2", staging) })
+}
+
 func TestARevertGoesAtOnceAndARetryGoesOn(t *testing.T) {
 	w := withoutStock(t)
 	staging, prod := w.withStages()

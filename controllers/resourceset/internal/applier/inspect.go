@@ -26,7 +26,7 @@ func (r *run) inspect(ctx context.Context, set *SetResult) {
 			switch {
 			case err == nil:
 				health = check(live, set.Plan.WaveStart())
-			case apierrors.IsNotFound(err) && workload.Manifest.RemovedWhenFinished:
+			case apierrors.IsNotFound(err) && rollout.IsJob(workload.ID.Kind):
 				continue
 			default:
 				health.Message = "cannot be read: " + problem.Explain(err, true)

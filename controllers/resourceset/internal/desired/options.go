@@ -67,7 +67,7 @@ type Options struct {
 	BadWaves       bool
 	RolloutTimeout time.Duration
 	Rendering      Rendering
-	// Ignored names the annotations that have no effect, and says why.
+	// Ignored names the annotations whose values are not used, and says why and what follows.
 	Ignored []string
 	// Invalid is Ignored for the annotations of Rendering, whose bad value stops the whole set.
 	// Going on without one would send other objects to every cluster, and prune the real ones.
@@ -129,11 +129,10 @@ func OptionsOf(set *addonsv1.ClusterResourceSet) Options {
 			options = candidate
 		case slices.Contains(renderingAnnotations, key):
 			options.Invalid = append(options.Invalid, fmt.Sprintf("nothing is sent, because %s=%q is not valid: %v", key, problem.Excerpt(value), err))
-		case Reconciles(set) && (key == RolloutStagesAnnotation || key == RolloutSoakAnnotation):
+		case guardsEdits(set, key):
 			options.BadWaves = true
 			options.Ignored = append(options.Ignored, fmt.Sprintf("%s=%q is not valid, so edits wait: %v", key, problem.Excerpt(value), err))
 		default:
-			options.BadWaves = options.BadWaves || key == RolloutAnnotation && Reconciles(set)
 			options.Ignored = append(options.Ignored, fmt.Sprintf("%s=%q has no effect: %v", key, problem.Excerpt(value), err))
 		}
 	}
@@ -144,6 +143,18 @@ func OptionsOf(set *addonsv1.ClusterResourceSet) Options {
 		}
 	}
 	return options
+}
+
+// guardsEdits reports whether ignoring an annotation could release an edit that a rollout holds back.
+func guardsEdits(set *addonsv1.ClusterResourceSet, key string) bool {
+	has := func(key string) bool { return Reconciles(set) && metav1.HasAnnotation(set.ObjectMeta, key) }
+	switch key {
+	case RolloutStagesAnnotation, RolloutSoakAnnotation:
+		return has(RolloutStagesAnnotation)
+	case RolloutAnnotation:
+		return has(RolloutStagesAnnotation) || has(rollout.StateAnnotation)
+	}
+	return false
 }
 
 // AsksForWaves is true even if the annotation's value is bad.

@@ -46,7 +46,7 @@ func TestABadAnnotationIsNamedAndChangesNothing(t *testing.T) {
 		key, _, _ := strings.Cut(annotation, "=")
 		got := fixture.Annotated(plain, annotation).Options
 		isNamed := len(got.Ignored) == 1 && strings.HasPrefix(got.Ignored[0], "tether/"+key+"=")
-		got.Ignored, got.BadWaves = nil, false
+		got.Ignored = nil
 		if !isNamed || !reflect.DeepEqual(got, plain.Options) {
 			t.Errorf("%q gives %+v, and is named: %t", annotation, got, isNamed)
 		}
@@ -83,6 +83,16 @@ func TestStagesAreReadAsPeopleTypeThem(t *testing.T) {
 		}
 		if state := set.StoredRollout(set.Set); state == nil || state.Released(set.RankOf(fixture.Cluster)) {
 			t.Errorf("%q gives the rollout %v, which does not hold an edit back", value, state)
+		}
+	}
+}
+
+func TestABadValueHoldsEditsOnlyWhereItSaysSo(t *testing.T) {
+	for _, annotations := range [][]string{{"rollout=10x"}, {"rollout=10x", "rollout-stages=a=b"}, {"rollout-soak=x"}, {"rollout=1", "rollout-soak=x"}} {
+		set := fixture.Annotated(fixture.Reconcile("set"), annotations...)
+		holds := set.StoredRollout(set.Set) != nil && set.Options.BadWaves
+		if says := strings.Contains(set.Options.Ignored[0], "edits wait"); says != holds {
+			t.Errorf("%v holds edits: %t, and says: %s", annotations, holds, set.Options.Ignored[0])
 		}
 	}
 }

@@ -58,7 +58,7 @@ func describeWave(state rollout.State, policy rollout.Policy, clusters []rollout
 	}
 	message := fmt.Sprintf("%s: %d of %d clusters are released%s", step, released, len(clusters), listExamples(waits))
 	if state.Untried {
-		message += "\nNo cluster of this stage can be tried, so later stages wait; 'tether rollout promote' goes on without it"
+		message += "\nNo cluster of this stage can be tried, so the rollout waits; 'tether rollout promote' goes on without it"
 	}
 	return message
 }

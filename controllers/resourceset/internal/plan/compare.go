@@ -156,7 +156,7 @@ func (s *SetPlan) joinRollout(rank rollout.Rank) (released bool) {
 	case !s.OutOfDate:
 	case r.Halted() && (s.edited || s.New):
 		s.Blocked = Blocked{Reason: RolloutHalted, Message: haltedMessage}
-	case s.edited && !r.Released(rank):
+	case (s.edited || s.New && s.LastGoodUnread) && !r.Released(rank):
 		s.Blocked = Blocked{Reason: WaveNotReleased, Message: notReleasedMessage}
 	}
 	if r.Done {
@@ -165,7 +165,8 @@ func (s *SetPlan) joinRollout(rank rollout.Rank) (released bool) {
 
 	s.InRollout = r.Released(rank)
 	s.InWave = r.InWave(rank)
-	wasNew := s.Note.Sent.Revision == s.Revision && s.Note.Sent.First
+	// A new cluster is asked only if no other in its stage can be.
+	wasNew := s.Note.Sent.Revision == s.Revision && s.Note.Sent.First && !r.Untried
 	// Also if there was nothing to send: the cluster may have the bad part of an earlier edit.
 	s.Inspect = s.IsRunning() && s.InWave && !r.Halted() && !s.OutOfDate && !wasNew && !s.LacksValues() && s.Health.Result != rollout.Passed
 	return s.InRollout

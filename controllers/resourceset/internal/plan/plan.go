@@ -36,6 +36,8 @@ type SetFacts struct {
 	Rollout *rollout.State
 	// LastGoodReason is the result of [StaysOnLastGood]. With one, Rollout is nil.
 	LastGoodReason string
+	// LastGoodUnread is set while that revision could not be fetched, and is being tried again.
+	LastGoodUnread bool
 	// Health is what the cluster last said about the current wave.
 	Health rollout.Health
 	// ResyncDue is set if a new resync is to begin, and ResyncUnfinished if one has been interrupted.

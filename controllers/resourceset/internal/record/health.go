@@ -38,6 +38,8 @@ func waveHealth(s SetRecord, progress *applier.SetResult, outOfReach bool, now t
 
 	gotEdit := s.note.Sent.Revision == set.Revision
 	switch {
+	case gotEdit && s.note.Sent.First && inspection.Result == rollout.Passed:
+		return inspection // A new cluster can speak for a revision, but not against it: it may have no Nodes yet.
 	case gotEdit && s.note.Sent.First, !gotEdit && (set.New || outOfReach), set.LacksValues():
 		return rollout.Health{Result: rollout.Skipped}
 	case !gotEdit && set.OutOfDate && set.Blocked.Reason == plan.ComesAfter && set.InWave:
@@ -88,7 +90,11 @@ func hasBadObject(progress *applier.SetResult, since time.Time) bool {
 // less often for workloads that take long.
 func (s SetRecord) NextInspection(now time.Time) (after time.Duration, needed bool) {
 	set := s.Plan
-	if !set.InRollout || set.Rollout.Halted() || s.Health.Result != rollout.Pending {
+	if !set.InRollout || set.Rollout.Halted() {
+		return 0, false
+	}
+	mayYetPass := s.Health.Result == rollout.Skipped && set.Rollout.Untried && set.Inspect && s.note.Sent.First
+	if s.Health.Result != rollout.Pending && !mayYetPass {
 		return 0, false
 	}
 	if !set.NeedsConnection() {

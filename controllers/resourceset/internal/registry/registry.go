@@ -41,6 +41,12 @@ func (s *Set) LastGood() *desired.ResolvedSet {
 	return nil
 }
 
+// LastGoodIsUnread reports whether LastGood may be nil only because a request has failed.
+func (s *Set) LastGoodIsUnread() bool {
+	kept := s.Kept.Load()
+	return kept != nil && kept.Retry
+}
+
 // SetRollout replaces Rollout, and forgets what the clusters have said if that is a new step.
 func (s *Set) SetRollout(next *rollout.State) (last *rollout.State) {
 	s.stepping.Lock()

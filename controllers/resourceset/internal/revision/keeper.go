@@ -1,6 +1,7 @@
 package revision
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -29,6 +30,8 @@ type Status struct {
 	Earlier *desired.ResolvedSet
 	// Problem says why it is not kept.
 	Problem string
+	// Retry is set if the problem is a request that failed.
+	Retry bool
 
 	// The Status holds for as long as these do.
 	set                *desired.ResolvedSet
@@ -52,7 +55,7 @@ func NewKeeper(api *kube.API) *Keeper {
 func (k *Keeper) Keep(ctx context.Context, set *desired.ResolvedSet, lastGood string, last *Status) (*Status, error) {
 	key := SecretKey(kube.KeyOf(set.Set))
 	holds := last != nil && last.set == set && last.revision == lastGood && last.observed == k.observedVersion(key)
-	if holds && (last.Problem == "" || time.Since(last.checkedAt) < refusalRetry) {
+	if holds && !last.Retry && (last.Problem == "" || time.Since(last.checkedAt) < refusalRetry) {
 		return last, nil
 	}
 
@@ -80,7 +83,7 @@ func (k *Keeper) Keep(ctx context.Context, set *desired.ResolvedSet, lastGood st
 	case errors.Is(err, errUnusable), errors.Is(err, ErrTooLarge), errors.Is(err, errDamaged):
 		status.Problem = err.Error()
 	default:
-		status.Problem, status.set = problem.Explain(err, true), nil
+		status.Problem, status.Retry = problem.Explain(err, true), true
 		return status, err
 	}
 	return status, nil
@@ -98,8 +101,11 @@ func (k *Keeper) observedVersion(key kube.Key) string {
 // store takes the Secret as it is, or nil.
 func (k *Keeper) store(ctx context.Context, key kube.Key, before *corev1.Secret, set *desired.ResolvedSet) (*corev1.Secret, error) {
 	data, err := encode(set)
-	if err != nil {
-		return before, err
+	if err != nil && before != nil {
+		// StoredRevision must not take the older one for the last.
+		return nil, cmp.Or(k.client.Delete(ctx, before, metav1.DeletePropagationBackground), err)
+	} else if err != nil {
+		return nil, err
 	}
 	after := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}, Type: SecretType}
 	if before != nil {
@@ -130,6 +136,18 @@ func (k *Keeper) load(ctx context.Context, secret *corev1.Secret, set *desired.R
 	_, _ = ownerref.SetOwner(owned, binding.AsOwner(set.Set))
 	secret, err = k.client.Patch(ctx, secret, owned)
 	return earlier, secret, err
+}
+
+// StoredRevision is for a set that has lost its rollout's state, as by "kubectl replace". It is empty if nothing is kept.
+func (k *Keeper) StoredRevision(ctx context.Context, set kube.Key) (string, error) {
+	if k.metadata.Get(SecretKey(set)) == nil {
+		return "", nil
+	}
+	secret, err := k.client.Get(ctx, SecretKey(set))
+	if secret == nil || secret.Type != SecretType {
+		return "", err
+	}
+	return secret.Annotations[revisionAnnotation], nil
 }
 
 // Drop deletes the Secret of a set that no longer has rollouts.

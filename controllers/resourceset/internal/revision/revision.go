@@ -29,7 +29,6 @@ const (
 	// SecretType is not that of a source, so no set can ship the Secret or take values from it.
 	SecretType corev1.SecretType = handover.Prefix + "revision"
 
-	// revisionAnnotation is for people. tether goes by the content.
 	revisionAnnotation = handover.Prefix + "revision"
 	namePrefix         = "tether-revision-"
 	dataKey            = "revision.json.gz"

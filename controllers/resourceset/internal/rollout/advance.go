@@ -16,8 +16,10 @@ type Cluster struct {
 	Behind bool
 	// Unseen is set if its binding has nothing of the set. It may yet turn out to be behind.
 	Unseen bool
-	Paused bool
-	Health Health
+	// GotEdit is set if a rollout has brought it this revision.
+	GotEdit bool
+	Paused  bool
+	Health  Health
 }
 
 func (c Cluster) isBehind() bool { return c.Behind }
@@ -27,15 +29,30 @@ func SortByRank(fleet []Cluster) {
 	slices.SortFunc(fleet, func(a, b Cluster) int { return cmp.Compare(a.Rank, b.Rank) })
 }
 
-// Advance returns the next state of the rollout of a revision. The fleet is in order of rank.
+// Advance returns the next state of the rollout of a revision. s is from [State.For], and the
+// fleet is in order of rank. A failure halts any state but Done. Otherwise:
+//
+//	From         When                                          To
+//	not started  the revision is the last good one             Done
+//	             no cluster has, or had, another revision      Done and Untested
+//	             otherwise                                     the first wave
+//	a wave       the stage has more to do                      the next wave
+//	             no cluster of the stage has passed            Untried, and its waves again
+//	             no later stage has anything to do             Done
+//	             otherwise                                     Soaking, or the next stage
+//	Untried      promoted                                      the next stage, or Done
+//	Soaking      the time is up, or promoted                   Rechecking
+//	Rechecking   the whole stage is still healthy              the next stage
 func (s State) Advance(revision string, fleet []Cluster, policy Policy, now metav1.Time) State {
 	isNew := s.Revision != revision
 	notStarted := isNew || s.Untested || s.Wave == 0 && !s.Done && !s.Halted()
+	// A rollout that has lost its state may have reached every cluster, and still not have passed.
+	needsWaves := func(c Cluster) bool { return c.Behind || c.GotEdit && revision != s.LastGood }
 	switch {
 	case isNew && revision == s.LastGood:
 		// A revert needs no waves, and must not be halted by the damage that it repairs.
 		return State{Revision: revision, Done: true, LastGood: revision}
-	case notStarted && !slices.ContainsFunc(fleet, Cluster.isBehind):
+	case notStarted && !slices.ContainsFunc(fleet, needsWaves):
 		return State{Revision: revision, Done: true, Untested: true, LastGood: s.LastGood}
 	case notStarted:
 		return State{Revision: revision, LastGood: s.LastGood, Order: policy.Order()}.startStage(fleet, fleet[0].Rank, policy, now)
@@ -76,8 +93,11 @@ func (s State) afterWave(fleet []Cluster, proven bool, policy Policy, now metav1
 	}
 
 	// An outage of a whole stage must not pass for a success.
-	if !proven && !s.Promoted && slices.ContainsFunc(stage, Cluster.isBehind) {
-		s.Untried = next >= 0
+	hasEarlierStage := s.Stage() > fleet[0].Rank.Stage()
+	guardsOthers := len(stage) > 0 && next >= 0 && slices.ContainsFunc(fleet[next:], Cluster.isBehind)
+	isWhollyReleased := next < 0 && s.Wave == 1 && hasEarlierStage
+	if !proven && !s.Promoted && !isWhollyReleased && (guardsOthers || slices.ContainsFunc(stage, Cluster.isBehind)) {
+		s.Untried = len(policy.Stages) > 0
 		if s.Wave > 1 && now.Sub(s.Since.Time) >= RestartDelay {
 			again := s.startStage(fleet, stage[0].Rank, policy, now)
 			again.Untried = s.Untried
@@ -87,8 +107,10 @@ func (s State) afterWave(fleet []Cluster, proven bool, policy Policy, now metav1
 	}
 
 	switch {
-	case next < 0 && (proven || s.Stage() > fleet[0].Rank.Stage()):
+	case next < 0 && (proven || s.Promoted || hasEarlierStage):
 		return State{Revision: s.Revision, Done: true, LastGood: s.Revision}
+	case next < 0 && slices.ContainsFunc(fleet, func(c Cluster) bool { return c.GotEdit }):
+		return s // Those that got it cannot be checked for now. Untested would only start the waves again.
 	case next < 0:
 		return State{Revision: s.Revision, Done: true, Untested: true, LastGood: s.LastGood}
 	case policy.Soaks() && !s.Rechecking && !s.Promoted:
@@ -131,7 +153,9 @@ func (s State) NextStep(policy Policy, now time.Time) (after time.Duration, need
 	case s.Halted():
 		return 0, false
 	case s.Soaking:
-		return max(s.Since.Add(policy.Soak).Sub(now), time.Second), !policy.Manual
+		// Times are stored in whole seconds. After that, only a pause or a bad annotation holds the stage.
+		after = s.Since.Add(policy.Soak + time.Second).Sub(now)
+		return after, !policy.Manual && after > 0
 	}
 	return RestartDelay, s.Wave > 1 && !s.Proven
 }

@@ -44,10 +44,15 @@ var workloadChecks = map[schema.GroupKind]HealthCheck{
 // IsWorkload reports whether a kind keeps Pods running.
 func IsWorkload(kind schema.GroupKind) bool { return workloadChecks[kind] != nil }
 
+// IsJob reports whether a kind runs once, so that an object which is gone has had its say.
+func IsJob(kind schema.GroupKind) bool {
+	return kind == schema.GroupKind{Group: batchv1.GroupName, Kind: "Job"}
+}
+
 // HealthCheckFor returns nil for a kind that a wave does not wait for.
 func HealthCheckFor(kind schema.GroupKind) HealthCheck {
 	switch {
-	case kind == schema.GroupKind{Group: batchv1.GroupName, Kind: "Job"}:
+	case IsJob(kind):
 		return decoding(jobHealth)
 	case manifest.IsCustomResource(kind):
 		return decoding(customResourceHealth)
@@ -120,10 +125,12 @@ func podsHealth(observed bool, outdated, unavailable int32) Health {
 	return Health{Result: Passed}
 }
 
-func jobHealth(job *batchv1.Job, _ time.Time) Health {
+func jobHealth(job *batchv1.Job, sent time.Time) Health {
 	for _, condition := range job.Status.Conditions {
 		switch {
 		case condition.Status != corev1.ConditionTrue:
+		case condition.Type == batchv1.JobFailed && !condition.LastTransitionTime.IsZero() && condition.LastTransitionTime.Time.Before(sent.Truncate(time.Second)):
+			return Health{Message: "had failed before this edit; delete it to go on"}
 		case condition.Type == batchv1.JobFailed:
 			return Health{Result: Failed, Message: "has failed"}
 		case condition.Type == batchv1.JobComplete:

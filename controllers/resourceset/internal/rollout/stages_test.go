@@ -64,7 +64,7 @@ func (r *replay) run(seconds int) {
 			}
 			result := r.answer(c)
 			if c.Behind && r.Released(c.Rank) && !r.Halted() && result != Skipped {
-				r.fleet[i].Behind, r.editedAt[c.Name] = false, r.now.Time
+				r.fleet[i].Behind, r.fleet[i].GotEdit, r.editedAt[c.Name] = false, true, r.now.Time
 			}
 			if r.InWave(c.Rank) {
 				r.fleet[i].Health.Result = result
@@ -88,6 +88,15 @@ func (r *replay) expectEdited(t *testing.T, want ...int) {
 
 func always(result HealthResult) func(Cluster) HealthResult {
 	return func(Cluster) HealthResult { return result }
+}
+
+func skippedIn(stage int) func(Cluster) HealthResult {
+	return func(c Cluster) HealthResult {
+		if c.Rank.Stage() == stage {
+			return Skipped
+		}
+		return Passed
+	}
 }
 
 func TestStagesOfRandomFleetsGoInOrderAndSoak(t *testing.T) {
@@ -157,14 +166,8 @@ func TestWhatBreaksDuringASoakHaltsUntilARetry(t *testing.T) {
 }
 
 func TestAStageThatCannotBeTriedHoldsTheRestUntilItIsPromoted(t *testing.T) {
-	devIsDown := func(c Cluster) HealthResult {
-		if c.Rank.Stage() == 0 {
-			return Skipped
-		}
-		return Passed
-	}
 	for _, count := range []int{0, 1} {
-		r := newReplay(stagedPolicy(t, Policy{Count: count}), devIsDown, 3, 2, 2)
+		r := newReplay(stagedPolicy(t, Policy{Count: count}), skippedIn(0), 3, 2, 2)
 		r.run(1000)
 		r.expectEdited(t, 0, 0, 0)
 		var err error
@@ -173,6 +176,44 @@ func TestAStageThatCannotBeTriedHoldsTheRestUntilItIsPromoted(t *testing.T) {
 		}
 		r.run(20)
 		r.expectEdited(t, 0, 2, 2)
+	}
+}
+
+func TestAStageOfClustersThatWereNeverSeenHoldsTheRest(t *testing.T) {
+	r := newReplay(stagedPolicy(t, Policy{}), skippedIn(0), 1, 1, 1)
+	r.fleet[0].Behind, r.fleet[0].Unseen = false, true
+	r.run(1000)
+	if !r.Untried || len(r.editedAt) > 0 {
+		t.Errorf("the state is %v, and %v got the edit", r.State, r.editedAt)
+	}
+}
+
+func TestALastStageThatCannotBeTried(t *testing.T) {
+	oneWave := newReplay(stagedPolicy(t, Policy{}), skippedIn(2), 1, 1, 2)
+	oneWave.run(100)
+	if oneWave.LastGood != "new" {
+		t.Errorf("a stage that is wholly released ends at %v", oneWave.State)
+	}
+
+	// Ending this one would release both of its clusters at once when they are back.
+	twoWaves := newReplay(stagedPolicy(t, Policy{Count: 1}), skippedIn(2), 1, 1, 2)
+	twoWaves.run(100)
+	var err error
+	if twoWaves.State, err = twoWaves.Promote(); err != nil {
+		t.Fatal(err)
+	}
+	if twoWaves.run(10); twoWaves.LastGood != "new" {
+		t.Errorf("after a promotion the state is %v", twoWaves.State)
+	}
+}
+
+func TestAHaltedEditThatEveryClusterHasDoesNotPassByLosingItsState(t *testing.T) {
+	r := newReplay(stagedPolicy(t, Policy{}), always(Failed), 2)
+	r.run(10)
+	r.expectEdited(t, 2, 0, 0)
+	r.State = State{LastGood: "old"}
+	if r.run(10); !r.Halted() {
+		t.Errorf("the state is %v", r.State)
 	}
 }
 
@@ -198,19 +239,20 @@ func TestHealthOfJobsAndCustomResources(t *testing.T) {
 		fields string
 		want   HealthResult
 	}{
-		"a running Job":           {kind: job, fields: `"status": {"active": 1}`, want: Pending},
-		"a complete Job":          {kind: job, fields: `"status": {"conditions": [{"type": "Complete", "status": "True"}]}`, want: Passed},
-		"a failed Job":            {kind: job, fields: `"status": {"conditions": [{"type": "Failed", "status": "True"}]}`, want: Failed},
-		"a suspended Job":         {kind: job, fields: `"spec": {"suspend": true}`, want: Passed},
-		"no status":               {kind: custom, fields: `"spec": {}`, want: Passed},
-		"a status of other shape": {kind: custom, fields: `"status": {"conditions": {"a": 1}, "observedGeneration": "2"}`, want: Passed},
-		"an old generation":       {kind: custom, fields: `"status": {"observedGeneration": 1}`, want: Pending},
-		"ready":                   {kind: custom, fields: `"status": {"observedGeneration": 2, "conditions": [{"type": "Ready", "status": "True"}]}`, want: Passed},
-		"ready before the edit":   {kind: custom, fields: `"status": {"conditions": [{"type": "Ready", "status": "True", "observedGeneration": 1}]}`, want: Pending},
-		"not ready":               {kind: custom, fields: `"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}`, want: Pending},
-		"reconciling":             {kind: custom, fields: `"status": {"conditions": [{"type": "Reconciling", "status": "True"}]}`, want: Pending},
-		"stalled":                 {kind: custom, fields: `"status": {"conditions": [{"type": "Stalled", "status": "True", "lastTransitionTime": "2001-01-01T00:00:00Z"}]}`, want: Failed},
-		"stalled before the edit": {kind: custom, fields: `"status": {"conditions": [{"type": "Stalled", "status": "True", "lastTransitionTime": "1999-01-01T00:00:00Z"}]}`, want: Pending},
+		"a running Job":            {kind: job, fields: `"status": {"active": 1}`, want: Pending},
+		"a complete Job":           {kind: job, fields: `"status": {"conditions": [{"type": "Complete", "status": "True"}]}`, want: Passed},
+		"a failed Job":             {kind: job, fields: `"status": {"conditions": [{"type": "Failed", "status": "True"}]}`, want: Failed},
+		"a Job that failed before": {kind: job, fields: `"status": {"conditions": [{"type": "Failed", "status": "True", "lastTransitionTime": "1999-01-01T00:00:00Z"}]}`, want: Pending},
+		"a suspended Job":          {kind: job, fields: `"spec": {"suspend": true}`, want: Passed},
+		"no status":                {kind: custom, fields: `"spec": {}`, want: Passed},
+		"a status of other shape":  {kind: custom, fields: `"status": {"conditions": {"a": 1}, "observedGeneration": "2"}`, want: Passed},
+		"an old generation":        {kind: custom, fields: `"status": {"observedGeneration": 1}`, want: Pending},
+		"ready":                    {kind: custom, fields: `"status": {"observedGeneration": 2, "conditions": [{"type": "Ready", "status": "True"}]}`, want: Passed},
+		"ready before the edit":    {kind: custom, fields: `"status": {"conditions": [{"type": "Ready", "status": "True", "observedGeneration": 1}]}`, want: Pending},
+		"not ready":                {kind: custom, fields: `"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}`, want: Pending},
+		"reconciling":              {kind: custom, fields: `"status": {"conditions": [{"type": "Reconciling", "status": "True"}]}`, want: Pending},
+		"stalled":                  {kind: custom, fields: `"status": {"conditions": [{"type": "Stalled", "status": "True", "lastTransitionTime": "2001-01-01T00:00:00Z"}]}`, want: Failed},
+		"stalled before the edit":  {kind: custom, fields: `"status": {"conditions": [{"type": "Stalled", "status": "True", "lastTransitionTime": "1999-01-01T00:00:00Z"}]}`, want: Pending},
 	} {
 		t.Run(name, func(t *testing.T) {
 			live := []byte(`{"metadata": {"generation": 2}, ` + test.fields + `}`)

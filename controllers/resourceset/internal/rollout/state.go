@@ -39,7 +39,7 @@ type State struct {
 	// Proven is set once some cluster of the stage has passed. Until then the waves that were
 	// skipped stay closed, or an outage would release the whole fleet.
 	Proven bool `json:"proven,omitempty"`
-	// Untried is set while the stage holds back later ones because none of its clusters can be tried.
+	// Untried is set while a rollout with stages waits because no cluster of this one can be tried.
 	Untried bool `json:"untried,omitempty"`
 	// Soaking is set between the last wave of a stage and the end of the wait, which began at Since.
 	Soaking bool `json:"soaking,omitempty"`
@@ -97,11 +97,11 @@ func (s State) Stage() int { return Rank(s.Through).Stage() }
 // SameStep reports whether two states ask the same of every cluster.
 func (s State) SameStep(other State) bool {
 	return s.Wave == other.Wave && s.After == other.After && s.Through == other.Through && s.Since.Equal(&other.Since) &&
-		s.Done == other.Done && s.Untested == other.Untested && s.Soaking == other.Soaking && s.Halt == other.Halt
+		s.Done == other.Done && s.Untested == other.Untested && s.Soaking == other.Soaking && s.Untried == other.Untried && s.Halt == other.Halt
 }
 
 // For returns what a stored state means for the present revision and stages. If it is about
-// others, the result releases no cluster until Advance has started over.
+// others, the result has no wave, and so releases no cluster until Advance has started over.
 func (s State) For(revision string, policy Policy) State {
 	if s.Done && !s.Untested {
 		s.LastGood = s.Revision // Format version 2 did not store it.
