@@ -14,11 +14,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/klog/v2"
+	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
 
 	"github.com/tether/tether/controllers/resourceset/internal/applier"
 	"github.com/tether/tether/controllers/resourceset/internal/binding"
 	"github.com/tether/tether/controllers/resourceset/internal/desired"
 	"github.com/tether/tether/controllers/resourceset/internal/fleet"
+	"github.com/tether/tether/controllers/resourceset/internal/problem"
 	"github.com/tether/tether/controllers/resourceset/internal/record"
 	"github.com/tether/tether/controllers/resourceset/internal/registry"
 	"github.com/tether/tether/controllers/resourceset/internal/selector"
@@ -33,7 +35,6 @@ import (
 func (p *pass) uninstall(ctx context.Context) (outcome queue.Outcome, firstErr error) {
 	outcome = queue.Done()
 	for _, set := range p.leaving {
-		name := set.SeenFrom(p.key.Namespace).Name()
 		if !p.isLeaving(set) {
 			continue
 		}
@@ -41,8 +42,9 @@ func (p *pass) uninstall(ctx context.Context) (outcome queue.Outcome, firstErr e
 			p.worker.clusterQueue.AddAfter(p.key, queue.Bulk, time.Until(retryAt))
 			continue
 		}
-		// The removal of that set's entry brings the next pass.
-		if dependant := p.leavingDependantOf(name); dependant != "" {
+		if dependant := p.leavingDependantOf(set); dependant != "" {
+			// The removal of that set's entry brings the next pass at once. Its giving up does not.
+			p.worker.clusterQueue.AddAfter(p.key, queue.Bulk, pausedRecheck)
 			firstErr = cmp.Or(firstErr, p.reportUninstall(ctx, set, fleet.WaitingFor("the set "+dependant+" comes after it, and is uninstalled first"), false))
 			continue
 		}
@@ -66,29 +68,44 @@ func (p *pass) uninstall(ctx context.Context) (outcome queue.Outcome, firstErr e
 // isLeaving asks the caches again, since a pass may last half a minute.
 func (p *pass) isLeaving(set *registry.Set) bool {
 	w := p.worker
-	stopsMatching := !w.selects(set.ResolvedSet, w.config.Clusters.Get(p.key))
-	return p.cluster != nil && p.cluster.DeletionTimestamp == nil && !set.IsSuperseded() && set.Uninstalls.Get(p.key).Released &&
-		(set.Set.DeletionTimestamp != nil || stopsMatching) && set.IsSameVersion(w.sets.Get(set.Key()))
+	selects := w.selects(set.ResolvedSet, w.config.Clusters.Get(p.key))
+	return !set.IsSuperseded() && set.Uninstalls.Get(p.key).Released && set.IsSameVersion(w.sets.Get(set.Key())) &&
+		p.stored.IsToBeUninstalled(set.SeenFrom(p.key.Namespace), p.cluster, selects)
 }
 
-// otherLeavingSets returns the sets besides the named one that are to be uninstalled from the Cluster, now or later.
-func (p *pass) otherLeavingSets(name string) (others []*registry.Set) {
-	for _, other := range p.stored.SetNames() {
-		if set := p.worker.registry.Get(desired.KeyIn(p.key.Namespace, other)); set != nil && other != name && set.Uninstalls.Has(p.key) {
-			others = append(others, set)
-		}
+// isLeavingToo is for another set, which may be nil. It goes by what is stored, since that
+// set may be paused, or not yet reconciled after a restart.
+func (p *pass) isLeavingToo(other *addonsv1.ClusterResourceSet) bool {
+	w := p.worker
+	if other == nil || binding.MemberOf(w.config.Mode, other).Role == binding.RunByStock {
+		return false
 	}
-	return others
+	if p.stored.HasEntry(desired.NameIn(p.key.Namespace, kube.KeyOf(other))) {
+		return p.awaitsUninstall(other)
+	}
+	// After a foreground deletion there may be no entry whose removal shows that the set is done here.
+	published := w.registry.Get(kube.KeyOf(other))
+	isDone := !slices.Contains(other.Finalizers, addonsv1.ClusterResourceSetFinalizer) || published != nil && published.Uninstalls.Get(p.key).Done
+	return !isDone && p.awaitsUninstall(other)
 }
 
 // leavingDependantOf reverses tether/after: a set's custom resources may need the other's controller to go.
-func (p *pass) leavingDependantOf(name string) string {
-	for _, other := range p.otherLeavingSets(name) {
-		if slices.Contains(other.After(p.key.Namespace), name) && !desired.IsInCycle(other.Set, p.worker.lookupIn(other.Set.Namespace)) {
-			return other.SeenFrom(p.key.Namespace).Name()
+func (p *pass) leavingDependantOf(set *registry.Set) string {
+	w := p.worker
+	dependants := w.setsByDependency(set.Set.Namespace, set.Set.Name)
+	for _, namespace := range append([]string{p.key.Namespace}, w.config.FleetNamespaces...) {
+		dependants = append(dependants, w.setsByDependency(namespace, set.Key().String())...)
+	}
+	var names []string
+	for _, other := range dependants {
+		if p.isLeavingToo(other) && !desired.IsInCycle(other, w.lookupIn(other.Namespace)) {
+			names = append(names, desired.NameIn(p.key.Namespace, kube.KeyOf(other)))
 		}
 	}
-	return ""
+	if len(names) == 0 {
+		return ""
+	}
+	return slices.Min(names)
 }
 
 func (p *pass) uninstallOver(ctx context.Context, connection *remote.Connection, set *registry.Set) error {
@@ -98,15 +115,26 @@ func (p *pass) uninstallOver(ctx context.Context, connection *remote.Connection,
 	defer done()
 
 	seen := set.SeenFrom(p.key.Namespace)
-	if !p.stored.Note(seen.Name()).Uninstalling {
-		if err := p.confirmLeaving(ctx, set); err != nil {
-			return err
-		}
-		if _, err := p.writeBinding(ctx, func(b *binding.Binding) { b.MarkUninstalling(seen.Name(), p.selecting) }); err != nil {
-			return err
-		}
+	// The waves have gone on without this cluster. After an outage, all that were passed over would go at once.
+	if set.Uninstalls.Get(p.key).Unreachable && !p.stored.Note(seen.Name()).Uninstalling && set.Options.Waves.HasWaves() {
+		set.Uninstalls.Update(p.key, func(d *registry.UninstallProgress) { *d = registry.UninstallProgress{Since: d.Since} })
+		p.worker.setQueue.Add(set.Key(), queue.Bulk)
+		return nil
 	}
-
+	if err := p.confirmLeaving(ctx, set); guard.IsLostRace(err) {
+		return err
+	} else if err != nil {
+		cause := problem.Problem{Cause: problem.ApplyFailed, Message: "cannot confirm that it is to be uninstalled: " + problem.Explain(err, false)}
+		return errors.Join(err, p.reportUninstall(ctx, set, fleet.Report{State: fleet.Failed, Problem: cause}, false))
+	}
+	// Whatever the cluster behind this kubeconfig holds, it did not come through this Cluster.
+	if p.stored.IdentityOf(seen.Name()).IsReplacedBy(binding.Identity{Cluster: p.cluster.UID, Workload: connection.Identity}) {
+		return p.finishUninstall(ctx, set, "Nothing is removed from Cluster "+set.ClusterName(p.key)+": it is no longer the workload cluster that got the set")
+	}
+	match := binding.MatchOf(set.Set, p.cluster)
+	if _, err := p.writeBinding(ctx, func(b *binding.Binding) { b.MarkUninstalling(seen.Name(), match, p.selecting) }); err != nil {
+		return err
+	}
 	planned := p.plan(ctx, p.stored, "")
 	removal := applier.Removal{Set: seen, Inventories: []desired.Inventory{seen.Inventory()}, HeldEdit: planned.HeldEdit, IsWanted: func() bool { return p.isLeaving(set) }}
 	for _, namespace := range p.stored.Note(seen.Name()).InventoryNamespaces() {
@@ -127,7 +155,7 @@ func (p *pass) uninstallOver(ctx context.Context, connection *remote.Connection,
 	})
 
 	if attempt.Done {
-		return p.finishUninstall(ctx, set)
+		return p.finishUninstall(ctx, set, "The set's objects are removed from Cluster "+set.ClusterName(p.key))
 	}
 	set.Uninstalls.Update(p.key, func(d *registry.UninstallProgress) { d.Attempt = attempt })
 	p.worker.clusterQueue.AddAfter(p.key, queue.Bulk, time.Until(attempt.RetryAt))
@@ -137,10 +165,20 @@ func (p *pass) uninstallOver(ctx context.Context, connection *remote.Connection,
 // notYetUninstalled returns the sets that are leaving too, and still wait for their turn. They
 // may yet match again, so an object that they share passes to them.
 func (p *pass) notYetUninstalled(ctx context.Context, name string) (variants []*desired.ResolvedSet) {
-	for _, other := range p.otherLeavingSets(name) {
-		variant := other.For(p.target(ctx, p.cluster))
-		if !p.stored.Note(variant.Name()).Uninstalling && variant.Prunes() {
-			variants = append(variants, variant)
+	w := p.worker
+	for _, other := range p.stored.SetNames() {
+		key := desired.KeyIn(p.key.Namespace, other)
+		if other == name || p.stored.Note(other).Uninstalling || !p.isLeavingToo(w.sets.Get(key)) {
+			continue
+		}
+		// An error is among the set's problems, which hold back the removal.
+		if resolved, _ := w.resolveFromCache(ctx, key); resolved != nil {
+			variants = append(variants, resolved.For(p.target(ctx, p.cluster)))
+		} else if deleting := w.registry.Get(key); deleting != nil {
+			// Its sources may have been deleted with it. It cannot match again, so that holds nothing back.
+			if variant := deleting.For(p.target(ctx, p.cluster)); variant.Prunes() {
+				variants = append(variants, variant)
+			}
 		}
 	}
 	return variants
@@ -175,14 +213,14 @@ func (p *pass) confirmLeaving(ctx context.Context, set *registry.Set) error {
 	return nil
 }
 
-func (p *pass) finishUninstall(ctx context.Context, set *registry.Set) error {
+func (p *pass) finishUninstall(ctx context.Context, set *registry.Set, message string) error {
 	p.uninstalled = append(p.uninstalled, set)
 	if _, err := p.writeBinding(ctx, func(*binding.Binding) {}); err != nil {
 		return err
 	}
 	set.Uninstalls.Update(p.key, func(d *registry.UninstallProgress) { d.Done = true })
 	klog.FromContext(ctx).Info("Uninstalled a set", "set", set.SeenFrom(p.key.Namespace).Name())
-	p.worker.event(set.Set, corev1.EventTypeNormal, "Uninstalled", "The set's objects are removed from Cluster "+set.ClusterName(p.key))
+	p.worker.event(set.Set, corev1.EventTypeNormal, "Uninstalled", message)
 	p.worker.setQueue.AddAfter(set.Key(), queue.Bulk, deletionPace)
 	return nil
 }

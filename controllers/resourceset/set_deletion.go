@@ -49,14 +49,14 @@ func (w *Worker) finalize(ctx context.Context, request *setRequest) (finished bo
 		}
 	}
 
-	remaining := w.bindings.naming(kube.KeyOf(set))
+	remaining := w.bindingsOf(set)
 	if len(remaining) == 0 {
 		// The cache may lack an entry whose write lost its reply. Left behind, it
 		// would make a later set of this name skip its work.
 		if err := w.confirmBindings(ctx, set); err != nil {
 			return false, queue.Done(), err
 		}
-		remaining = w.bindings.naming(kube.KeyOf(set))
+		remaining = w.bindingsOf(set)
 	}
 	if len(remaining) == 0 {
 		return w.registry.Withdraw(kube.KeyOf(set)), queue.Done(), nil
@@ -70,6 +70,16 @@ func (w *Worker) finalize(ctx context.Context, request *setRequest) (finished bo
 		}
 	}
 	return false, queue.After(pausedRecheck), w.reportPausedClusters(ctx, request, paused)
+}
+
+// bindingsOf returns those that have an entry for a set. One in another namespace counts only if
+// the set may have served it, or any tenant could hold up the deletion of another's set.
+func (w *Worker) bindingsOf(set *addonsv1.ClusterResourceSet) []*addonsv1.ClusterResourceSetBinding {
+	bindings := w.bindings.naming(kube.KeyOf(set))
+	if w.isFleetNamespace(set.Namespace) || metav1.HasAnnotation(set.ObjectMeta, desired.NamespaceSelectorAnnotation) {
+		return bindings
+	}
+	return slices.DeleteFunc(slices.Clone(bindings), func(b *addonsv1.ClusterResourceSetBinding) bool { return b.Namespace != set.Namespace })
 }
 
 // confirmBindings reads the bindings that may have an entry for a set which the cache does not show.
@@ -114,27 +124,30 @@ func (w *Worker) uninstallEverywhere(ctx context.Context, request *setRequest) (
 	if !observed {
 		return false, nil // The event is on its way.
 	}
-	if seen == "" && propagation.Recorded(request.Object()) == "" {
-		if seen, err = w.inferPropagation(ctx, request.Object()); err != nil {
+	published := w.registry.Get(kube.KeyOf(request.Object()))
+	recorded := propagation.Recorded(request.Object())
+	// The set may have been deleted a second time while tether was down, to stop the uninstall.
+	mayBeOutdated := recorded == metav1.DeletePropagationBackground && published == nil && !handover.KeepsSources(request.Object())
+	var looksOrphaned bool
+	if seen == "" && (recorded == "" || mayBeOutdated) {
+		if seen, looksOrphaned, err = w.inferPropagation(ctx, request.Object()); err != nil {
 			return false, err
 		}
 	}
 	if err := request.Edit(ctx, func(set *addonsv1.ClusterResourceSet) { propagation.Record(set, seen) }); err != nil {
 		return false, err
 	}
-
 	set := request.Object()
-	switch propagation.Recorded(set) {
-	case metav1.DeletePropagationOrphan:
+	switch policy := propagation.Recorded(set); {
+	case policy == metav1.DeletePropagationOrphan:
 		return true, nil
-	case "":
-		if len(w.bindings.naming(kube.KeyOf(set)))+len(w.selectedBy(set)) == 0 {
+	case policy == "" || looksOrphaned:
+		if len(w.bindingsOf(set))+len(w.selectedBy(set)) == 0 {
 			return true, nil
 		}
 		return false, w.reportDeleting(ctx, request, corev1.EventTypeWarning, "UnknownPropagationPolicy", unknownPropagationMessage)
 	}
 
-	published := w.registry.Get(kube.KeyOf(set))
 	if published == nil || !published.IsSameVersion(set) {
 		// The sources give only the order of the objects, and may be gone.
 		sources, _ := w.readSources(ctx, set)
@@ -155,23 +168,25 @@ func (w *Worker) uninstallEverywhere(ctx context.Context, request *setRequest) (
 
 // inferPropagation is for a deletion that no event has shown. The garbage collector removes the
 // finalizer "orphan" only after it has removed every reference to the set. So a reference that
-// is read after the set, and is still there, rules orphaning out. Otherwise the result is empty.
-func (w *Worker) inferPropagation(ctx context.Context, set *addonsv1.ClusterResourceSet) (metav1.DeletionPropagation, error) {
+// is read after the set, and is still there, rules orphaning out. Otherwise the policy is empty,
+// and looksOrphaned says whether some source is there without a reference.
+func (w *Worker) inferPropagation(ctx context.Context, set *addonsv1.ClusterResourceSet) (policy metav1.DeletionPropagation, looksOrphaned bool, err error) {
 	live, err := w.sets.Live(ctx, kube.KeyOf(set))
 	if live == nil || live.UID != set.UID {
-		return "", err
+		return "", false, err
 	}
 	if policy := kube.PropagationOf(live); policy != metav1.DeletePropagationBackground {
-		return policy, nil
+		return policy, false, nil
 	}
 	for _, ref := range source.Refs(set) {
-		owners, err := w.sources.LiveOwners(ctx, set.Namespace, ref)
+		owners, exists, err := w.sources.LiveOwners(ctx, set.Namespace, ref)
 		if err != nil {
-			return "", err
+			return "", false, err
 		}
 		if slices.ContainsFunc(owners, func(owner metav1.OwnerReference) bool { return owner.UID == set.UID }) {
-			return metav1.DeletePropagationBackground, nil
+			return metav1.DeletePropagationBackground, false, nil
 		}
+		looksOrphaned = looksOrphaned || exists
 	}
-	return "", nil
+	return "", looksOrphaned, nil
 }

@@ -9,7 +9,6 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/utils/ptr"
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
@@ -86,7 +85,7 @@ func (w *Worker) trackUninstalls(set *registry.Set) (targets []uninstallTarget) 
 		target := uninstallTarget{key: key, UninstallCluster: rollout.UninstallCluster{
 			Name: set.ClusterName(key), Rank: set.RankOf(cluster), Begun: b.Note(set.SeenFrom(key.Namespace).Name()).Uninstalling,
 		}}
-		if reason := cmp.Or(b.PausedReason(cluster), w.doubtAbout(set, cluster)); reason != "" {
+		if reason := cmp.Or(b.PausedReason(cluster), w.doubtAbout(set, cluster, b)); reason != "" {
 			target.Held, target.report = true, fleet.WaitingFor(reason)
 		} else {
 			timed = append(timed, key)
@@ -138,8 +137,7 @@ func (w *Worker) clustersToUninstall(set *registry.Set) (clusters []*clusterv1.C
 	// The garbage collector has deleted the bindings that no other set owns.
 	for _, cluster := range w.selectedBy(set.Set) {
 		key := kube.KeyOf(cluster)
-		isSkipped := slices.Contains(set.Options.UninstallSkip, set.ClusterName(key))
-		if !hasEntry.Has(key) && !isSkipped && ptr.Deref(cluster.Status.Initialization.InfrastructureProvisioned, false) {
+		if !hasEntry.Has(key) && binding.Read().IsToBeUninstalled(set.SeenFrom(key.Namespace), cluster, true) {
 			clusters = append(clusters, cluster)
 		}
 	}
@@ -147,19 +145,26 @@ func (w *Worker) clustersToUninstall(set *registry.Set) (clusters []*clusterv1.C
 }
 
 // doubtAbout says why a Cluster may only seem not to match, or its wave is not known. It is empty if there is no doubt.
-func (w *Worker) doubtAbout(set *registry.Set, cluster *clusterv1.Cluster) string {
+func (w *Worker) doubtAbout(set *registry.Set, cluster *clusterv1.Cluster, b *binding.Binding) string {
 	const nothing = "nothing is removed, because "
 	isForeign := cluster.Namespace != set.Set.Namespace
 	_, selectsAnything := set.Selector().Requirements()
+	note := b.Note(set.SeenFrom(cluster.Namespace).Name())
+	notUnderstood := slices.Concat(set.Options.Invalid, set.Options.Ignored)
 	switch {
 	case isForeign && !w.isFleetNamespace(set.Set.Namespace):
 		return nothing + "'tether run --fleet-namespace' does not name " + set.Set.Namespace
-	case len(set.Options.Ignored) > 0:
-		return nothing + "an annotation is not understood: " + set.Options.Ignored[0]
+	case len(notUnderstood) > 0:
+		return nothing + "an annotation is not understood: " + notUnderstood[0]
+	case note.Uninstalling && note.Matched != binding.MatchOf(set.Set, cluster) && !w.selects(set.ResolvedSet, cluster):
+		return "nothing more is removed, because the Cluster or the set was moved or restored halfway; " +
+			"let them match once more, or name the Cluster in " + desired.UninstallSkipAnnotation
 	case set.Set.DeletionTimestamp != nil:
 		return ""
 	case !selectsAnything:
 		return nothing + "clusterSelector is empty or not valid"
+	case isForeign && set.Options.NamespaceSelector == nil:
+		return nothing + "the set has no " + desired.NamespaceSelectorAnnotation + "; to leave all other namespaces, give it one that matches none"
 	case isForeign && w.namespaceLabels(cluster.Namespace) == nil:
 		return nothing + "the labels of its Namespace are not known"
 	}

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
 
 	"github.com/tether/tether/hack/internal/lab"
 )
@@ -137,4 +138,33 @@ func TestClusterctlMovesAFleetBinding(t *testing.T) {
 	from.moveTo(to)
 	to.must(mentions(to.command(0, "status", "set", "-n", to.namespace, "--watch").Stdout, tenant.namespace+"/a"))
 	to.expectWrites(cluster, written)
+}
+
+func TestGuarantee7ASetThatLosesItsNamespaceSelectorUninstallsNothing(t *testing.T) {
+	w := withoutStock(t)
+	tenant := w.addTenant("a")
+	cluster := tenant.addCluster("one")
+	w.start(append(w.asFleetOf(tenant), quickUninstall)...)
+	w.writeSource("set", setting("a", "1"))
+	w.addSetWith("set", append(uninstalling, w.selectsTenants())...)
+	w.awaitResourcesApplied("set", metav1.ConditionTrue)
+	w.must(mentions(w.command(0, "pause", "--cluster", "one", "-n", tenant.namespace, "--dry-run").Stderr, w.namespace+"/set"))
+
+	w.editSet("set", func(set *addonsv1.ClusterResourceSet) { delete(set.Annotations, "tether/namespace-selector") })
+	w.awaitCondition("set", "Uninstalling", metav1.ConditionTrue, "has no tether/namespace-selector")
+	w.expectInstalled(true, cluster)
+	w.annotateSet("set", "tether/namespace-selector", "tenant-of=nobody")
+	w.awaitNoSetting(cluster, "a")
+}
+
+func TestATenantCannotHoldUpTheDeletionOfAnotherTenantsSet(t *testing.T) {
+	w := withoutStock(t)
+	tenant := w.addTenant("a")
+	tenant.kubectl(fmt.Sprintf(`{apiVersion: addons.cluster.x-k8s.io/v1beta2, kind: ClusterResourceSetBinding,
+  metadata: {name: %s, namespace: $NS, annotations: {cluster.x-k8s.io/paused: ""}},
+  spec: {clusterName: one, bindings: [{clusterResourceSetName: %s/set}]}}`, fleetBindingOf("one"), w.namespace), "apply", "-f", "-")
+	w.start(w.asFleetOf(tenant)[2:]...)
+	w.addSet("set", reconcile, "absent")
+	w.awaitResourcesApplied("set", metav1.ConditionFalse)
+	w.deleteSet("set", metav1.DeletePropagationBackground)
 }

@@ -43,6 +43,16 @@ func (w *world) requestDeletion(set string, propagation metav1.DeletionPropagati
 	w.must(w.sets().Delete(w.ctx, set, metav1.DeleteOptions{PropagationPolicy: &propagation}))
 }
 
+func (w *world) awaitCollectorFinalizers(set string) {
+	w.Helper()
+	w.eventually(func() error {
+		if finalizers := w.getSet(set).Finalizers; len(finalizers) > 1 {
+			return fmt.Errorf("the garbage collector has not finished: %v", finalizers)
+		}
+		return nil
+	})
+}
+
 func (w *world) awaitUninstalled(set string) {
 	w.Helper()
 	w.eventually(func() error {
@@ -68,7 +78,8 @@ func TestUninstallGoesInReverseOrderAndUnderPruningsRules(t *testing.T) {
 	w.createSet(other)
 	set := w.withUninstallingSet(app("app:1"), widgetDefinition, realConfigMap("shared", "from-set: '1'"), realConfigMap("first", "a: b"),
 		"---\n{apiVersion: $NS.example.com/v1, kind: Widget, metadata: {name: one, namespace: $NS, finalizers: [example.com/operator]}}\n",
-		"---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: opts-out, namespace: $NS, annotations: {tether/prune: 'false'}}}\n")
+		"---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: opts-out, namespace: $NS, annotations: {tether/prune: 'false'}}}\n",
+		"---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: helm-keeps, namespace: $NS, annotations: {helm.sh/resource-policy: keep}}}\n")
 
 	// The widget's operator must stay until it has done its work.
 	w.unmatch()
@@ -81,7 +92,7 @@ func TestUninstallGoesInReverseOrderAndUnderPruningsRules(t *testing.T) {
 	if got, want := w.deletionsOnWorkload(), []string{"widgets/one", "deployments/app", "configmaps/a", "configmaps/first"}; !slices.Equal(got, want) {
 		t.Errorf("tether deleted %v, want %v", got, want)
 	}
-	for name, want := range map[string]data{"shared": {"from-other": "1"}, "opts-out": nil} {
+	for name, want := range map[string]data{"shared": {"from-other": "1"}, "opts-out": nil, "helm-keeps": nil} {
 		if labels := w.awaitRealData(name, want).Labels; labels[partOfLabel] != "" {
 			t.Errorf("%s is still in an inventory: %v", name, labels)
 		}
@@ -154,12 +165,7 @@ func TestDeletingASetUninstallsItUnlessItIsOrphaned(t *testing.T) {
 			}
 			w.requestDeletion(set, test.propagation)
 			if test.unseen {
-				w.eventually(func() error {
-					if finalizers := w.getSet(set).Finalizers; len(finalizers) > 1 {
-						return fmt.Errorf("the garbage collector has not finished: %v", finalizers)
-					}
-					return nil
-				})
+				w.awaitCollectorFinalizers(set)
 				w.start(quickUninstall)
 			}
 			if test.again != "" {
@@ -198,6 +204,29 @@ func TestGuarantee7WhatUninstallsNothing(t *testing.T) {
 		"the selector is not valid": func(w *world, set string) {
 			w.editSet(set, func(set *addonsv1.ClusterResourceSet) { set.Spec.ClusterSelector.MatchLabels = data{"not a key": "a"} })
 			w.awaitCondition(set, "Uninstalling", metav1.ConditionTrue, "clusterSelector is empty or not valid")
+		},
+		"an annotation has a bad value": func(w *world, set string) {
+			w.annotateSet(set, "tether/namespace", "Not A Name")
+			w.unmatch()
+			w.awaitCondition(set, "Uninstalling", metav1.ConditionTrue, "an annotation is not understood")
+		},
+		"the set is orphaned after all, while tether is down": func(w *world, set string) {
+			w.restart()
+			w.requestDeletion(set, metav1.DeletePropagationBackground)
+			w.awaitCondition(set, "Deleting", metav1.ConditionTrue, "tether waits 30s")
+			w.stop()
+			w.requestDeletion(set, metav1.DeletePropagationOrphan)
+			w.awaitCollectorFinalizers(set)
+			w.start(quickUninstall)
+			w.awaitCondition(set, "Deleting", metav1.ConditionTrue, "cannot tell")
+		},
+		"a paused set that comes after it is leaving too": func(w *world, set string) {
+			w.writeSource("later", realConfigMap("later", "a: b"))
+			w.addSetWith("later", append(uninstalling, "after="+set)...)
+			w.awaitAllApplied()
+			w.annotateSet("later", "tether/paused", "true")
+			w.unmatch()
+			w.awaitCondition(set, "Uninstalling", metav1.ConditionTrue, "later comes after it")
 		},
 		"the set does not prune": func(w *world, set string) {
 			w.annotateSet(set, "tether/prune", "false")
@@ -266,4 +295,55 @@ func TestASetIsUninstalledBeforeTheOneThatItComesAfter(t *testing.T) {
 	w.onWorkload("", "patch", "configmap/held", "--type=merge", "-p", `{"metadata": {"finalizers": null}}`)
 	w.awaitUninstalled(operator)
 	w.eventually(func() error { return gone(w.bindings().Get(w.ctx, realName)) })
+}
+
+func TestGuarantee7AnUninstallThatIsRestoredHalfwayWaits(t *testing.T) {
+	w := withoutStock(t)
+	set := w.withUninstallingSet(
+		"---\n{apiVersion: apps/v1, kind: ControllerRevision, metadata: {name: held, namespace: $NS, finalizers: [example.com/hold]}, revision: 1, data: {}}\n")
+	w.unmatch()
+	w.awaitCondition(set, "Uninstalling", metav1.ConditionTrue, "/held")
+	w.pauseCluster(realName, true)
+	w.deleteCluster(realName)
+	w.onWorkload("", "patch", "controllerrevision/held", "--type=merge", "-p", `{"metadata": {"finalizers": null}}`)
+	w.done(w.client.CreateCluster(w.ctx, lab.Cluster{Namespace: w.namespace, Name: realName}))
+	w.awaitCondition(set, "Uninstalling", metav1.ConditionTrue, "moved or restored halfway")
+	w.expectReal("a")
+}
+
+func TestClustersThatReturnFromAnOutageAreStillUninstalledInWaves(t *testing.T) {
+	w := withoutStock(t)
+	clusters := []*fleet.Cluster{w.addCluster("one"), w.addCluster("two")}
+	w.start(quickUninstall)
+	w.writeSource("set", setting("a", "1"))
+	w.addSetWith("set", append(uninstalling, "rollout=1")...)
+	w.awaitResourcesApplied("set", metav1.ConditionTrue)
+	w.stop()
+	for _, cluster := range clusters {
+		cluster.StartOutage()
+		cluster.RejectWrites("a", overQuota)
+	}
+	w.start(quickUninstall)
+	w.requestDeletion("set", metav1.DeletePropagationBackground)
+	w.awaitCondition("set", "Deleting", metav1.ConditionTrue, "Cluster one: cannot connect", "Cluster two: cannot connect")
+
+	for _, cluster := range clusters {
+		cluster.EndOutage()
+	}
+	w.awaitCondition("set", "Deleting", metav1.ConditionTrue, "over quota", "its wave has not come")
+}
+
+func TestGuarantee7NothingIsUninstalledFromAnotherWorkloadCluster(t *testing.T) {
+	w := withoutStock(t)
+	cluster := w.addCluster("one")
+	w.start(quickUninstall)
+	w.writeSource("set", setting("a", "1"))
+	w.addSetWith("set", uninstalling...)
+	w.awaitResourcesApplied("set", metav1.ConditionTrue)
+	w.stop()
+	cluster.Rebuild()
+	w.labelCluster("one", "fleet", "other")
+	w.start(quickUninstall)
+	w.awaitEvent("Normal", "Uninstalled", "Nothing is removed from Cluster one")
+	w.eventually(func() error { return gone(w.bindings().Get(w.ctx, "one")) })
 }

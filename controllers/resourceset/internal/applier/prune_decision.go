@@ -76,9 +76,10 @@ func optsInToPruning(live *metav1.ObjectMeta) bool {
 	return optedIn
 }
 
-// optsOutOfPruning is true of a value that does not parse, too.
+// optsOutOfPruning is true of a value that does not parse, too. Charts mark their volumes and keys in Helm's way.
 func optsOutOfPruning(live *metav1.ObjectMeta) bool {
-	return metav1.HasAnnotation(*live, desired.PruneAnnotation) && !optsInToPruning(live)
+	isKeptByHelm := strings.EqualFold(strings.TrimSpace(live.Annotations["helm.sh/resource-policy"]), "keep")
+	return (isKeptByHelm || metav1.HasAnnotation(*live, desired.PruneAnnotation)) && !optsInToPruning(live)
 }
 
 // isLabelledByTether is false for a copy of the label. Endpoints, for one, get the labels of their Service.

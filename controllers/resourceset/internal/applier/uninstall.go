@@ -10,6 +10,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/tether/tether/controllers/resourceset/internal/desired"
 	"github.com/tether/tether/controllers/resourceset/internal/object"
@@ -40,6 +41,8 @@ const (
 	removeInterceptors removalStep = iota
 	// removeCustomResources lets their finalizers run while their controller still does.
 	removeCustomResources
+	// removeAPIServices comes after the objects that they serve.
+	removeAPIServices
 	removeWorkloads
 	removePrerequisites
 	removeFoundations
@@ -47,12 +50,16 @@ const (
 	removeInventoryNamespace
 )
 
+var apiServiceKind = schema.GroupKind{Group: "apiregistration.k8s.io", Kind: "APIService"}
+
 func (r Removal) stepOf(c pruneCandidate) removalStep {
 	switch {
 	case slices.ContainsFunc(r.Inventories, func(inv desired.Inventory) bool { return isNamespace(c.id(), inv.Namespace) }):
 		return removeInventoryNamespace
 	case c.object.Foundation():
 		return removeFoundations
+	case c.id().Kind == apiServiceKind:
+		return removeAPIServices
 	case c.object.Interceptor():
 		return removeInterceptors
 	case manifest.IsCustomResource(c.id().Kind):

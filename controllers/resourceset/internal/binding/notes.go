@@ -58,6 +58,9 @@ type Note struct {
 	Matched string `json:"matched,omitempty"`
 	// Uninstalling is set before the first of the set's objects is removed.
 	Uninstalling bool `json:"uninstalling,omitempty"`
+	// SecretValues is set for good once objects were sent with values from a Secret. The live
+	// objects may hold those long after the Secret, or the references to it, have changed.
+	SecretValues bool `json:"secretValues,omitempty"`
 	// Shares is format version 1's form of Group: the names of the other sets, separated by spaces.
 	Shares string `json:"shares,omitempty"`
 

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
@@ -26,24 +27,29 @@ func (b *Binding) IsToBeUninstalled(set *desired.ResolvedSet, cluster *clusterv1
 		slices.Contains(set.Options.UninstallSkip, set.ClusterName(kube.KeyOf(cluster))) {
 		return false
 	}
-	isDeleted := set.Set.DeletionTimestamp != nil
-	if isDeleted && propagation.Recorded(set.Set) == metav1.DeletePropagationOrphan || selects && !isDeleted {
+	isDeleted, policy := set.Set.DeletionTimestamp != nil, propagation.Recorded(set.Set)
+	isOrphaned := isDeleted && policy == metav1.DeletePropagationOrphan
+	isStillWanted := selects && !isDeleted
+	if isOrphaned || isStillWanted {
 		return false
 	}
+	if !b.HasEntry(set.Name()) {
+		// In a foreground deletion, the garbage collector deletes the bindings that no other set owns.
+		return selects && policy == metav1.DeletePropagationForeground && ptr.Deref(cluster.Status.Initialization.InfrastructureProvisioned, false)
+	}
 	note := b.Note(set.Name())
-	return note.Uninstalling || b.HasHistory(set.Name()) && (selects || note.Matched == MatchOf(set.Set, cluster))
+	hasMatched := selects || note.Matched == MatchOf(set.Set, cluster)
+	return note.Uninstalling || b.HasHistory(set.Name()) && hasMatched
 }
 
 // MarkUninstalling stores that the cluster may lack any of a set's objects, so that all are
-// applied again if it matches once more. others are the sets that select the Cluster.
-func (b *Binding) MarkUninstalling(set string, others []string) {
+// applied again if it matches once more. match is from [MatchOf], and selecting are the sets that select the Cluster.
+func (b *Binding) MarkUninstalling(set, match string, selecting []string) {
 	p := b.partOf(set)
-	entry := p.entry(set)
-	if entry == nil || p.notes[set].Uninstalling {
-		return
+	if entry := p.entry(set); entry != nil && !p.notes[set].Uninstalling {
+		entry.Resources = nil
+		b.SetNote(set, Note{Uninstalling: true, Matched: match, Inventories: p.notes[set].Inventories, SecretValues: p.notes[set].SecretValues})
 	}
-	entry.Resources = nil
-	b.SetNote(set, Note{Uninstalling: true, Inventories: p.notes[set].Inventories})
 	// What a set that does not select the Cluster has there is not known, and may be removed too.
-	b.MarkStale(slices.DeleteFunc(b.SetNames(), func(name string) bool { return slices.Contains(others, name) }))
+	b.MarkStale(slices.DeleteFunc(b.SetNames(), func(name string) bool { return slices.Contains(selecting, name) }))
 }

@@ -61,6 +61,18 @@ func TestWhenASetIsToBeUninstalled(t *testing.T) {
 	}
 }
 
+func TestEachAttemptToUninstallMarksTheSetsThatDoNotSelectTheCluster(t *testing.T) {
+	leaving, other := fixture.Reconcile("leaving"), fixture.Reconcile("other")
+	b := fixture.WithEntries(nil, leaving, other)
+	for attempt := range 2 {
+		b.SetNote("other", binding.Note{External: "delivered"})
+		b.MarkUninstalling("leaving", "match", nil)
+		if !b.Note("other").Stale || b.Note("leaving") != (binding.Note{Uninstalling: true, Matched: "match"}) {
+			t.Errorf("after attempt %d, the notes are %+v and %+v", attempt, b.Note("leaving"), b.Note("other"))
+		}
+	}
+}
+
 func TestASetOfAnotherNamespaceIsRecordedInTheFleetBinding(t *testing.T) {
 	local := fixture.Reconcile("set", fixture.Source("s", "ConfigMap/a"))
 	elsewhere := local.Set.DeepCopy()

@@ -211,8 +211,12 @@ func (s *ResolvedSet) Equal(other *ResolvedSet) bool {
 // IsSameVersion reports whether an object, which may be nil, still asks for all that the set did
 // when it was resolved. That includes its deletion, and how that was asked for.
 func (s *ResolvedSet) IsSameVersion(now *addonsv1.ClusterResourceSet) bool {
-	return now != nil && now.UID == s.Set.UID && now.DeletionTimestamp.Equal(s.Set.DeletionTimestamp) &&
-		propagation.Recorded(now) == propagation.Recorded(s.Set) && kube.PropagationOf(now) != metav1.DeletePropagationOrphan &&
+	if now == nil || now.UID != s.Set.UID || !now.DeletionTimestamp.Equal(s.Set.DeletionTimestamp) {
+		return false
+	}
+	// A set that is alive may have the finalizer "orphan" too, as its default for a later deletion.
+	isBeingOrphaned := now.DeletionTimestamp != nil && kube.PropagationOf(now) == metav1.DeletePropagationOrphan
+	return propagation.Recorded(now) == propagation.Recorded(s.Set) && !isBeingOrphaned &&
 		reflect.DeepEqual(now.Spec, s.Set.Spec) && reflect.DeepEqual(OptionsOf(now), s.Options)
 }
 

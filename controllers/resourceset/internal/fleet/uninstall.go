@@ -65,5 +65,8 @@ func DescribeUninstallWait(state rollout.UninstallState, policy rollout.Policy) 
 	if !state.IsWaiting() {
 		return "its wave has not come"
 	}
+	if policy.Manual {
+		return "it comes after " + policy.DescribeStage(state.Stage) + ", and waits for 'tether rollout promote'"
+	}
 	return "it waits for " + policy.DescribeStage(state.Stage) + " to end and soak; 'tether rollout promote' goes on now"
 }

@@ -37,7 +37,7 @@ func (u *Uninstalls) Get(cluster kube.Key) UninstallProgress {
 	return u.clusters[cluster]
 }
 
-// Has reports whether a cluster is leaving, and is not done.
+// Has reports whether a cluster is leaving, and is neither done nor held back, as by a pause.
 func (u *Uninstalls) Has(cluster kube.Key) bool {
 	progress := u.Get(cluster)
 	return !progress.Since.IsZero() && !progress.Done

@@ -67,7 +67,13 @@ func (c UninstallCluster) holdsWave() bool {
 func (c UninstallCluster) awaitsWave() bool { return !c.Held && !c.Released && !c.Begun }
 
 // Advance returns the next state, and the clusters to release. leaving is in order of rank.
-// staying counts, by stage, the clusters that keep the set.
+// staying counts, by stage, the clusters that keep the set. The first case that applies decides:
+//
+//	When                                             Released
+//	the set has no waves                             each cluster whose delay is over
+//	a cluster of the present wave is not done        only those that had begun before a restart
+//	an earlier stage has a cluster left, or soaks    none, until the soak ends or a person promotes
+//	otherwise                                        the next wave of the first stage that awaits one
 func (s UninstallState) Advance(leaving []UninstallCluster, staying map[int]int, policy Policy, now metav1.Time) (next UninstallState, release []string) {
 	for _, c := range leaving {
 		// A cluster is Begun and not Released after a restart.

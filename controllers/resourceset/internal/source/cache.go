@@ -136,12 +136,12 @@ func (c *Cache) entryFor(key entryKey) *entry {
 }
 
 // LiveOwners asks the server for a source's owner references.
-func (c *Cache) LiveOwners(ctx context.Context, namespace string, ref addonsv1.ResourceRef) ([]metav1.OwnerReference, error) {
+func (c *Cache) LiveOwners(ctx context.Context, namespace string, ref addonsv1.ResourceRef) (owners []metav1.OwnerReference, exists bool, err error) {
 	live, err := c.watches[ref.Kind].metadata.Live(ctx, kube.Key{Namespace: namespace, Name: ref.Name})
 	if live == nil {
-		return nil, err
+		return nil, false, err
 	}
-	return live.OwnerReferences, nil
+	return live.OwnerReferences, true, nil
 }
 
 // OwnedBy lists the ConfigMaps and Secrets that have an owner reference to a set.
