@@ -57,7 +57,9 @@ func describeWave(state rollout.State, policy rollout.Policy, clusters []rollout
 		step += " of " + policy.DescribeStage(state.Stage())
 	}
 	message := fmt.Sprintf("%s: %d of %d clusters are released%s", step, released, len(clusters), listExamples(waits))
-	if state.Untried {
+	if state.Untried && policy.MatchesNone(clusters) {
+		message += "\nNo selector in " + desired.RolloutStagesAnnotation + " matches a Cluster, so the rollout waits; correct them, or use 'tether rollout promote'"
+	} else if state.Untried {
 		message += "\nNo cluster of this stage can be tried, so the rollout waits; 'tether rollout promote' goes on without it"
 	}
 	return message

@@ -35,6 +35,7 @@ func SortByRank(fleet []Cluster) {
 //	From         When                                          To
 //	not started  the revision is the last good one             Done
 //	             no cluster has, or had, another revision      Done and Untested
+//	             no stage's selector matches any cluster       Untried, with an empty wave
 //	             otherwise                                     the first wave
 //	a wave       the stage has more to do                      the next wave
 //	             no cluster of the stage has passed            Untried, and its waves again
@@ -54,6 +55,9 @@ func (s State) Advance(revision string, fleet []Cluster, policy Policy, now meta
 		return State{Revision: revision, Done: true, LastGood: revision}
 	case notStarted && !slices.ContainsFunc(fleet, needsWaves):
 		return State{Revision: revision, Done: true, Untested: true, LastGood: s.LastGood}
+	case notStarted && policy.MatchesNone(fleet):
+		start := stageStartOf(0)
+		return State{Revision: revision, LastGood: s.LastGood, Order: policy.Order(), Wave: 1, After: start, Through: start, Since: now, Untried: true}
 	case notStarted:
 		return State{Revision: revision, LastGood: s.LastGood, Order: policy.Order()}.startStage(fleet, fleet[0].Rank, policy, now)
 	case s.Done || s.Halted():
@@ -94,11 +98,11 @@ func (s State) afterWave(fleet []Cluster, proven bool, policy Policy, now metav1
 
 	// An outage of a whole stage must not pass for a success.
 	hasEarlierStage := s.Stage() > fleet[0].Rank.Stage()
-	guardsOthers := len(stage) > 0 && next >= 0 && slices.ContainsFunc(fleet[next:], Cluster.isBehind)
+	guardsOthers := (len(stage) > 0 || policy.MatchesNone(fleet)) && next >= 0 && slices.ContainsFunc(fleet[next:], Cluster.isBehind)
 	isWhollyReleased := next < 0 && s.Wave == 1 && hasEarlierStage
 	if !proven && !s.Promoted && !isWhollyReleased && (guardsOthers || slices.ContainsFunc(stage, Cluster.isBehind)) {
 		s.Untried = len(policy.Stages) > 0
-		if s.Wave > 1 && now.Sub(s.Since.Time) >= RestartDelay {
+		if len(stage) > 0 && s.Wave > 1 && now.Sub(s.Since.Time) >= RestartDelay {
 			again := s.startStage(fleet, stage[0].Rank, policy, now)
 			again.Untried = s.Untried
 			return again
@@ -113,7 +117,7 @@ func (s State) afterWave(fleet []Cluster, proven bool, policy Policy, now metav1
 		return s // Those that got it cannot be checked for now. Untested would only start the waves again.
 	case next < 0:
 		return State{Revision: s.Revision, Done: true, Untested: true, LastGood: s.LastGood}
-	case policy.Soaks() && !s.Rechecking && !s.Promoted:
+	case policy.Soaks() && !s.Rechecking && !s.Promoted && s.After != s.Through:
 		s.Proven, s.Untried = proven, false
 		s.Soaking, s.Since = true, now
 		return s

@@ -31,6 +31,12 @@ type Policy struct {
 // HasWaves is false for the zero Policy.
 func (p Policy) HasWaves() bool { return len(p.Stages) > 0 || p.Percent > 0 || p.Count > 0 }
 
+// MatchesNone reports whether all clusters of a fleet, in order of rank, are among the remaining ones.
+// That is more likely a typo in the selectors than a wish to send edits to everyone at once.
+func (p Policy) MatchesNone(fleet []Cluster) bool {
+	return len(p.Stages) > 0 && len(fleet) > 0 && fleet[0].Rank.Stage() == len(p.Stages)
+}
+
 // Soaks reports whether there is a wait between stages.
 func (p Policy) Soaks() bool { return p.Soak > 0 || p.Manual }
 
@@ -90,8 +96,10 @@ func (p Policy) RankOf(name string, clusterLabels labels.Set) Rank {
 	if stage < 0 {
 		stage = len(p.Stages)
 	}
-	return Rank(fmt.Sprintf("%02d-%s", stage, hash))
+	return Rank(stageStartOf(stage) + hash)
 }
+
+func stageStartOf(stage int) string { return fmt.Sprintf("%02d-", stage) }
 
 // Stage counts from 0.
 func (r Rank) Stage() int {

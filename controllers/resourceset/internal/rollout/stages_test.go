@@ -104,6 +104,9 @@ func TestStagesOfRandomFleetsGoInOrderAndSoak(t *testing.T) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		policy := stagedPolicy(t, Policy{Count: random.IntN(4), Soak: time.Duration(random.IntN(3)) * 10 * time.Second})
 		sizes := []int{random.IntN(6), random.IntN(6), 1 + random.IntN(6)}
+		if sizes[0]+sizes[1] == 0 {
+			sizes[0] = 1 // Or the edit would wait for a promotion.
+		}
 		r := newReplay(policy, always(Passed), sizes...)
 		r.run(100)
 		r.expectEdited(t, sizes...)
@@ -259,6 +262,28 @@ func TestHealthOfJobsAndCustomResources(t *testing.T) {
 			if got := HealthCheckFor(test.kind)(live, time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC)); got.Result != test.want {
 				t.Errorf("got %+v, want the result %d", got, test.want)
 			}
+		})
+	}
+}
+
+func TestAnEditWaitsIfNoStageMatchesACluster(t *testing.T) {
+	policy := stagedPolicy(t, Policy{Count: 1, Manual: true})
+	passes := func(Cluster) HealthResult { return Passed }
+	for name, test := range map[string]struct {
+		happen func(*replay)
+		want   []int
+	}{
+		"nothing happens":             {happen: func(*replay) {}, want: []int{0, 0, 0}},
+		"it is promoted":              {happen: func(r *replay) { r.State, _ = r.Promote() }, want: []int{0, 0, 3}},
+		"dev gets a cluster":          {happen: func(r *replay) { r.fleet = stagedFleet(policy, 2, 0, 3) }, want: []int{2, 0, 0}},
+		"only staging gets a cluster": {happen: func(r *replay) { r.fleet = stagedFleet(policy, 0, 2, 3) }, want: []int{0, 2, 0}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newReplay(policy, passes, 0, 0, 3)
+			r.run(100)
+			test.happen(r)
+			r.run(100)
+			r.expectEdited(t, test.want...)
 		})
 	}
 }
