@@ -3,6 +3,7 @@ package resourceset
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
@@ -138,4 +139,10 @@ func failureOn(ctx context.Context, s *snapshot.Snapshot, set *desired.ResolvedS
 		}
 	}
 	return "", nil
+}
+
+// CheckAnnotations returns what the condition InvalidAnnotations would say of a set.
+func CheckAnnotations(set *addonsv1.ClusterResourceSet) []string {
+	options := desired.OptionsOf(set)
+	return slices.Concat(options.Invalid, options.Ignored)
 }

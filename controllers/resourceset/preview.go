@@ -94,7 +94,8 @@ func (p Preview) load(ctx context.Context, api *kube.API, maskSecrets bool) (*lo
 	if p.Cluster != "" {
 		clusters = slices.DeleteFunc(slices.Clone(clusters), func(cluster *clusterv1.Cluster) bool { return s.NameOf(cluster) != p.Cluster })
 		if len(clusters) == 0 {
-			return nil, fmt.Errorf("the set selects no Cluster named %s; 'tether status %s' lists those that it does", p.Cluster, p.Set.Name)
+			return nil, fmt.Errorf("the set selects no Cluster named %s; 'tether status %s -n %s' lists those that it does, with NAMESPACE/NAME for other namespaces",
+				p.Cluster, p.Set.Name, p.Set.Namespace)
 		}
 	}
 	l.set, l.clusters = set, clusters
@@ -109,6 +110,9 @@ func (p Preview) Run(ctx context.Context, api *kube.API) (forecasts []Forecast, 
 	}
 	s, set, clusters, remarks := l.snapshot, l.set, l.clusters, l.remarks
 	remarks = append(remarks, ignoredEdits(s, set, clusters)...)
+	if slices.ContainsFunc(clusters, func(cluster *clusterv1.Cluster) bool { return s.BindingOf(cluster).HasSentSecretValues() }) {
+		remarks = append(remarks, "On clusters that have been sent values from a Secret, the values that would be replaced are masked")
+	}
 	each := make([]Forecast, len(clusters))
 	var asking errgroup.Group
 	asking.SetLimit(dryRunConcurrency)
@@ -136,7 +140,13 @@ func (p Preview) changesOn(ctx context.Context, s *snapshot.Snapshot, set *desir
 	defer run.Connection.Release()
 
 	for _, prediction := range run.Predictions {
-		if change := changeOf(prediction, run.Set.HoldsSecretValue(prediction.Before)); change.Action != "" {
+		masking := diff.MaskNothing
+		if prediction.Object.Confidential || run.Set.HoldsSecretValue(prediction.Before) {
+			masking = diff.MaskAll
+		} else if s.BindingOf(cluster).HasSentSecretValues() {
+			masking = diff.MaskReplaced
+		}
+		if change := changeOf(prediction, masking); change.Action != "" {
 			changes = append(changes, change)
 		}
 	}
@@ -176,8 +186,8 @@ func ignoredEdits(s *snapshot.Snapshot, set *desired.ResolvedSet, clusters []*cl
 }
 
 // changeOf returns the zero Change if the object would stay as it is.
-func changeOf(prediction applier.Prediction, liveIsConfidential bool) Change {
-	confidential := prediction.Object.Confidential || liveIsConfidential
+func changeOf(prediction applier.Prediction, masking diff.Masking) Change {
+	confidential := masking != diff.MaskNothing
 	change := Change{Action: string(prediction.Action), Object: prediction.Object.Manifest.String(), Note: prediction.Note}
 	err := prediction.Err
 	switch {
@@ -187,7 +197,7 @@ func changeOf(prediction applier.Prediction, liveIsConfidential bool) Change {
 	case prediction.Action == object.ActionRecreate:
 		change.Cause = problem.Explain(prediction.Refusal, confidential)
 	default:
-		change.Diff, err = diff.Unified(prediction.Before, prediction.After, confidential)
+		change.Diff, err = diff.Unified(prediction.Before, prediction.After, masking)
 		if err == nil && change.Diff == "" {
 			return Change{}
 		}

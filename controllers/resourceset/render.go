@@ -9,6 +9,7 @@ import (
 
 	"github.com/tether/tether/controllers/resourceset/internal/desired"
 	"github.com/tether/tether/controllers/resourceset/internal/diff"
+	"github.com/tether/tether/controllers/resourceset/internal/snapshot"
 	"github.com/tether/tether/kube"
 )
 
@@ -40,6 +41,9 @@ func (p Preview) Render(ctx context.Context, api *kube.API) (objects []json.RawM
 			body = diff.Masked(body)
 		}
 		objects = append(objects, body)
+	}
+	if state := snapshot.FactsOf(l.set).Rollout; state != nil && !state.Released(l.set.RankOf(cluster)) && !state.Done {
+		l.remarks = append(l.remarks, "This is the set's latest revision, which its rollout has not released to this cluster")
 	}
 	return objects, l.remarks, nil
 }

@@ -70,7 +70,7 @@ func RolloutOf(ctx context.Context, api *kube.API, key kube.Key) (RolloutReport,
 		report.LastGood = state.LastGood
 	}
 	for i, stage := range report.Stages[:len(report.Stages)-1] {
-		if len(stage.Clusters) == 0 {
+		if len(stage.Clusters) == 0 && progress.Uninstall == "" {
 			report.Warnings = append(report.Warnings, "No cluster is in "+set.Options.Waves.DescribeStage(i)+", so it is skipped")
 		}
 	}
@@ -85,6 +85,8 @@ func summarizeRollout(set *desired.ResolvedSet, progress Progress) string {
 		return "An edit goes to all clusters at once"
 	case progress.Halted:
 		return "The rollout is halted; revert the edit, or use 'tether rollout retry'"
+	case state.Done && progress.Uninstall != "":
+		return progress.Uninstall
 	case state.Done:
 		return "No edit is rolling out; the next one goes in this order"
 	}

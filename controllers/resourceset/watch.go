@@ -2,6 +2,7 @@ package resourceset
 
 import (
 	"maps"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -230,7 +231,7 @@ func (w *Worker) bindingChanged(change kube.Change[*addonsv1.ClusterResourceSetB
 
 func (w *Worker) clusterChanged(change kube.Change[*clusterv1.Cluster]) {
 	old, cluster := change.Old, change.New
-	if old != nil && cluster != nil && !mattersToDelivery(old, cluster) {
+	if old != nil && cluster != nil && !mattersToDelivery(old, cluster) && !w.changesValues(old, cluster) {
 		return
 	}
 	// A Cluster that is only missing from a new list may be on its way back from
@@ -256,7 +257,19 @@ func (w *Worker) clusterRelabelled(cluster kube.Key) {
 
 func mattersToDelivery(old, cluster *clusterv1.Cluster) bool {
 	return old.UID != cluster.UID || cluster.DeletionTimestamp != nil ||
-		values.Differ(old, cluster) ||
+		!maps.Equal(old.Labels, cluster.Labels) ||
 		handover.ClusterIsPaused(old) != handover.ClusterIsPaused(cluster) ||
 		!equality.Semantic.DeepEqual(old.Status.Initialization, cluster.Status.Initialization)
+}
+
+// changesValues is false unless a set reads values, since other controllers annotate Clusters often.
+func (w *Worker) changesValues(old, cluster *clusterv1.Cluster) bool {
+	return values.Differ(old, cluster) && slices.ContainsFunc(w.setsSelecting(cluster), func(name string) bool {
+		key := desired.KeyIn(cluster.Namespace, name)
+		if published := w.registry.Get(key); published != nil && published.LastGood() != nil {
+			return true // That revision may read values although the present one does not.
+		}
+		set := w.sets.Get(key)
+		return set != nil && metav1.HasAnnotation(set.ObjectMeta, desired.SubstituteAnnotation)
+	})
 }

@@ -148,7 +148,7 @@ func TestGuarantee7ASetThatLosesItsNamespaceSelectorUninstallsNothing(t *testing
 	w.writeSource("set", setting("a", "1"))
 	w.addSetWith("set", append(uninstalling, w.selectsTenants())...)
 	w.awaitResourcesApplied("set", metav1.ConditionTrue)
-	w.must(mentions(w.command(0, "pause", "--cluster", "one", "-n", tenant.namespace, "--dry-run").Stderr, w.namespace+"/set"))
+	w.must(mentions(w.command(2, "pause", "--cluster", "one", "-n", tenant.namespace, "--dry-run").Stderr, w.namespace+"/set"))
 
 	w.editSet("set", func(set *addonsv1.ClusterResourceSet) { delete(set.Annotations, "tether/namespace-selector") })
 	w.awaitCondition("set", "Uninstalling", metav1.ConditionTrue, "has no tether/namespace-selector")

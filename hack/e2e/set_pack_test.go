@@ -63,10 +63,14 @@ func TestPackedManifestsAreDelivered(t *testing.T) {
 	w.expectLiveField("clusterrole/"+w.namespace, "{.metadata.name}", w.namespace)
 	w.must(gone(w.realConfigMap("probe")))
 	w.command(0, "diff", "set", "-n", w.namespace, "-f", w.writeFile([]byte(packed.Stdout)))
+	repacked := w.command(0, "pack", "set", dir, "-l", "fleet=other", "-l", "env=dev", "-n", w.namespace).Stdout
+	w.must(mentions(repacked, "fleet: other", "env: dev"))
+	w.must(mentions(w.command(0, "diff", "set", "-n", w.namespace, "-f", w.writeFile([]byte(repacked))).Stderr, "changes clusterSelector", "lacks the annotation tether/namespace"))
 	w.must(mentions(w.handOver(1, data{"set": "refused"}, "release", "crs/set"), "tether/namespace", "is compressed"))
 
 	for problem, args := range map[string][]string{
-		"--selector":                     {"set", dir},
+		"did you mean tether/prune":      {"set", dir, "-l", "a=b", "--annotation", "tether/prun=true"},
+		"--selector is required":         {"set", dir},
 		"standard input has no objects":  {"set", "-l", "a=b"},
 		"no such file":                   {"set", filepath.Join(dir, "absent.yaml"), "-l", "a=b"},
 		"README.md, document 1 (line 1)": {"set", filepath.Join(dir, "README.md"), "-l", "a=b"},

@@ -210,16 +210,6 @@ func TestGuarantee7WhatUninstallsNothing(t *testing.T) {
 			w.unmatch()
 			w.awaitCondition(set, "Uninstalling", metav1.ConditionTrue, "an annotation is not understood")
 		},
-		"the set is orphaned after all, while tether is down": func(w *world, set string) {
-			w.restart()
-			w.requestDeletion(set, metav1.DeletePropagationBackground)
-			w.awaitCondition(set, "Deleting", metav1.ConditionTrue, "tether waits 30s")
-			w.stop()
-			w.requestDeletion(set, metav1.DeletePropagationOrphan)
-			w.awaitCollectorFinalizers(set)
-			w.start(quickUninstall)
-			w.awaitCondition(set, "Deleting", metav1.ConditionTrue, "cannot tell")
-		},
 		"a paused set that comes after it is leaving too": func(w *world, set string) {
 			w.writeSource("later", realConfigMap("later", "a: b"))
 			w.addSetWith("later", append(uninstalling, "after="+set)...)
@@ -270,6 +260,7 @@ func TestUninstallGoesInWavesAndAnUnreachableClusterHoldsTheDeletion(t *testing.
 	w.awaitCondition("set", "Deleting", metav1.ConditionTrue, "from: 2", "tether rollout promote")
 	w.expectInstalled(false, dev...)
 	w.expectInstalled(true, prod)
+	w.must(mentions(w.rollout(0, "status"), "waits for 'tether rollout promote'"))
 	w.rollout(0, "promote")
 	w.awaitNoSetting(prod, "a")
 	w.awaitCondition("set", "Deleting", metav1.ConditionTrue, "from: 1", "Cluster down: cannot connect", "tether/uninstall-skip")
@@ -346,4 +337,20 @@ func TestGuarantee7NothingIsUninstalledFromAnotherWorkloadCluster(t *testing.T) 
 	w.start(quickUninstall)
 	w.awaitEvent("Normal", "Uninstalled", "Nothing is removed from Cluster one")
 	w.eventually(func() error { return gone(w.bindings().Get(w.ctx, "one")) })
+}
+
+func TestGuarantee7ASetThatIsOrphanedAfterAllWhileTetherIsDownStays(t *testing.T) {
+	w := withoutStock(t)
+	set := w.withUninstallingSet()
+	w.restart()
+	w.requestDeletion(set, metav1.DeletePropagationBackground)
+	w.awaitCondition(set, "Deleting", metav1.ConditionTrue, "tether waits 30s")
+	w.stop()
+	w.requestDeletion(set, metav1.DeletePropagationOrphan)
+	w.awaitCollectorFinalizers(set)
+	w.start(quickUninstall)
+	w.awaitCondition(set, "Deleting", metav1.ConditionTrue, "cannot tell")
+	w.requestDeletion(set, metav1.DeletePropagationOrphan)
+	w.eventually(func() error { return gone(w.sets().Get(w.ctx, set)) })
+	w.expectReal("a")
 }

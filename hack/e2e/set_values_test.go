@@ -126,6 +126,9 @@ func TestValuesFromConfigMapsAndSecrets(t *testing.T) {
 	// The live object has the value although the edit no longer refers to it.
 	edit := strings.ReplaceAll(realConfigMap("cloud", "size: '${values.size}'"), "$NS", w.namespace)
 	shown += w.command(1, "diff", "set", "-n", w.namespace, "-f", w.writeFile([]byte(edit))).Stdout
+	edit = strings.ReplaceAll(realConfigMap("cloud", "token: plain"), "$NS", w.namespace)
+	shown += w.command(1, "diff", "set", "-n", w.namespace, "-f", w.writeFile([]byte(edit))).Stdout
+	w.must(mentions(shown, "+  token: plain"))
 	// The server quotes what it refuses.
 	w.writeSource("set", "{apiVersion: v1, kind: ConfigMap, metadata: {name: bad, namespace: $NS, labels: {a: '${values.token}!'}}}")
 	shown += w.awaitResourcesApplied("set", metav1.ConditionFalse, "ConfigMap "+w.namespace+"/bad").Message

@@ -60,7 +60,7 @@ func runOnSelection(cmd *cobra.Command, p program, act func(context.Context, *ba
 		if err := selected.parse(p.workers, args); err != nil {
 			return err
 		}
-		api, objects, err := connectAndList(cmd.Context(), connection, &selected)
+		api, objects, err := connectAndList(cmd, connection, &selected)
 		if err != nil {
 			return err
 		}
@@ -84,7 +84,8 @@ func runOnSelection(cmd *cobra.Command, p program, act func(context.Context, *ba
 	}
 }
 
-func connectAndList(ctx context.Context, connection *connectionFlags, selected *selection) (*kube.API, []worker.Object, error) {
+func connectAndList(cmd *cobra.Command, connection *connectionFlags, selected *selection) (*kube.API, []worker.Object, error) {
+	ctx := cmd.Context()
 	config, contextNamespace, err := connection.load()
 	if err != nil {
 		return nil, nil, err
@@ -97,6 +98,9 @@ func connectAndList(ctx context.Context, connection *connectionFlags, selected *
 		return nil, nil, err
 	}
 	objects, err := selected.list(ctx, api, contextNamespace)
+	if others := selected.fleetSetsLeftOut(ctx, api, contextNamespace); err == nil && len(others) > 0 {
+		cmd.PrintErrln(printable("These ClusterResourceSets of other namespaces serve the Cluster too, and are not selected: " + strings.Join(others, ", ")))
+	}
 	return api, objects, err
 }
 

@@ -17,6 +17,7 @@ import (
 	selectionop "k8s.io/apimachinery/pkg/selection"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/tether/tether/controllers/resourceset"
 	"github.com/tether/tether/internal/pack"
 )
 
@@ -27,7 +28,7 @@ var manifestExtensions = []string{".yaml", ".yml", ".json"}
 
 type packOptions struct {
 	pack.Options
-	selector    string
+	selectors   []string
 	annotations []string
 }
 
@@ -46,7 +47,7 @@ Helm's test, delete and rollback hooks are left out. It needs no cluster.`,
 	}
 	o := &packOptions{}
 	flags := cmd.Flags()
-	flags.StringVarP(&o.selector, "selector", "l", "", "label selector for the Clusters (required)")
+	flags.StringArrayVarP(&o.selectors, "selector", "l", nil, "label selector for the Clusters; if it is repeated, all must match (required)")
 	flags.StringVarP(&o.Namespace, "namespace", "n", "", "namespace of the ClusterResourceSet and its sources (default none, so kubectl's)")
 	flags.StringVar(&o.TargetNamespace, "target-namespace", "", "namespace in the workload clusters for objects that name none")
 	flags.BoolVar(&o.CreateNamespace, "create-namespace", false, "add the target namespace to the objects")
@@ -89,9 +90,13 @@ func (o *packOptions) complete() error {
 	if o.CreateNamespace && o.TargetNamespace == "" {
 		return errors.New("--create-namespace needs --target-namespace")
 	}
-	selector, err := parseClusterSelector(o.selector)
+	if len(o.selectors) == 0 {
+		return errors.New("--selector is required; name the Clusters with a label selector such as env=prod")
+	}
+	joined := strings.Join(o.selectors, ",")
+	selector, err := parseClusterSelector(joined)
 	if err != nil {
-		return fmt.Errorf("--selector is %q; use a label selector such as env=prod: %w", o.selector, err)
+		return fmt.Errorf("--selector is %q; use a label selector such as env=prod: %w", joined, err)
 	}
 	o.Selector = selector
 
@@ -102,6 +107,9 @@ func (o *packOptions) complete() error {
 			return fmt.Errorf("--annotation is %q; use KEY=VALUE, such as tether/prune=true", annotation)
 		}
 		o.Annotations[key] = value
+	}
+	if problems := resourceset.CheckAnnotations(o.Set()); len(problems) > 0 {
+		return errors.New("--annotation: " + problems[0])
 	}
 	return nil
 }

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/tether/tether/controllers/resourceset"
 	"github.com/tether/tether/internal/manager"
 	"github.com/tether/tether/internal/worker"
 	"github.com/tether/tether/kube"
@@ -135,4 +136,25 @@ func (s *selection) list(ctx context.Context, api *kube.API, contextNamespace st
 		}
 	}
 	return selected, nil
+}
+
+// fleetSetsLeftOut names the sets that serve the Cluster of --cluster from another namespace.
+// It is only for a remark, so a user who may not list bindings gets none.
+func (s *selection) fleetSetsLeftOut(ctx context.Context, api *kube.API, contextNamespace string) (names []string) {
+	if s.cluster == "" || !slices.Contains(s.kinds, resourceset.Definition) {
+		return nil
+	}
+	namespace := cmp.Or(s.namespace, contextNamespace)
+	if s.allNamespaces {
+		namespace = metav1.NamespaceAll
+	}
+	bindings, _ := kube.NewClient(api, kube.Bindings).List(ctx, namespace, metav1.ListOptions{})
+	for _, binding := range bindings {
+		for _, entry := range binding.Spec.Bindings {
+			if binding.Spec.ClusterName == s.cluster && strings.Contains(entry.ClusterResourceSetName, "/") {
+				names = append(names, entry.ClusterResourceSetName)
+			}
+		}
+	}
+	return names
 }

@@ -30,7 +30,7 @@ var (
 	referenceOrEscape = regexp.MustCompile(`\$\$\{|` + referenceSyntax)
 	leadingReference  = regexp.MustCompile(`^` + referenceSyntax)
 	// lookalike matches what is probably a misspelt reference, once the real ones are removed.
-	lookalike = regexp.MustCompile(`(?i)\$\{\s*\.?(?:cluster|values)\.[^}]*\}`)
+	lookalike = regexp.MustCompile(`(?i)\$\{\s*\.?(?:clusters?|values?)\.[^}]*\}`)
 )
 
 // parseReference takes a match of referenceSyntax.

@@ -21,6 +21,9 @@ type Template struct {
 	unquoted []int
 }
 
+// HasUnquotedReferences reports whether the template would lose something in JSON.
+func (t *Template) HasUnquotedReferences() bool { return len(t.unquoted) > 0 }
+
 // A Value is what a Reference stands for on one cluster.
 type Value struct {
 	// Text is a string's content, or the JSON of anything else.

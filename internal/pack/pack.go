@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -84,7 +85,7 @@ func Pack(files []File, options Options) (Result, error) {
 		}
 	}
 
-	set := newSet(options)
+	set := options.Set()
 	// The Secrets go first, since Pods need them.
 	for _, group := range []struct {
 		kind      string
@@ -112,14 +113,18 @@ func (r *Result) read(files []File) (kept []manifest.Document, err error) {
 	for _, file := range files {
 		documents, err := manifest.Split(file.Name, file.Content)
 		if fault, isFault := errors.AsType[*manifest.Error](err); isFault {
-			return nil, errors.New(strings.TrimPrefix(fault.Error(), "key "))
+			return nil, errors.New(strings.TrimPrefix(fault.Error(), "key ") + hintAbout(file))
 		}
 		// A helm or kustomize that failed leaves no output. Packing the rest would prune its objects.
 		if len(documents) == 0 {
 			return nil, fmt.Errorf("%s has no objects", file.Name)
 		}
 		for _, document := range documents {
-			kept = append(kept, r.withoutHooks(document)...)
+			remaining, err := r.withoutHooks(document)
+			if err != nil {
+				return nil, fmt.Errorf("%s: %w", file.Name, err)
+			}
+			kept = append(kept, remaining...)
 		}
 	}
 	if len(kept) == 0 {
@@ -128,8 +133,19 @@ func (r *Result) read(files []File) (kept []manifest.Document, err error) {
 	return kept, nil
 }
 
+// hintAbout is for input from Helm that is not a manifest.
+func hintAbout(file File) string {
+	switch name := filepath.Base(file.Name); {
+	case bytes.HasPrefix(file.Content, []byte("Pulled: ")):
+		return "; remove the lines 'Pulled:' and 'Digest:' that helm prints for a chart from a registry"
+	case name == "Chart.yaml" || name == "values.yaml":
+		return "; for a chart, pipe in the output of 'helm template'"
+	}
+	return ""
+}
+
 // withoutHooks takes a List apart only if it must, since JSON has no unquoted references.
-func (r *Result) withoutHooks(document manifest.Document) (kept []manifest.Document) {
+func (r *Result) withoutHooks(document manifest.Document) (kept []manifest.Document, err error) {
 	for _, object := range document.Objects {
 		if object.StrayHook != "" {
 			r.Remarks = append(r.Remarks, fmt.Sprintf("%s is left out: it is a Helm %s hook", object, object.StrayHook))
@@ -138,9 +154,14 @@ func (r *Result) withoutHooks(document manifest.Document) (kept []manifest.Docum
 		}
 	}
 	if len(kept) == len(document.Objects) && (len(kept) == 1 || len(document.Text) < applyLimit || hasTemplate(document)) {
-		return []manifest.Document{document}
+		return []manifest.Document{document}, nil
 	}
-	return kept
+	for _, part := range kept {
+		if object := part.Objects[0]; object.Template != nil && object.Template.HasUnquotedReferences() {
+			return nil, fmt.Errorf("%s has an unquoted reference, and is in one List with a Helm hook; give each its own document", object)
+		}
+	}
+	return kept, nil
 }
 
 func hasTemplate(document manifest.Document) bool {
@@ -204,7 +225,8 @@ func (r *Result) compress(documents []manifest.Document) (values [][]byte, err e
 	return values, nil
 }
 
-func newSet(options Options) *addonsv1.ClusterResourceSet {
+// Set returns the ClusterResourceSet, without its sources.
+func (options Options) Set() *addonsv1.ClusterResourceSet {
 	set := &addonsv1.ClusterResourceSet{
 		TypeMeta:   typeOf(kube.ResourceSets.Kind),
 		ObjectMeta: metav1.ObjectMeta{Namespace: options.Namespace, Name: options.Name, Annotations: maps.Clone(options.Annotations)},

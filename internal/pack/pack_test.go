@@ -137,3 +137,25 @@ func TestLargeInputIsSplitToFit(t *testing.T) {
 		t.Errorf("an object that fits in no source gave %v", err)
 	}
 }
+
+func TestHelmInputThatCannotBePacked(t *testing.T) {
+	const list = `apiVersion: v1
+kind: List
+items:
+- {apiVersion: v1, kind: Pod, metadata: {name: probe, annotations: {helm.sh/hook: test}}}
+- apiVersion: apps/v1
+  kind: Deployment
+  metadata: {name: app}
+  spec:
+    replicas: ${cluster.variables.replicas}
+`
+	for want, file := range map[string]File{
+		"in one List with a Helm hook": {Name: "list.yaml", Content: []byte(list)},
+		"'Pulled:' and 'Digest:'":      {Name: "standard input", Content: []byte("Pulled: example.com/a:1\nDigest: sha256:0\n---\n")},
+		"'helm template'":              {Name: "chart/values.yaml", Content: []byte("replicas: 1\n")},
+	} {
+		if _, err := Pack([]File{file}, Options{Name: "set"}); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}

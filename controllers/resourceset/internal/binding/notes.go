@@ -102,6 +102,11 @@ func (b *Binding) SetNote(set string, note Note) {
 	}
 }
 
+// HasSentSecretValues reports whether any set's note has SecretValues.
+func (b *Binding) HasSentSecretValues() bool {
+	return slices.ContainsFunc(b.SetNames(), func(set string) bool { return b.Note(set).SecretValues })
+}
+
 // MarkStale sets Stale in the notes of some sets. A set whose records are believed as they stand has no note to mark.
 func (b *Binding) MarkStale(sets []string) {
 	for _, set := range sets {

@@ -16,7 +16,6 @@ import (
 	"github.com/tether/tether/controllers/resourceset/internal/rollout"
 	"github.com/tether/tether/controllers/resourceset/internal/values"
 	"github.com/tether/tether/internal/handover"
-	"github.com/tether/tether/internal/propagation"
 	"github.com/tether/tether/kube"
 )
 
@@ -91,11 +90,6 @@ var prerequisites = []struct {
 	clear      func(*Options)
 }{
 	{
-		key: ValuesFromAnnotation, needs: SubstituteAnnotation + `: "true"`,
-		isMet: func(o *Options) bool { return o.Rendering.ValuesFrom == "" || o.Rendering.Substitute },
-		clear: func(o *Options) { o.Rendering.ValuesFrom = "" },
-	},
-	{
 		key: UninstallAnnotation, needs: PruneAnnotation + `: "true"`,
 		isMet: func(o *Options) bool { return !o.Uninstall || o.Prune },
 		clear: func(o *Options) { o.Uninstall = false },
@@ -111,8 +105,7 @@ var prerequisites = []struct {
 func OptionsOf(set *addonsv1.ClusterResourceSet) Options {
 	options := Options{InventoryNamespace: metav1.NamespaceSystem, RolloutTimeout: defaultRolloutTimeout}
 	for _, key := range slices.Sorted(maps.Keys(set.Annotations)) {
-		// Another spelling of the prefix is a typo, not another program's key.
-		if !strings.HasPrefix(strings.ToLower(key), handover.Prefix) {
+		if !isTethers(key) {
 			continue
 		}
 		value := set.Annotations[key]
@@ -127,14 +120,17 @@ func OptionsOf(set *addonsv1.ClusterResourceSet) Options {
 		switch {
 		case err == nil:
 			options = candidate
-		case slices.Contains(renderingAnnotations, key):
+		case slices.Contains(renderingAnnotations, intendedKey(key)):
 			options.Invalid = append(options.Invalid, fmt.Sprintf("nothing is sent, because %s=%q is not valid: %v", key, problem.Excerpt(value), err))
-		case guardsEdits(set, key):
+		case guardsEdits(set, intendedKey(key)):
 			options.BadWaves = true
 			options.Ignored = append(options.Ignored, fmt.Sprintf("%s=%q is not valid, so edits wait: %v", key, problem.Excerpt(value), err))
 		default:
 			options.Ignored = append(options.Ignored, fmt.Sprintf("%s=%q has no effect: %v", key, problem.Excerpt(value), err))
 		}
+	}
+	if options.Rendering.ValuesFrom != "" && !options.Rendering.Substitute && len(options.Invalid) == 0 {
+		options.Invalid = append(options.Invalid, fmt.Sprintf(`nothing is sent, because %s needs %s: "true"`, ValuesFromAnnotation, SubstituteAnnotation))
 	}
 	for _, p := range prerequisites {
 		if !p.isMet(&options) {
@@ -147,7 +143,7 @@ func OptionsOf(set *addonsv1.ClusterResourceSet) Options {
 
 // guardsEdits reports whether ignoring an annotation could release an edit that a rollout holds back.
 func guardsEdits(set *addonsv1.ClusterResourceSet, key string) bool {
-	has := func(key string) bool { return Reconciles(set) && metav1.HasAnnotation(set.ObjectMeta, key) }
+	has := func(key string) bool { return Reconciles(set) && asksFor(set, key) }
 	switch key {
 	case RolloutStagesAnnotation, RolloutSoakAnnotation:
 		return has(RolloutStagesAnnotation)
@@ -157,9 +153,9 @@ func guardsEdits(set *addonsv1.ClusterResourceSet, key string) bool {
 	return false
 }
 
-// AsksForWaves is true even if the annotation's value is bad.
+// AsksForWaves is true even if the annotation's value is bad, or its key is misspelt.
 func AsksForWaves(set *addonsv1.ClusterResourceSet) bool {
-	return Reconciles(set) && (metav1.HasAnnotation(set.ObjectMeta, RolloutAnnotation) || metav1.HasAnnotation(set.ObjectMeta, RolloutStagesAnnotation))
+	return Reconciles(set) && (asksFor(set, RolloutAnnotation) || asksFor(set, RolloutStagesAnnotation))
 }
 
 // Reconciles is false for an empty strategy too, which only a webhook defaults.
@@ -203,12 +199,20 @@ func (o *Options) read(key, value string) (err error) {
 		o.NamespaceSelector, err = parseSelector(value)
 	case rollout.StateAnnotation:
 		_, err = rollout.Parse(value)
-	case handover.ReleasingAnnotation, handover.TetherPausedAnnotation, EditsAnnotation, rollout.UninstallStateAnnotation, propagation.Annotation:
 	default:
-		err = errors.New("the keys are tether/ and prune, inventory-namespace, uninstall, uninstall-skip, resync, after, recreate, keep-sources, paused, " +
-			"rollout, rollout-stages, rollout-soak, rollout-timeout, substitute, values-from, namespace or namespace-selector")
+		err = checkOtherKey(key)
 	}
 	return err
+}
+
+func checkOtherKey(key string) error {
+	if slices.Contains(stateKeys, key) {
+		return nil
+	}
+	if intended := intendedKey(key); intended != key {
+		return fmt.Errorf("there is no such key; did you mean %s?", intended)
+	}
+	return errors.New("the keys are tether/ and paused, " + strings.ReplaceAll(strings.Join(OptionKeys, ", "), handover.Prefix, ""))
 }
 
 func (o *Options) needReconcile() bool {

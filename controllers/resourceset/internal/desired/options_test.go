@@ -127,3 +127,26 @@ func TestOrderProblems(t *testing.T) {
 		}
 	}
 }
+
+func TestAMisspeltKeyHoldsWhatABadValueWould(t *testing.T) {
+	for name, test := range map[string]struct {
+		annotations           []string
+		stopsSet, holdsAnEdit bool
+	}{
+		"substitute":            {annotations: []string{"substitue=true"}, stopsSet: true},
+		"values-from":           {annotations: []string{"substitute=true", "valuesFrom=secret/a"}, stopsSet: true},
+		"values-from alone":     {annotations: []string{"values-from=secret/a"}, stopsSet: true},
+		"stages":                {annotations: []string{"rollout-stage=env=dev"}, holdsAnEdit: true},
+		"soak":                  {annotations: []string{"rollout-stages=env=dev", "rollout-saok=manual"}, holdsAnEdit: true},
+		"a harmless key":        {annotations: []string{"resinc=1m"}},
+		"like none of the keys": {annotations: []string{"owner=me"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			set := fixture.Annotated(fixture.Reconcile("set", fixture.Source("s", "ConfigMap/a")), test.annotations...)
+			holdsAnEdit := set.Options.BadWaves && set.StoredRollout(set.Set) != nil
+			if set.HasProblems() != test.stopsSet || holdsAnEdit != test.holdsAnEdit || len(set.Options.Invalid)+len(set.Options.Ignored) != 1 {
+				t.Errorf("the options are %+v", set.Options)
+			}
+		})
+	}
+}

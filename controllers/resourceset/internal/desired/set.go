@@ -186,7 +186,7 @@ func (s *ResolvedSet) StoredRollout(set *addonsv1.ClusterResourceSet) *rollout.S
 	value, isStored := set.Annotations[rollout.StateAnnotation]
 	// If tether/rollout has an invalid value ("10x" for "10%") while a rollout is stored, keep
 	// enforcing it. Treating the typo as "no rollout" would send a halted edit to every cluster.
-	hasStages := s.Reconciles() && metav1.HasAnnotation(s.Set.ObjectMeta, RolloutStagesAnnotation)
+	hasStages := s.Reconciles() && asksFor(s.Set, RolloutStagesAnnotation)
 	enforced := s.Options.Waves.HasWaves() || hasStages || AsksForWaves(s.Set) && isStored
 	if !enforced {
 		return nil

@@ -87,7 +87,7 @@ func (s *ResolvedSet) withValueProblem(cluster *clusterv1.Cluster, err error) *R
 
 func (s *ResolvedSet) withoutObjects(cause problem.Problem) *ResolvedSet {
 	variant := *s
-	variant.values = &values.Values{}
+	variant.values = &values.Values{} // A variant with values is one cluster's own, and its desired state is not cached.
 	variant.Sources = nil
 	for _, src := range s.Sources {
 		variant.Sources = append(variant.Sources, &source.Source{Ref: src.Ref, Problem: cause})
@@ -109,6 +109,9 @@ func (s *ResolvedSet) valuesDigest() string {
 	}
 	return s.values.Digest()
 }
+
+// ReadsSecretValues reports whether this is a variant that has read a Secret for its values.
+func (s *ResolvedSet) ReadsSecretValues() bool { return s.values != nil && len(s.values.Secrets()) > 0 }
 
 // HoldsSecretValue reports whether an object, in JSON, has any value of the Secrets that the
 // variant has read. A live object may have one that its manifest no longer refers to.

@@ -18,11 +18,26 @@ import (
 // jsonFields is an object of any kind, with its values as they were written.
 type jsonFields map[string]json.RawMessage
 
+// Masking says which values a diff hides.
+type Masking int8
+
+// The Maskings.
+const (
+	MaskNothing Masking = iota
+	// MaskReplaced hides the values of the earlier version that the later one changes or removes.
+	MaskReplaced
+	MaskAll
+)
+
 // Unified compares two objects in JSON, as YAML. It returns "" if they are alike. before may be nil.
-func Unified(before, after []byte, confidential bool) (string, error) {
+func Unified(before, after []byte, masking Masking) (string, error) {
 	versions := []json.RawMessage{withoutServerFields(before), withoutServerFields(after)}
-	if confidential {
-		versions[0], versions[1] = mask(versions[0], versions[1], "(before)", 0), mask(versions[1], versions[0], "(after)", 0)
+	switch masking {
+	case MaskNothing:
+	case MaskReplaced:
+		versions[0] = masker{mark: "(before)", showsEqual: true}.mask(versions[0], versions[1], 0)
+	case MaskAll:
+		versions[0], versions[1] = masker{mark: "(before)"}.mask(versions[0], versions[1], 0), masker{mark: "(after)"}.mask(versions[1], versions[0], 0)
 	}
 	var lines [2][]string
 	for i, version := range versions {
@@ -60,7 +75,7 @@ func withoutServerFields(object []byte) json.RawMessage {
 func Masked(object []byte) []byte {
 	var plain, masked struct{ Metadata jsonFields }
 	var body jsonFields
-	hidden := mask(object, nil, "", 0)
+	hidden := masker{}.mask(object, nil, 0)
 	if json.Unmarshal(object, &plain) != nil || json.Unmarshal(hidden, &masked) != nil || json.Unmarshal(hidden, &body) != nil {
 		return hidden
 	}
@@ -74,8 +89,15 @@ func Masked(object []byte) []byte {
 	return named
 }
 
-// mask hides every value but the object's type, and marks those that differ from the other version's.
-func mask(value, other json.RawMessage, mark string, depth int) (masked json.RawMessage) {
+type masker struct {
+	// mark is put on the values that differ from the other version's.
+	mark string
+	// showsEqual leaves the others as they are.
+	showsEqual bool
+}
+
+// mask hides the values of an object, but its type.
+func (m masker) mask(value, other json.RawMessage, depth int) (masked json.RawMessage) {
 	var fields, otherFields jsonFields
 	var items, otherItems []json.RawMessage
 	switch {
@@ -84,7 +106,7 @@ func mask(value, other json.RawMessage, mark string, depth int) (masked json.Raw
 		_ = json.Unmarshal(other, &otherFields) // If it is of another type, all differs.
 		for name := range maps.Keys(fields) {
 			if depth > 0 || name != "apiVersion" && name != "kind" {
-				fields[name] = mask(fields[name], otherFields[name], mark, depth+1)
+				fields[name] = m.mask(fields[name], otherFields[name], depth+1)
 			}
 		}
 		masked, _ = json.Marshal(fields)
@@ -92,13 +114,15 @@ func mask(value, other json.RawMessage, mark string, depth int) (masked json.Raw
 		_ = json.Unmarshal(other, &otherItems)
 		otherItems = append(otherItems, make([]json.RawMessage, len(items))...)
 		for i := range items {
-			items[i] = mask(items[i], otherItems[i], mark, depth+1)
+			items[i] = m.mask(items[i], otherItems[i], depth+1)
 		}
 		masked, _ = json.Marshal(items)
+	case m.showsEqual && bytes.Equal(value, other):
+		masked = value
 	case other == nil || bytes.Equal(value, other):
 		masked = json.RawMessage(`"***"`)
 	default:
-		masked = json.RawMessage(`"*** ` + mark + `"`)
+		masked = json.RawMessage(`"*** ` + m.mark + `"`)
 	}
 	return masked
 }

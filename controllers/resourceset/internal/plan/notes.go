@@ -32,6 +32,7 @@ func needsWriteAhead(s *SetPlan) bool {
 //	is blocked, paused or stock's     stays, but for whom the set shares with
 func targetNote(s *SetPlan, its *sharing, in Input) binding.Note {
 	note := s.Note
+	note.SecretValues = note.SecretValues || s.Sends() && s.ReadsSecretValues()
 	if !s.Reconciles() {
 		return note
 	}

@@ -8,9 +8,11 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
 
+	"github.com/tether/tether/controllers/resourceset/internal/desired"
 	"github.com/tether/tether/controllers/resourceset/internal/source"
 	"github.com/tether/tether/internal/manifest"
 	"github.com/tether/tether/kube"
@@ -41,6 +43,7 @@ func (s *Snapshot) Edit(name string, file []byte) (remarks []string, err error) 
 				edited.UID = stored.UID
 				edited.CreationTimestamp = stored.CreationTimestamp
 				edited.Status = stored.Status
+				remarks = describeSetEdit(stored, edited)
 			}
 			s.sets[key.Name] = edited
 			used++
@@ -73,9 +76,22 @@ func (s *Snapshot) Edit(name string, file []byte) (remarks []string, err error) 
 		return nil, fmt.Errorf("the file has neither the set %s nor any of its %d sources in namespace %s; "+
 			"wrap manifests with 'kubectl create configmap NAME --from-file=FILE --dry-run=client -o yaml'", key.Name, len(refs), key.Namespace)
 	case used < len(bundle.Objects):
-		return []string{fmt.Sprintf("%d of the file's %d objects are neither the set nor its sources, and are left out", len(bundle.Objects)-used, len(bundle.Objects))}, nil
+		return append(remarks, fmt.Sprintf("%d of the file's %d objects are neither the set nor its sources, and are left out", len(bundle.Objects)-used, len(bundle.Objects))), nil
 	}
-	return nil, nil
+	return remarks, nil
+}
+
+// describeSetEdit names the changes to a set that no diff of objects shows.
+func describeSetEdit(stored, edited *addonsv1.ClusterResourceSet) (remarks []string) {
+	if !equality.Semantic.DeepEqual(stored.Spec.ClusterSelector, edited.Spec.ClusterSelector) {
+		remarks = append(remarks, "The file changes clusterSelector, which Cluster API's webhook refuses for a set that exists")
+	}
+	for _, key := range desired.OptionKeys {
+		if metav1.HasAnnotation(stored.ObjectMeta, key) && !metav1.HasAnnotation(edited.ObjectMeta, key) {
+			remarks = append(remarks, "The file lacks the annotation "+key+", which the set has")
+		}
+	}
+	return remarks
 }
 
 // parseFile leaves out the parser's detail, since the file may hold a Secret.
