@@ -37,18 +37,25 @@ var Definition = &worker.Definition{
 			{Verb: "get", Resource: "namespaces", ClusterScoped: true, Need: worker.Optional},
 		},
 	),
+	GateAgainst: func(gates worker.FeatureGates) string {
+		if gates[worker.InPlaceUpdatesGate] {
+			return "the feature gate InPlaceUpdates is on, and only stock's controller updates Machines in place"
+		}
+		return ""
+	},
 	Setup: func(flags *pflag.FlagSet) worker.Constructor {
 		concurrency := worker.ConcurrencyFlag(flags, "machinedeployment-concurrency", 20, "number of MachineDeployments to reconcile at once")
 		return func(env worker.Environment) worker.Runner {
 			return New(Config{
-				API:         env.API,
-				Clusters:    env.Clusters(),
-				Definitions: env.CRDs(),
-				Events:      env.Events(Component),
-				Mode:        env.Mode,
-				Concurrency: *concurrency,
-				SyncPeriod:  env.SyncPeriod,
-				Metrics:     env.QueueMetrics,
+				API:              env.API,
+				Clusters:         env.Clusters(),
+				Definitions:      env.CRDs(),
+				Events:           env.Events(Component),
+				Mode:             env.Mode,
+				NoInPlaceUpdates: env.FeatureGates.IsOff(worker.InPlaceUpdatesGate),
+				Concurrency:      *concurrency,
+				SyncPeriod:       env.SyncPeriod,
+				Metrics:          env.QueueMetrics,
 			})
 		}
 	},

@@ -31,7 +31,7 @@ func (r *reconciler) waitForStock() queue.Outcome {
 // such write requeues the MachineDeployment.
 func (r *reconciler) readyToRelease(ctx context.Context) (bool, error) {
 	// Without a Cluster, stock reconciles neither the MachineSets nor their owner.
-	if r.mode == handover.All || r.request.Cluster == nil {
+	if r.mode.ManagesAll() || r.request.Cluster == nil {
 		return true, nil
 	}
 	if err := r.listSets(ctx); err != nil {

@@ -25,8 +25,10 @@ type reconciler struct {
 	api    *kube.API
 	events *kube.Events
 	mode   handover.Mode
-	stores *stores
-	queue  *queue.Queue[kube.Key]
+	// noInPlaceUpdates is [Config.NoInPlaceUpdates].
+	noInPlaceUpdates bool
+	stores           *stores
+	queue            *queue.Queue[kube.Key]
 
 	request      *lifecycle.Request[*deployment]
 	clusterOwner guard.ClusterOwner

@@ -52,7 +52,7 @@ func (s *states) of(md *deployment, mode handover.Mode, now time.Time) *state {
 	s.byKey[key] = &state{
 		uid: md.UID,
 		// Under --manage=all, stock creates no MachineSets.
-		setsListed:     mode == handover.All && !sameObject,
+		setsListed:     mode.ManagesAll() && !sameObject,
 		warnings:       map[string]string{},
 		firstReconcile: now,
 	}

@@ -53,6 +53,10 @@ func WhyUnsupported(ctx context.Context, api *kube.API, md *clusterv1.MachineDep
 
 // unsupportedReason is WhyUnsupported for a reconcile.
 func (r *reconciler) unsupportedReason(ctx context.Context, sets []*machineSet) (string, error) {
+	// Stock would replace the Machines too, and no other controller takes what tether refuses.
+	if r.noInPlaceUpdates {
+		return unknownFields(r.md(), sets), nil
+	}
 	if reason := unsupportedFeature(r.md(), sets, r.status.machines); reason != "" {
 		return reason, nil
 	}
@@ -68,14 +72,10 @@ func (r *reconciler) unsupportedReason(ctx context.Context, sets []*machineSet) 
 // unsupportedFeature looks for what tether would erase by applying a MachineSet:
 // fields that it does not know, and the annotations of an in-place update.
 func unsupportedFeature(md *deployment, sets []*machineSet, machines []*clusterv1.Machine) string {
-	const newerAPI = "%s has fields from a newer Cluster API than tether knows (%s)"
-	if len(md.UnknownFields) > 0 {
-		return fmt.Sprintf(newerAPI, "its spec", strings.Join(md.UnknownFields, ", "))
+	if reason := unknownFields(md, sets); reason != "" {
+		return reason
 	}
 	for _, set := range sets {
-		if len(set.UnknownFields) > 0 {
-			return fmt.Sprintf(newerAPI, "MachineSet "+set.Name, strings.Join(set.UnknownFields, ", "))
-		}
 		if inPlaceAnnotation(set) != "" {
 			return "MachineSet " + set.Name + " takes part in an in-place update"
 		}
@@ -84,6 +84,19 @@ func unsupportedFeature(md *deployment, sets []*machineSet, machines []*clusterv
 		if inPlaceAnnotation(machine) != "" {
 			// The Machine is not named: the order varies, and each new message is a new Event.
 			return "its Machines take part in an in-place update"
+		}
+	}
+	return ""
+}
+
+func unknownFields(md *deployment, sets []*machineSet) string {
+	const newerAPI = "%s has fields from a newer Cluster API than tether knows (%s)"
+	if len(md.UnknownFields) > 0 {
+		return fmt.Sprintf(newerAPI, "its spec", strings.Join(md.UnknownFields, ", "))
+	}
+	for _, set := range sets {
+		if len(set.UnknownFields) > 0 {
+			return fmt.Sprintf(newerAPI, "MachineSet "+set.Name, strings.Join(set.UnknownFields, ", "))
 		}
 	}
 	return ""

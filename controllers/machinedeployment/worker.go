@@ -40,7 +40,9 @@ type Config struct {
 	Definitions *kube.DefinitionCache
 	Events      *kube.Events
 	Mode        controllers.Mode
-	Concurrency int
+	// NoInPlaceUpdates says that Cluster API's feature gate InPlaceUpdates is known to be off.
+	NoInPlaceUpdates bool
+	Concurrency      int
 	// SyncPeriod is how often every MachineDeployment is reconciled without a change. It must be positive.
 	SyncPeriod time.Duration
 	// Metrics may be nil.
@@ -110,14 +112,15 @@ func (w *Worker) lifecycleHooks() *lifecycle.Hooks[*deployment] {
 
 func (w *Worker) newReconciler(request *lifecycle.Request[*deployment]) *reconciler {
 	return &reconciler{
-		api:          w.config.API,
-		events:       w.config.Events,
-		mode:         w.config.Mode,
-		stores:       w.stores,
-		queue:        w.queue,
-		request:      request,
-		clusterOwner: guard.ClusterOwner{API: w.config.API, Cluster: request.Cluster},
-		state:        w.states.of(request.Object(), w.config.Mode, request.Now),
-		now:          request.Now,
+		api:              w.config.API,
+		events:           w.config.Events,
+		mode:             w.config.Mode,
+		noInPlaceUpdates: w.config.NoInPlaceUpdates,
+		stores:           w.stores,
+		queue:            w.queue,
+		request:          request,
+		clusterOwner:     guard.ClusterOwner{API: w.config.API, Cluster: request.Cluster},
+		state:            w.states.of(request.Object(), w.config.Mode, request.Now),
+		now:              request.Now,
 	}
 }

@@ -33,6 +33,12 @@ var Definition = &worker.Definition{
 		worker.BlockDeletionOf(kube.MachinePools),
 		worker.BlockDeletionOf(kube.Machines),
 	),
+	GateAgainst: func(gates worker.FeatureGates) string {
+		if gates.IsOff(worker.MachinePoolGate) {
+			return "the feature gate MachinePool is off"
+		}
+		return ""
+	},
 	Setup: func(flags *pflag.FlagSet) worker.Constructor {
 		concurrency := worker.ConcurrencyFlag(flags, "machinepool-concurrency", 20,
 			"number of MachinePools to reconcile at once; a reconcile that waits for a workload cluster does not count")

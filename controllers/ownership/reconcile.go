@@ -41,7 +41,7 @@ func (w *Worker) reconcile(ctx context.Context, key objectID) (queue.Outcome, er
 		return queue.Done(), nil
 	}
 	root := w.get(key)
-	if root == nil {
+	if root == nil || w.config.OtherWorkers != nil && w.config.OtherWorkers.Mode.FiltersOut(root) {
 		w.deferredSince.Delete(key)
 		return queue.Done(), nil
 	}

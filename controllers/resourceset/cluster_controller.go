@@ -114,7 +114,7 @@ func (p *pass) deleteBindingIfObsolete(ctx context.Context, stored *binding.Bind
 		}
 	}
 	object := stored.Object()
-	isStocks := object != nil && handover.StateOf(w.config.Mode, object) == handover.ManagedByStock
+	isStocks := object != nil && handover.StateOf(w.config.Mode.Unfiltered(), object) == handover.ManagedByStock
 	obsolete = clusterIsDeleted && !isStocks
 	if obsolete && object != nil {
 		if err := w.bindings.Delete(ctx, object, metav1.DeletePropagationBackground); err != nil {

@@ -114,7 +114,7 @@ func (w *Worker) publish(ctx context.Context, set, previous *registry.Set) {
 // Paused condition turns True when that has ended, unless stock is down.
 func (w *Worker) awaitStock(ctx context.Context, set *addonsv1.ClusterResourceSet) (time.Duration, error) {
 	paused := meta.FindStatusCondition(set.Status.Conditions, clusterv1.PausedCondition)
-	if w.config.Mode == handover.All || paused == nil {
+	if w.config.Mode.ManagesAll() || paused == nil {
 		return 0, nil
 	}
 	if paused.Status == metav1.ConditionTrue {

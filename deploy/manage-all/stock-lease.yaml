@@ -7,6 +7,10 @@ rules:
   resources: [leases]
   resourceNames: [controller-leader-election-capi]
   verbs: [list, watch]
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [tether-companion]
+  verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -7,7 +7,6 @@
 package handover
 
 import (
-	"fmt"
 	"maps"
 	"strconv"
 	"strings"
@@ -33,30 +32,12 @@ const (
 	deleteForMoveAnnotation = "clusterctl.cluster.x-k8s.io/delete-for-move"
 )
 
-// Mode says who manages an object that has no cluster.x-k8s.io/paused annotation.
-type Mode string
-
-// The values of the --manage flag.
-const (
-	OnlyHandedOver Mode = "handed-over"
-	All            Mode = "all"
-)
-
-// ParseMode checks the value of the --manage flag.
-func ParseMode(value string) (Mode, error) {
-	mode := Mode(value)
-	if mode != OnlyHandedOver && mode != All {
-		return "", fmt.Errorf("--manage is %q; use %q or %q", value, OnlyHandedOver, All)
-	}
-	return mode, nil
-}
-
 // A State is what an object's annotations allow tether to do with it.
 type State string
 
 // The states of an object.
 const (
-	// ManagedByStock objects have not been handed over.
+	// ManagedByStock objects have not been handed over, or are outside the watch filter.
 	ManagedByStock State = "ManagedByStock"
 	// Managed objects are reconciled by tether.
 	Managed State = "Managed"
@@ -79,11 +60,13 @@ func StateOf(mode Mode, obj metav1.Object) State {
 	switch {
 	case IsMoving(obj):
 		return Moving
+	case mode.FiltersOut(obj):
+		return ManagedByStock
 	case hasClusterAPIPause(obj):
 		return PausedByClusterAPI
 	case releasing:
 		return Releasing
-	case !IsHandedOver(obj) && mode != All:
+	case !IsHandedOver(obj) && !mode.ManagesAll():
 		return ManagedByStock
 	case IsPausedByTether(obj):
 		return PausedByTether

@@ -17,7 +17,7 @@ import (
 // ownsPausedCondition reports whether the Paused condition is tether's to write.
 // Wherever stock may be running, stock writes it, and the two would fight.
 func ownsPausedCondition(mode handover.Mode, obj metav1.Object) bool {
-	return mode == handover.All && !handover.IsHandedOver(obj)
+	return mode.ManagesAll() && !handover.IsHandedOver(obj)
 }
 
 // reportsPause reports whether a condition that tether wrote says that obj is paused.

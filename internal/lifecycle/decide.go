@@ -43,6 +43,10 @@ type Facts struct {
 
 // Decide chooses the Action for an object. Earlier rules win over later ones.
 func Decide(facts Facts) Action {
+	// Its conditions may be those of another tether, with another filter.
+	if facts.Mode.FiltersOut(facts.Object) {
+		return Ignore
+	}
 	if facts.Auxiliary {
 		facts.Mode = handover.All
 	}
@@ -66,7 +70,7 @@ func Decide(facts Facts) Action {
 	case handover.PausedByClusterAPI:
 		// Beside stock, this pause has overwritten the value "tether" if it was there. So
 		// the object is no longer known to be tether's, and stock reports the pause.
-		if facts.Mode != handover.All {
+		if !facts.Mode.ManagesAll() {
 			return Ignore
 		}
 		return Paused

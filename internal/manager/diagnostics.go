@@ -52,9 +52,7 @@ func newDiagnosticsServer(options *Options, api *kube.API, registry prometheus.G
 		return s, nil
 	}
 
-	mux.HandleFunc("GET /debug/pprof/", pprof.Index)
-	mux.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
-	mux.HandleFunc("GET /debug/pprof/trace", pprof.Trace)
+	mux.Handle("GET /debug/pprof/", profilesHandler())
 	s.handler = newAuthorizer(mux, func(ctx context.Context, token, path string) (int, error) {
 		return reviewRequest(ctx, api, token, path)
 	})
@@ -62,8 +60,19 @@ func newDiagnosticsServer(options *Options, api *kube.API, registry prometheus.G
 	if err != nil {
 		return nil, err
 	}
-	s.tls = &tls.Config{Certificates: []tls.Certificate{certificate}}
+	if s.tls, err = options.tls.config(); err != nil {
+		return nil, err
+	}
+	s.tls.Certificates = []tls.Certificate{certificate}
 	return s, nil
+}
+
+func profilesHandler() http.Handler {
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /debug/pprof/", pprof.Index)
+	mux.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
+	mux.HandleFunc("GET /debug/pprof/trace", pprof.Trace)
+	return mux
 }
 
 func newSelfSignedCertificate() (tls.Certificate, error) {

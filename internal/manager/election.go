@@ -26,7 +26,8 @@ type election struct {
 	elected chan struct{}
 }
 
-func newElection(config *rest.Config, lease kube.Key, options electionOptions) (*election, error) {
+// newElection takes the controllers to list on the Lease.
+func newElection(config *rest.Config, lease kube.Key, options electionOptions, controllers []string) (*election, error) {
 	validName := len(validation.IsDNS1123Subdomain(lease.Name)) == 0
 	validNamespace := len(validation.IsDNS1123Label(lease.Namespace)) == 0
 	if !validName || !validNamespace {
@@ -47,7 +48,7 @@ func newElection(config *rest.Config, lease kube.Key, options electionOptions) (
 		renewDeadline: options.renewDeadline,
 		Interface: &resourcelock.LeaseLock{
 			LeaseMeta:  metav1.ObjectMeta{Namespace: lease.Namespace, Name: lease.Name},
-			Client:     client,
+			Client:     &listingLeases{LeaseInterface: client.Leases(lease.Namespace), controllers: controllers, leaseDuration: options.leaseDuration.Truncate(time.Second)},
 			LockConfig: resourcelock.ResourceLockConfig{Identity: hostname + "_" + string(uuid.NewUUID())},
 		},
 	}

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"runtime"
 	"runtime/debug"
 	"sync"
 	"sync/atomic"
@@ -19,7 +20,6 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/tether/tether/internal/access"
-	"github.com/tether/tether/internal/handover"
 	"github.com/tether/tether/internal/worker"
 	"github.com/tether/tether/kube"
 )
@@ -56,6 +56,8 @@ type manager struct {
 	election *election
 	// stock is nil without --manage=all.
 	stock *stockMonitor
+	// companion is nil without both --manage=all and --leader-elect.
+	companion *companionGate
 }
 
 // Run runs the workers until ctx ends, which is not an error. Call
@@ -76,6 +78,9 @@ func Run(ctx context.Context, options *Options, config Config) error {
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(gcPercent)
 	}
+	if options.contentionProfiling {
+		runtime.SetBlockProfileRate(1)
+	}
 
 	// Shutdown has two steps. First workCtx ends, on a signal or on an error, and
 	// the workers finish their reconciles in flight. Those still need the caches,
@@ -88,6 +93,12 @@ func Run(ctx context.Context, options *Options, config Config) error {
 	log := klog.FromContext(ctx)
 	log.Info("Starting", "version", config.Version, "server", m.workerAPI.Host(), "manage", options.mode,
 		"controllers", worker.Names(options.enabled), "namespaces", options.namespaces)
+	for name, reason := range options.ruledOut {
+		log.Info("Not running a controller", "controller", name, "reason", reason)
+	}
+	if ignored := options.ignoredFlags(); len(ignored) > 0 {
+		log.Info("Ignoring flags that concern only the companion", "flags", ignored)
+	}
 	for _, server := range servers {
 		group.Go(func() error { return server.serve(supportCtx) })
 	}
@@ -144,7 +155,7 @@ func newManager(options *Options, config Config) (*manager, error) {
 	if err != nil {
 		return nil, err
 	}
-	if options.mode == handover.All {
+	if options.mode.ManagesAll() {
 		m.stock = newStockMonitor(m.directAPI)
 	}
 
@@ -152,7 +163,13 @@ func newManager(options *Options, config Config) (*manager, error) {
 	workerConfig.QPS = options.qps
 	workerConfig.Burst = options.burst
 	if options.election.enabled {
-		m.election, err = newElection(directConfig, options.lease(config.Namespace), options.election)
+		lease := options.lease(config.Namespace)
+		var listed []string
+		if options.mode.ManagesAll() {
+			listed = worker.Names(options.enabled)
+			m.companion = newCompanionGate(m.directAPI, lease.Namespace, options.election.retryPeriod)
+		}
+		m.election, err = newElection(directConfig, lease, options.election, listed)
 		if err != nil {
 			return nil, err
 		}

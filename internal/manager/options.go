@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/util/validation"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/tether/tether/internal/handover"
 	"github.com/tether/tether/internal/worker"
@@ -25,6 +26,8 @@ type Options struct {
 
 	manage           string
 	controllers      []string
+	watchFilter      string
+	featureGates     worker.FeatureGates
 	namespaces       []string
 	fleetNamespaces  []string
 	syncPeriod       time.Duration
@@ -37,10 +40,18 @@ type Options struct {
 	healthAddress       string
 	diagnosticsAddress  string
 	insecureDiagnostics bool
+	profilerAddress     string
+	contentionProfiling bool
+	tls                 tlsOptions
+	// flags has them all, to tell which of stock's were given in vain.
+	flags *pflag.FlagSet
 
-	// Complete derives these two from manage and controllers.
-	mode    handover.Mode
-	enabled []*worker.Definition
+	// Complete derives the rest.
+	mode handover.Mode
+	// enabled has the workers that run: the requested ones, less those that a feature gate rules out.
+	requested, enabled []*worker.Definition
+	// ruledOut has the reasons, by worker.
+	ruledOut map[string]string
 }
 
 type electionOptions struct {
@@ -53,7 +64,7 @@ type electionOptions struct {
 
 // NewOptions adds the flags of the manager, and of every worker, to flags.
 func NewOptions(workers []*worker.Definition, flags *pflag.FlagSet) *Options {
-	o := &Options{available: workers, constructors: map[string]worker.Constructor{}}
+	o := &Options{available: workers, constructors: map[string]worker.Constructor{}, featureGates: worker.FeatureGates{}, flags: flags}
 	for _, definition := range workers {
 		o.constructors[definition.Name] = definition.Setup(flags)
 	}
@@ -61,7 +72,11 @@ func NewOptions(workers []*worker.Definition, flags *pflag.FlagSet) *Options {
 	flags.StringVar(&o.manage, "manage", string(handover.OnlyHandedOver),
 		`which objects to manage: "handed-over", or "all" if no stock manager runs these controllers`)
 	flags.StringSliceVar(&o.controllers, "controllers", keepDefaultWorkers(worker.Names(workers)),
-		"controllers to run, out of "+strings.Join(worker.Names(workers), ", "))
+		`controllers to run: "all", or some of `+strings.Join(worker.Names(workers), ", "))
+	flags.StringVar(&o.watchFilter, "watch-filter", "",
+		"manage only the objects whose label "+clusterv1.WatchLabel+" has this value")
+	flags.Var(o.featureGates, "feature-gates",
+		"Cluster API's feature gates, as NAME=true or NAME=false; MachinePool and InPlaceUpdates concern tether")
 	flags.StringSliceVarP(&o.namespaces, "namespace", "n", nil,
 		"namespace to watch; repeatable (default all)")
 	flags.StringSliceVar(&o.fleetNamespaces, "fleet-namespace", nil,
@@ -90,6 +105,11 @@ func NewOptions(workers []*worker.Definition, flags *pflag.FlagSet) *Options {
 		`address of /metrics and /debug/pprof, served over HTTPS to authorized users; port 0 picks a free port, and "0" turns the server off`)
 	flags.BoolVar(&o.insecureDiagnostics, "insecure-diagnostics", false,
 		"serve /metrics to anyone over plain HTTP, and do not serve /debug/pprof")
+	flags.StringVar(&o.profilerAddress, "profiler-address", "",
+		"address at which to serve /debug/pprof to anyone over plain HTTP, such as localhost:6060")
+	flags.BoolVar(&o.contentionProfiling, "contention-profiling", false,
+		"record the block profile")
+	o.tls.addTo(flags)
 
 	flags.BoolVar(&o.election.enabled, "leader-elect", false,
 		"reconcile only while holding a Lease, so that other replicas can stand by")
@@ -103,6 +123,7 @@ func NewOptions(workers []*worker.Definition, flags *pflag.FlagSet) *Options {
 		"namespace of the Lease (default the Pod's, or the kubeconfig context's)")
 	flags.StringVar(&o.election.lease.Name, "leader-elect-resource-name", "",
 		`name of the Lease (default "tether", with a suffix that depends on --namespace and --controllers)`)
+	addCompanionFlags(flags)
 	return o
 }
 
@@ -114,17 +135,15 @@ func (o *Options) Complete() error {
 		return err
 	}
 
-	if len(o.controllers) == 0 {
-		return errors.New("--controllers is empty; name at least one, or leave the flag out")
+	if len(validation.IsValidLabelValue(o.watchFilter)) > 0 {
+		return fmt.Errorf("--watch-filter is %q; use the value of the label %s alone", o.watchFilter, clusterv1.WatchLabel)
 	}
-	for _, name := range o.controllers {
-		definition, err := worker.Find(o.available, name)
-		if err != nil {
-			return fmt.Errorf("--controllers: %w", err)
-		}
-		if !slices.Contains(o.enabled, definition) {
-			o.enabled = append(o.enabled, definition)
-		}
+	o.mode = o.mode.WithWatchFilter(o.watchFilter)
+	if err := o.selectWorkers(); err != nil {
+		return err
+	}
+	if _, err := o.tls.config(); err != nil {
+		return err
 	}
 
 	for _, namespace := range o.namespaces {
@@ -148,6 +167,36 @@ func (o *Options) Complete() error {
 	}
 	return o.validateLimits()
 }
+
+func (o *Options) selectWorkers() error {
+	if len(o.controllers) == 0 {
+		return errors.New("--controllers is empty; name at least one, or leave the flag out")
+	}
+	names := o.controllers
+	if slices.ContainsFunc(names, isAll) {
+		names = append(worker.Names(o.available), slices.DeleteFunc(slices.Clone(names), isAll)...)
+	}
+	o.ruledOut = map[string]string{}
+	for _, name := range names {
+		definition, err := worker.Find(o.available, name)
+		if err != nil {
+			return fmt.Errorf("--controllers: %w", err)
+		}
+		if slices.Contains(o.requested, definition) {
+			continue
+		}
+		o.requested = append(o.requested, definition)
+		// Beside stock, a worker has only what is handed over, which nothing else would run.
+		if o.mode.ManagesAll() && definition.GateAgainst != nil && definition.GateAgainst(o.featureGates) != "" {
+			o.ruledOut[definition.Name] = definition.GateAgainst(o.featureGates)
+		} else {
+			o.enabled = append(o.enabled, definition)
+		}
+	}
+	return nil
+}
+
+func isAll(name string) bool { return strings.EqualFold(strings.TrimSpace(name), "all") }
 
 func (o *Options) validateLimits() error {
 	limits := []struct {
@@ -173,8 +222,16 @@ func (o *Options) validateLimits() error {
 func (o *Options) lease(defaultNamespace string) kube.Key {
 	return kube.Key{
 		Namespace: cmp.Or(o.election.lease.Namespace, defaultNamespace),
-		Name:      cmp.Or(o.election.lease.Name, defaultLeaseName(o.namespaces, worker.Names(o.enabled))),
+		Name:      cmp.Or(o.election.lease.Name, defaultLeaseName(o.shard(), worker.Names(o.requested))),
 	}
+}
+
+// shard is what tells this process's objects from another's.
+func (o *Options) shard() []string {
+	if o.watchFilter == "" {
+		return o.namespaces
+	}
+	return append(slices.Clone(o.namespaces), "="+o.watchFilter) // No namespace has an equals sign.
 }
 
 // ValidateNamespace checks a value of --namespace.

@@ -22,9 +22,10 @@ var (
 		worker.UseIfGranted(tokenReviews, "create"),
 		worker.UseIfGranted(access.SubjectAccessReviews, "create"),
 	)
-	// StockLeasePermissions let --manage=all notice a stock manager in any namespace.
+	// StockLeasePermissions let --manage=all notice a stock manager, or the companion, in any namespace.
 	StockLeasePermissions = []worker.Permission{
 		{Verb: "list", Group: leases.Kind.Group, Resource: leases.Plural, Name: stockLease.Name, ClusterScoped: true, Need: worker.Optional},
+		{Verb: "list", Group: leases.Kind.Group, Resource: leases.Plural, Name: companionLeaseName, ClusterScoped: true, Need: worker.Optional},
 		{Verb: "watch", Group: leases.Kind.Group, Resource: leases.Plural, Name: stockLease.Name, ClusterScoped: true, Need: worker.Optional},
 	}
 )

@@ -38,8 +38,10 @@ func (m *manager) listen(ctx context.Context) ([]*server, error) {
 	}
 	health := &server{name: "health probes", addressFlag: "health-addr", address: m.options.healthAddress, handler: healthHandler(&m.ready)}
 
+	profiler := &server{name: "profiles", addressFlag: "profiler-address", address: m.options.profilerAddress, handler: profilesHandler()}
+
 	var listening []*server
-	for _, s := range []*server{diagnostics, health} {
+	for _, s := range []*server{diagnostics, health, profiler} {
 		if s.address == disabledAddress || s.address == "" {
 			continue
 		}

@@ -39,6 +39,7 @@ func (m *manager) buildWorkers(ctx context.Context, clusterAPIVersion, userAgent
 		API:               api,
 		ClusterAPIVersion: clusterAPIVersion,
 		Mode:              m.options.mode,
+		FeatureGates:      m.options.featureGates,
 		SyncPeriod:        m.options.syncPeriod,
 		FleetNamespaces:   m.options.fleetNamespaces,
 		Controllers:       worker.Names(m.options.enabled),
@@ -69,7 +70,23 @@ func (m *manager) buildWorkers(ctx context.Context, clusterAPIVersion, userAgent
 
 	for _, definition := range m.options.enabled {
 		runner := m.options.constructors[definition.Name](env)
+		if m.companion != nil {
+			runner = gatedRunner{Runner: runner, name: definition.Name, gate: m.companion}
+		}
 		built.runners = append(built.runners, runner)
 	}
 	return built
+}
+
+// A gatedRunner starts its worker once the companion does not run the same controller.
+type gatedRunner struct {
+	worker.Runner
+	name string
+	gate *companionGate
+}
+
+func (r gatedRunner) Run(ctx context.Context) {
+	if r.gate.await(ctx, r.name) {
+		r.Runner.Run(ctx)
+	}
 }

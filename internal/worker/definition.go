@@ -40,6 +40,8 @@ type Definition struct {
 	// including what it asks through the shared parts of its Environment.
 	Permissions []Permission
 
+	// GateAgainst says why the worker must not run under some feature gates, or returns "". It may be nil.
+	GateAgainst func(FeatureGates) string
 	// Setup adds the worker's flags to "tether run" and returns a constructor that
 	// uses their values. It is called even if the worker is not enabled.
 	Setup func(flags *pflag.FlagSet) Constructor
@@ -68,11 +70,12 @@ type Environment struct {
 	// v1beta2, or else v1beta1.
 	ClusterAPIVersion string
 
-	// Mode, SyncPeriod and LeaderElection are --manage, --sync-period and --leader-elect.
+	// Mode, SyncPeriod and LeaderElection are --manage with --watch-filter, --sync-period and --leader-elect.
 	Mode           handover.Mode
 	SyncPeriod     time.Duration
 	LeaderElection bool
 
+	FeatureGates FeatureGates
 	// FleetNamespaces are those whose objects may act on other namespaces.
 	FleetNamespaces []string
 
