@@ -109,8 +109,8 @@ func TestAClusterClassDeploymentChangesHandsThroughItsTopology(t *testing.T) {
 	w.expectCreatedAndDeleted(1, 2, 4)
 }
 
-func TestManageAllRunsADeploymentBesideTheRemainder(t *testing.T) {
-	w := besideRemainder(t).withWorkers()
+func TestManageAllRunsADeploymentBesideTheCompanion(t *testing.T) {
+	w := besideCompanion(t).withWorkers()
 	w.start("--manage=all")
 	w.addDeployment(1)
 	w.awaitRolledOut(workers)
@@ -143,8 +143,8 @@ func TestManageAllRunsADeploymentBesideTheRemainder(t *testing.T) {
 	w.awaitNoWorkers()
 }
 
-func TestManageAllRunsAClusterClassBesideTheRemainder(t *testing.T) {
-	w := besideRemainder(t).withProvider()
+func TestManageAllRunsAClusterClassBesideTheCompanion(t *testing.T) {
+	w := besideCompanion(t).withProvider()
 	w.start("--manage=all")
 	name := w.addClassDeployment(nil)
 	w.editTopology(func(md *clusterv1.MachineDeploymentTopology) { md.FailureDomain = "east" })

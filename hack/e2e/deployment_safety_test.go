@@ -175,6 +175,15 @@ func TestARolloutThatStockCouldDoInPlaceIsLeftToIt(t *testing.T) {
 		e.Status.Handlers = []runtimev1.ExtensionHandler{{Name: "update", RequestHook: runtimev1.GroupVersionHook{APIVersion: "hooks/v1alpha1", Hook: "CanUpdateMachineSet"}}}
 	}, "status"))
 	w.expectUntouched("ExtensionConfig " + w.namespace)
+
+	// Without the gate, stock would replace the Machines too.
+	w.restart("--feature-gates=InPlaceUpdates=false")
+	w.eventually(func() error {
+		if count := len(w.machineSets()); count != 2 {
+			return fmt.Errorf("there are %d MachineSets, want an old and a new one", count)
+		}
+		return nil
+	})
 }
 
 // This test runs alone, since changing the CRD ends everyone's watches.

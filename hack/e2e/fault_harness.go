@@ -68,7 +68,7 @@ type faultRun struct {
 func newFaultRun(t *testing.T, plan faultPlan) *faultRun {
 	name := fnv.New64a()
 	name.Write([]byte(plan.name))
-	run := &faultRun{world: newWorld(t, withRemainder).withWorkers(), plan: plan, random: rand.New(rand.NewPCG(*seed, name.Sum64()))}
+	run := &faultRun{world: newWorld(t, withCompanion).withWorkers(), plan: plan, random: rand.New(rand.NewPCG(*seed, name.Sum64()))}
 	run.stage.Store(new(string))
 	run.simulated = run.addCluster("simulated")
 	direct, err := clientcmd.RESTConfigFromKubeConfig(run.simulated.Kubeconfig())
@@ -127,7 +127,7 @@ func (run *faultRun) startReplicas() {
 
 	args := []string{"--namespace", w.namespace, "-v=2", quickUninstall}
 	replicas := 1
-	if w.server == withRemainder {
+	if w.server == withCompanion {
 		args = append(args, "--manage=all")
 	}
 	if run.plan.twoReplicas {

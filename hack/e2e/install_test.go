@@ -87,7 +87,8 @@ func TestWhatIsReleasedRuns(t *testing.T) {
 	host := release.Platform{OS: runtime.GOOS, Arch: runtime.GOARCH}
 	r, dist := release.Release{Root: tools.Root(), Version: "v0.0.0-test", Platforms: []release.Platform{host}, Progress: io.Discard}, t.TempDir()
 
-	w.must(r.Dist(w.ctx, dist))
+	w.must(r.Dist(w.ctx, release.Tether, dist))
+	w.must(release.WriteChecksums(dist))
 	folder := fmt.Sprintf("tether_%s_%s_%s", r.Version, host.OS, host.Arch)
 	archive, err := os.ReadFile(filepath.Join(dist, folder+".tar.gz"))
 	w.must(err)
@@ -98,9 +99,9 @@ func TestWhatIsReleasedRuns(t *testing.T) {
 	w.kubectl("", "kustomize", filepath.Join(unpacked, "deploy"))
 	w.expectToDeliver(filepath.Join(unpacked, "tether"), "archive")
 
-	built, err := r.Image(w.ctx)
+	built, err := r.Image(w.ctx, release.Tether)
 	w.must(err)
-	w.must(r.Save(built, filepath.Join(dist, "image.tar")))
+	w.must(r.Save(release.Tether, built, filepath.Join(dist, "image.tar")))
 	store, err := layout.ImageIndexFromPath(w.untar(filepath.Join(dist, "image.tar")))
 	w.must(err)
 	digest, err := built.Digest()

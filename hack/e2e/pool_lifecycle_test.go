@@ -169,8 +169,8 @@ func TestAPoolGoesWithoutItsWorkloadCluster(t *testing.T) {
 	w.expectNoPoolObjects()
 }
 
-func TestManageAllRunsAPoolBesideTheRemainder(t *testing.T) {
-	w := besideRemainder(t).withProvider()
+func TestManageAllRunsAPoolBesideTheCompanion(t *testing.T) {
+	w := besideCompanion(t).withProvider()
 	w.start("--manage=all")
 	w.addClassPool(nil)
 	w.deleteCluster(realName)

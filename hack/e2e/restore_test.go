@@ -21,7 +21,7 @@ func TestAFleetChangesPlanesWithNothingReplacedOrRepeated(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			from := besideRemainder(t).withWorkers()
+			from := besideCompanion(t).withWorkers()
 			from.start("--manage=all")
 			from.addDeployment(2, handOverDeployment)
 			from.addPool(plainPool, 1, handOverPool)

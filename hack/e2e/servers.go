@@ -30,8 +30,8 @@ var (
 	bare = &server{name: "bare", startPlane: plane.StartManagement}
 	// withStock also has the stock manager and its webhooks.
 	withStock = &server{name: "with-stock", startPlane: plane.StartManagement, startManager: startStock}
-	// withRemainder has a stock manager that leaves out tether's controllers.
-	withRemainder = &server{name: "with-remainder", startPlane: plane.StartManagement, startManager: startRemainder}
+	// withCompanion has the companion, which leaves out tether's controllers.
+	withCompanion = &server{name: "with-companion", startPlane: plane.StartManagement, startManager: startCompanion}
 	// workload is the real workload cluster. Reach it through world.workload, which starts it.
 	workload = &server{name: "workload", startPlane: plane.Start}
 )
@@ -96,13 +96,13 @@ func startStock(ctx context.Context, management *plane.Plane) error {
 	return err
 }
 
-func startRemainder(ctx context.Context, management *plane.Plane) error {
-	_, err := management.StartRemainder(ctx)
+func startCompanion(ctx context.Context, management *plane.Plane) error {
+	_, err := management.StartCompanion(ctx)
 	return err
 }
 
 func stopServers() {
-	for _, s := range []*server{bare, withStock, withRemainder, workload} {
+	for _, s := range []*server{bare, withStock, withCompanion, workload} {
 		s.shutDown()
 	}
 }

@@ -118,7 +118,7 @@ func TestAMovedTenantKeepsItsFleetAddOns(t *testing.T) {
 }
 
 func TestClusterctlMovesAFleetBinding(t *testing.T) {
-	from := besideRemainder(t)
+	from := besideCompanion(t)
 	tenant := from.addTenant("a")
 	cluster := tenant.addCluster("a")
 	from.start(append(from.asFleetOf(tenant), "--manage=all", "--controllers=clusterresourceset")...)

@@ -38,7 +38,7 @@ func TestUpgrade(t *testing.T) {
 			})
 			t.Run("managing all", func(t *testing.T) {
 				t.Parallel()
-				management := release.newServerLike(t, withRemainder)
+				management := release.newServerLike(t, withCompanion)
 				t.Run("Lease of some controllers", func(t *testing.T) {
 					expectSameLease(newWorld(t, management), release, "--controllers=ownership,clusterresourceset")
 				})

@@ -51,9 +51,9 @@ func besideStock(t *testing.T) *world {
 	return newWorld(t, withStock)
 }
 
-func besideRemainder(t *testing.T) *world {
+func besideCompanion(t *testing.T) *world {
 	t.Parallel()
-	return newWorld(t, withRemainder)
+	return newWorld(t, withCompanion)
 }
 
 func withoutStock(t *testing.T) *world {

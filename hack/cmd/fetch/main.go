@@ -27,13 +27,16 @@ func fetch(ctx context.Context) error {
 	if _, err := tools.Kubernetes(ctx); err != nil {
 		return err
 	}
+	if _, err := tools.Helm(ctx); err != nil {
+		return err
+	}
 	if _, err := tools.Etcd(ctx); err != nil {
 		return err
 	}
 	if _, err := tools.Stock(ctx); err != nil {
 		return err
 	}
-	if _, err := tools.Remainder(ctx); err != nil {
+	if _, err := tools.Companion(ctx); err != nil {
 		return err
 	}
 	if _, err := tools.Clusterctl(ctx); err != nil {
@@ -46,6 +49,6 @@ func fetch(ctx context.Context) error {
 	}
 	// A cold build in the midst of the tests would starve them.
 	static := release.Release{Root: tools.Root(), Version: "devel", Progress: os.Stdout}
-	_, err = static.Build(ctx, release.Platform{OS: runtime.GOOS, Arch: runtime.GOARCH})
+	_, err = static.Build(ctx, release.Tether, release.Platform{OS: runtime.GOOS, Arch: runtime.GOARCH})
 	return err
 }

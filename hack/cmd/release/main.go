@@ -2,6 +2,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"os/signal"
 	"path/filepath"
 	"regexp"
+	"strings"
 
 	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/spf13/pflag"
@@ -38,7 +40,8 @@ func main() {
 func run(ctx context.Context) error {
 	version := pflag.String("version", "devel", "what the binary and the files call themselves")
 	platforms := pflag.StringSlice("platforms", nil, "OS/ARCH to build for (default linux/amd64 and linux/arm64, and darwin/arm64 for dist)")
-	push := pflag.String("push", "", "REGISTRY/REPOSITORY:TAG to push the image to, in place of a tarball")
+	push := pflag.String("push", "", "REGISTRY/REPOSITORY:TAG to push tether's image to, in place of a tarball; the companion's goes to REPOSITORY-companion")
+	image := pflag.String("image", "", "REGISTRY/REPOSITORY:TAG of tether's image, for the provider (default that of --push, or else localhost/tether:VERSION)")
 	pflag.Parse()
 	product := pflag.Arg(0)
 	switch {
@@ -49,9 +52,13 @@ func run(ctx context.Context) error {
 	case len(*platforms) == 0:
 		*platforms = defaultPlatforms[product]
 	}
-	destination, err := name.NewTag(*push, name.StrictValidation)
-	if *push != "" && err != nil {
-		return fmt.Errorf("%q is not of the form REGISTRY/REPOSITORY:TAG", *push)
+	images := release.ImagesNamed("localhost/tether", *version)
+	if named := cmp.Or(*push, *image); named != "" {
+		tag, err := name.NewTag(named, name.StrictValidation)
+		if err != nil {
+			return fmt.Errorf("%q is not of the form REGISTRY/REPOSITORY:TAG", named)
+		}
+		images = release.ImagesNamed(strings.TrimSuffix(named, ":"+tag.TagStr()), tag.TagStr())
 	}
 
 	tools, err := toolchain.New(os.Stdout)
@@ -67,18 +74,49 @@ func run(ctx context.Context) error {
 		r.Platforms = append(r.Platforms, platform)
 	}
 
-	written := filepath.Join(r.Root, "dist")
-	if product == "dist" {
-		return announce(written, r.Dist(ctx, written))
+	dist := filepath.Join(r.Root, "dist")
+	for _, each := range []struct {
+		program release.Program
+		image   string
+	}{{release.Tether, images.Tether}, {release.Companion, images.Companion}} {
+		switch {
+		case product == "dist":
+			err = r.Dist(ctx, each.program, dist)
+		case *push != "":
+			err = pushImage(ctx, r, each.program, each.image)
+		default:
+			err = saveImage(ctx, r, each.program, dist)
+		}
+		if err != nil {
+			return err
+		}
 	}
-	image, err := r.Image(ctx)
+	provider, err := r.WriteProvider(ctx, tools, images, dist)
+	if err := announce(provider.Components+", with the image "+images.Tether, err); err != nil {
+		return err
+	}
+	return announce(dist, release.WriteChecksums(dist))
+}
+
+func pushImage(ctx context.Context, r release.Release, program release.Program, to string) error {
+	tag, err := name.NewTag(to)
 	if err != nil {
 		return err
-	} else if *push != "" {
-		return announce(*push, release.Push(ctx, image, destination))
 	}
-	written = filepath.Join(written, "tether_"+r.Version+"_image.tar")
-	return announce(written, r.Save(image, written))
+	image, err := r.Image(ctx, program)
+	if err != nil {
+		return err
+	}
+	return announce(to, release.Push(ctx, image, tag))
+}
+
+func saveImage(ctx context.Context, r release.Release, program release.Program, dir string) error {
+	image, err := r.Image(ctx, program)
+	if err != nil {
+		return err
+	}
+	path := filepath.Join(dir, program.Name+"_"+r.Version+"_image.tar")
+	return announce(path, r.Save(program, image, path))
 }
 
 func announce(written string, err error) error {

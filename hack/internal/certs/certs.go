@@ -20,7 +20,7 @@ type Serving struct {
 
 // NewServing makes a CA and a serving certificate. They use ECDSA, whose
 // handshakes stay cheap across thousands of servers.
-func NewServing() (Serving, error) {
+func NewServing(dnsNames ...string) (Serving, error) {
 	caKey, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return Serving{}, err
@@ -49,6 +49,7 @@ func NewServing() (Serving, error) {
 		NotAfter:    until,
 		KeyUsage:    x509.KeyUsageDigitalSignature,
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+		DNSNames:    dnsNames,
 		IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
 	}, ca, key.Public(), caKey)
 	if err != nil {

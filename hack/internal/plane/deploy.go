@@ -63,8 +63,13 @@ func (p *Plane) DeployFrom(ctx context.Context, checkout string) (err error) {
 
 // AccountToken returns a token of a ServiceAccount in TetherNamespace.
 func (p *Plane) AccountToken(ctx context.Context, account string) (string, error) {
+	return p.TokenOf(ctx, TetherNamespace, account)
+}
+
+// TokenOf returns a token of any ServiceAccount.
+func (p *Plane) TokenOf(ctx context.Context, namespace, account string) (string, error) {
 	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(24 * 60 * 60))}}
-	granted, err := p.kube.CoreV1().ServiceAccounts(TetherNamespace).CreateToken(ctx, account, request, metav1.CreateOptions{})
+	granted, err := p.kube.CoreV1().ServiceAccounts(namespace).CreateToken(ctx, account, request, metav1.CreateOptions{})
 	if err != nil {
 		return "", err
 	}

@@ -46,3 +46,6 @@ func freePorts(ctx context.Context, n int) ([]int, error) {
 }
 
 func loopback(port int) string { return fmt.Sprint("127.0.0.1:", port) }
+
+// FreePorts returns ports on which a program that is about to start may listen.
+func FreePorts(ctx context.Context, count int) ([]int, error) { return freePorts(ctx, count) }

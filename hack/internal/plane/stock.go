@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -35,13 +37,16 @@ func (p *Plane) StartStock(ctx context.Context, args ...string) (*StockManager, 
 	return p.startManager(ctx, program, append([]string{"--diagnostics-address=127.0.0.1:0", "--insecure-diagnostics"}, args...))
 }
 
-// StartRemainder is StartStock for a manager that leaves out tether's controllers.
-func (p *Plane) StartRemainder(ctx context.Context) (*StockManager, error) {
-	program, err := p.tools.Remainder(ctx)
+// StartCompanion is StartStock for the companion. It leaves tether all that it can run, unless args say otherwise.
+func (p *Plane) StartCompanion(ctx context.Context, args ...string) (*StockManager, error) {
+	program, err := p.tools.Companion(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return p.startManager(ctx, program, []string{"--webhook-host=127.0.0.1"})
+	if !slices.ContainsFunc(args, func(arg string) bool { return strings.HasPrefix(arg, "--skip-controllers") }) {
+		args = append(args, "--skip-controllers=all")
+	}
+	return p.startManager(ctx, program, append([]string{"--webhook-host=127.0.0.1", "--diagnostics-address=0", "--v=0"}, args...))
 }
 
 // StartPeer runs stock's counterparts of tether's controllers, with no webhooks.

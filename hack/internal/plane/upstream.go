@@ -31,35 +31,47 @@ func (p *Plane) InstallProviderInventory(ctx context.Context) error {
 	return p.InstallCRDs(ctx, crds...)
 }
 
-// StartProvider installs the CRDs and webhooks of one of Cluster API's own
-// providers, and runs its manager. The plane needs InstallCore, and not
-// InstallClusterAPI, whose lab provider has a KubeadmControlPlane of its own.
-//
-// The managers listen on every interface, so the caller must be confined by netns.
-func (p *Plane) StartProvider(ctx context.Context, provider toolchain.Provider) (*process.Process, error) {
-	if err := netns.CheckIsolated(); err != nil {
-		return nil, fmt.Errorf("not starting %s, which listens on every interface: %w", provider.Name(), err)
-	}
-	program, err := p.tools.Provider(ctx, provider)
-	if err != nil {
-		return nil, err
-	}
+// A ProviderManager is one of Cluster API's own providers, installed on a plane.
+type ProviderManager struct {
+	// Process is nil until Start.
+	*process.Process
+	plane       *Plane
+	provider    toolchain.Provider
+	webhookPort int
+	health      string
+	starts      int
+}
+
+// InstallProvider installs a provider's CRDs and webhooks. The plane needs InstallCore, and
+// not InstallClusterAPI, whose lab provider has a KubeadmControlPlane of its own.
+func (p *Plane) InstallProvider(ctx context.Context, provider toolchain.Provider) (*ProviderManager, error) {
 	ports, err := freePorts(ctx, 2)
 	if err != nil {
 		return nil, err
 	}
-	webhookPort := ports[0]
-	health := loopback(ports[1])
-	if err := p.installProvider(ctx, provider, "https://"+loopback(webhookPort)); err != nil {
+	m := &ProviderManager{plane: p, provider: provider, webhookPort: ports[0], health: loopback(ports[1])}
+	if err := p.installProvider(ctx, provider, "https://"+loopback(m.webhookPort)); err != nil {
 		return nil, fmt.Errorf("installing %s: %w", provider.Name(), err)
 	}
+	return m, nil
+}
 
+// Start runs the manager. It listens on every interface, so the caller must be confined by netns.
+func (m *ProviderManager) Start(ctx context.Context) error {
+	p := m.plane
+	if err := netns.CheckIsolated(); err != nil {
+		return fmt.Errorf("not starting %s, which listens on every interface: %w", m.provider.Name(), err)
+	}
+	program, err := p.tools.Provider(ctx, m.provider)
+	if err != nil {
+		return err
+	}
 	cmd := exec.Command(program, //nolint:noctx // It runs until the plane stops.
 		"--kubeconfig="+p.KubeconfigFile(Providers),
 		"--feature-gates=ClusterTopology=true",
-		fmt.Sprint("--webhook-port=", webhookPort),
+		fmt.Sprint("--webhook-port=", m.webhookPort),
 		"--webhook-cert-dir="+p.dir,
-		"--health-addr="+health,
+		"--health-addr="+m.health,
 		"--diagnostics-address=0",
 	)
 	// The development provider gives POD_IP as the address of its workload clusters.
@@ -67,12 +79,12 @@ func (p *Plane) StartProvider(ctx context.Context, provider toolchain.Provider) 
 	// daemon. The socket is relative because its path may have only 108 bytes.
 	cmd.Env = append(os.Environ(), "POD_IP=127.0.0.1", "DOCKER_HOST=unix://no-docker.sock")
 	cmd.Dir = p.dir
-	manager, err := process.StartCommand(p.path(provider.Name()+".log"), cmd)
-	if err != nil {
-		return nil, err
+	m.starts++
+	if m.Process, err = process.StartCommand(p.path(fmt.Sprintf("%s-%d.log", m.provider.Name(), m.starts)), cmd); err != nil {
+		return err
 	}
-	p.processes = append(p.processes, manager)
-	return manager, manager.AwaitOK(ctx, startTimeout, "http://"+health+"/readyz")
+	p.processes = append(p.processes, m.Process)
+	return m.AwaitOK(ctx, startTimeout, "http://"+m.health+"/readyz")
 }
 
 // installProvider takes the CRDs and webhook configurations from the provider's

@@ -20,14 +20,14 @@ import (
 )
 
 // Image has nothing but the binary, its licence and root certificates, for each platform.
-func (r Release) Image(ctx context.Context) (v1.ImageIndex, error) {
+func (r Release) Image(ctx context.Context, program Program) (v1.ImageIndex, error) {
 	index := mutate.IndexMediaType(empty.Index, types.OCIImageIndex)
 	for _, platform := range r.Platforms {
-		binary, err := r.Build(ctx, platform)
+		binary, err := r.Build(ctx, program, platform)
 		if err != nil {
 			return nil, err
 		}
-		image, err := r.imageOf(platform, binary)
+		image, err := r.imageOf(program, platform, binary)
 		if err != nil {
 			return nil, err
 		}
@@ -38,12 +38,12 @@ func (r Release) Image(ctx context.Context) (v1.ImageIndex, error) {
 	return index, nil
 }
 
-func (r Release) imageOf(platform Platform, binary []byte) (v1.Image, error) {
+func (r Release) imageOf(program Program, platform Platform, binary []byte) (v1.Image, error) {
 	licence, err := read(r.Root, "LICENSE")
 	if err != nil {
 		return nil, err
 	}
-	files := []file{{name: "tether", mode: 0o755, content: binary}}
+	files := []file{{name: program.binary, mode: 0o755, content: binary}}
 	files = append(files, licence...)
 	files = append(files, rootCertificates()...)
 	var content bytes.Buffer
@@ -59,7 +59,7 @@ func (r Release) imageOf(platform Platform, binary []byte) (v1.Image, error) {
 		OS: platform.OS, Architecture: platform.Arch, RootFS: v1.RootFS{Type: "layers"},
 		Config: v1.Config{
 			// A number, so that the kubelet can check runAsNonRoot.
-			User: "65532:65532", Entrypoint: []string{"/tether"}, Cmd: []string{"run"},
+			User: "65532:65532", Entrypoint: []string{program.PathInImage()}, Cmd: program.args,
 			Labels: map[string]string{"org.opencontainers.image.version": r.Version, "org.opencontainers.image.licenses": "Apache-2.0"},
 		},
 	})
@@ -69,8 +69,8 @@ func (r Release) imageOf(platform Platform, binary []byte) (v1.Image, error) {
 	return mutate.AppendLayers(base, layer)
 }
 
-// Save writes an image as a tarball in the OCI layout, under the name tether:VERSION.
-func (r Release) Save(image v1.ImageIndex, path string) error {
+// Save writes an image as a tarball in the OCI layout, under the name PROGRAM:VERSION.
+func (r Release) Save(program Program, image v1.ImageIndex, path string) error {
 	dir, err := os.MkdirTemp("", "tether-image-")
 	if err != nil {
 		return err
@@ -80,7 +80,7 @@ func (r Release) Save(image v1.ImageIndex, path string) error {
 	if err != nil {
 		return err
 	}
-	names := map[string]string{"org.opencontainers.image.ref.name": "tether:" + r.Version}
+	names := map[string]string{"org.opencontainers.image.ref.name": program.Name + ":" + r.Version}
 	if err := store.AppendIndex(image, layout.WithAnnotations(names)); err != nil {
 		return err
 	}

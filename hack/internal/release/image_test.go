@@ -16,7 +16,7 @@ import (
 func TestTheImageHasRootCertificatesThatItsUserCanRead(t *testing.T) {
 	root := t.TempDir()
 	must(t, os.WriteFile(filepath.Join(root, "LICENSE"), nil, 0o600))
-	image, err := Release{Root: root}.imageOf(Platform{OS: "linux", Arch: "amd64"}, []byte("binary"))
+	image, err := Release{Root: root}.imageOf(Tether, Platform{OS: "linux", Arch: "amd64"}, []byte("binary"))
 	must(t, err)
 
 	modes := map[string]int64{}

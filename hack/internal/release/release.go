@@ -1,4 +1,4 @@
-// Package release packs the static tether binary into archives and an OCI image.
+// Package release packs the static binaries into archives and OCI images, and writes the clusterctl provider.
 // The same sources and toolchain give the same bytes.
 package release
 
@@ -31,6 +31,24 @@ func ParsePlatform(text string) (Platform, error) {
 	return Platform{system, arch}, nil
 }
 
+// A Program is one of a release's two binaries.
+type Program struct {
+	// Name is that of its archives and image, and binary that of its file.
+	Name, binary string
+	module, pkg  string
+	// args are the image's default arguments.
+	args []string
+}
+
+// The programs.
+var (
+	Tether    = Program{Name: "tether", binary: "tether", module: ".", pkg: "./cmd/tether", args: []string{"run"}}
+	Companion = Program{Name: "tether-companion", binary: "companion", module: "companion", pkg: "."}
+)
+
+// PathInImage is the image's entry point.
+func (p Program) PathInImage() string { return "/" + p.binary }
+
 // A Release is one version of a checkout.
 type Release struct {
 	Root, Version string
@@ -38,13 +56,13 @@ type Release struct {
 	Progress      io.Writer
 }
 
-// Build returns the static binary.
-func (r Release) Build(ctx context.Context, platform Platform) ([]byte, error) {
-	fmt.Fprintf(r.Progress, "Building tether %s for %s/%s\n", r.Version, platform.OS, platform.Arch)
+// Build returns a static binary.
+func (r Release) Build(ctx context.Context, program Program, platform Platform) ([]byte, error) {
+	fmt.Fprintf(r.Progress, "Building %s %s for %s/%s\n", program.Name, r.Version, platform.OS, platform.Arch)
 	// Kept, so that the next build has nothing to link.
-	binary := filepath.Join(r.Root, "bin", platform.OS+"_"+platform.Arch, "tether")
-	cmd := exec.CommandContext(ctx, "go", "build", "-trimpath", "-ldflags=-s -w -X main.release="+r.Version, "-o", binary, "./cmd/tether")
-	cmd.Dir, cmd.Env = r.Root, append(os.Environ(), "CGO_ENABLED=0", "GOOS="+platform.OS, "GOARCH="+platform.Arch)
+	binary := filepath.Join(r.Root, "bin", platform.OS+"_"+platform.Arch, program.binary)
+	cmd := exec.CommandContext(ctx, "go", "build", "-trimpath", "-ldflags=-s -w -X main.release="+r.Version, "-o", binary, program.pkg)
+	cmd.Dir, cmd.Env = filepath.Join(r.Root, program.module), append(os.Environ(), "CGO_ENABLED=0", "GOOS="+platform.OS, "GOARCH="+platform.Arch)
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return nil, fmt.Errorf("go build: %w\n%s", err, output)
 	}
@@ -90,28 +108,45 @@ func read(dir string, paths ...string) (files []file, err error) {
 	return files, err
 }
 
-// Dist writes one archive for each platform to dir, and SHA256SUMS.
-func (r Release) Dist(ctx context.Context, dir string) error {
-	manual, err := read(r.Root, "LICENSE", "README.md", "docs", "deploy")
+// Dist writes one archive of a program for each platform to dir. The companion runs only in a Pod, so it has none but for Linux.
+func (r Release) Dist(ctx context.Context, program Program, dir string) error {
+	manual, err := read(r.Root, "LICENSE", "README.md", "docs", "deploy", "charts")
 	if err := errors.Join(err, os.MkdirAll(dir, 0o755)); err != nil {
 		return err
 	}
-	var sums []byte
 	for _, platform := range r.Platforms {
-		binary, err := r.Build(ctx, platform)
+		if program.Name == Companion.Name && platform.OS != "linux" {
+			continue
+		}
+		binary, err := r.Build(ctx, program, platform)
 		if err != nil {
 			return err
 		}
-		name := fmt.Sprintf("tether_%s_%s_%s", r.Version, platform.OS, platform.Arch)
+		name := fmt.Sprintf("%s_%s_%s_%s", program.Name, r.Version, platform.OS, platform.Arch)
 		var archive bytes.Buffer
 		compressed := gzip.NewWriter(&archive)
-		if err := errors.Join(writeTar(compressed, name, append([]file{{"tether", 0o755, binary}}, manual...)), compressed.Close()); err != nil {
+		if err := errors.Join(writeTar(compressed, name, append([]file{{program.binary, 0o755, binary}}, manual...)), compressed.Close()); err != nil {
 			return err
 		}
 		if err := os.WriteFile(filepath.Join(dir, name+".tar.gz"), archive.Bytes(), 0o644); err != nil {
 			return err
 		}
-		sums = fmt.Appendf(sums, "%x  %s.tar.gz\n", sha256.Sum256(archive.Bytes()), name)
 	}
-	return os.WriteFile(filepath.Join(dir, "SHA256SUMS"), sums, 0o644)
+	return nil
+}
+
+// WriteChecksums lists every file below dir in SHA256SUMS.
+func WriteChecksums(dir string) error {
+	const name = "SHA256SUMS"
+	files, err := read(dir, ".")
+	if err != nil {
+		return err
+	}
+	var sums []byte
+	for _, f := range files {
+		if f.name != name {
+			sums = fmt.Appendf(sums, "%x  %s\n", sha256.Sum256(f.content), f.name)
+		}
+	}
+	return os.WriteFile(filepath.Join(dir, name), sums, 0o644)
 }

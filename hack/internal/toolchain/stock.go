@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 )
@@ -55,9 +56,23 @@ func (t *Toolchain) Stock(ctx context.Context) (string, error) {
 	return filepath.Join(dir, stockBinary), err
 }
 
-// Remainder returns the path of a manager with all of stock's controllers but tether's.
-func (t *Toolchain) Remainder(ctx context.Context) (string, error) {
-	return t.buildOnStock(ctx, "remainder", "Building the manager that leaves out tether's controllers")
+// Companion builds the companion from the checkout, and returns the binary's path.
+func (t *Toolchain) Companion(ctx context.Context) (string, error) {
+	module := filepath.Join(t.root, "companion")
+	sources := []string{"go.mod"}
+	for _, pattern := range []string{"*.go", "internal/*/*.go"} {
+		matches, _ := fs.Glob(os.DirFS(module), pattern) // The pattern is valid.
+		sources = append(sources, matches...)
+	}
+	version, err := fingerprintFiles(module, sources...)
+	if err != nil {
+		return "", err
+	}
+	dir, err := t.cached(ctx, "companion", version, "Building the companion (a few minutes the first time)", func(dir string) error {
+		_, err := run(ctx, module, "go", "build", "-o", filepath.Join(dir, "companion"), ".")
+		return err
+	})
+	return filepath.Join(dir, "companion"), err
 }
 
 // Peer returns the path of a manager with only stock's counterparts of tether's controllers.

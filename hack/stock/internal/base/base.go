@@ -12,14 +12,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/klog/v2"
-	addonsv1beta1 "sigs.k8s.io/cluster-api/api/addons/v1beta1"
 	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
-	clusterv1beta1 "sigs.k8s.io/cluster-api/api/core/v1beta1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
-	ipamv1alpha1 "sigs.k8s.io/cluster-api/api/ipam/v1alpha1"
-	ipamv1beta1 "sigs.k8s.io/cluster-api/api/ipam/v1beta1"
 	ipamv1 "sigs.k8s.io/cluster-api/api/ipam/v1beta2"
-	runtimev1alpha1 "sigs.k8s.io/cluster-api/api/runtime/v1alpha1"
 	runtimev1 "sigs.k8s.io/cluster-api/api/runtime/v1beta2"
 	"sigs.k8s.io/cluster-api/controllers/clustercache"
 	"sigs.k8s.io/cluster-api/core/setup"
@@ -30,7 +25,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	"sigs.k8s.io/controller-runtime/pkg/metrics/server"
-	"sigs.k8s.io/controller-runtime/pkg/webhook"
 )
 
 // These are stock's defaults.
@@ -47,15 +41,12 @@ var (
 	workloadQPS   = pflag.Float32("clustercache-client-qps", 20, "requests per second to each workload cluster; negative for no limit")
 )
 
-// Webhooks configures the webhook server. A program that serves webhooks binds its flags to it.
-var Webhooks webhook.Options
-
 // Concurrency returns the options of a controller that reconciles so many objects at once.
 func Concurrency(count int) controller.Options {
 	return controller.Options{MaxConcurrentReconciles: count}
 }
 
-// SetupFunc adds a program's reconcilers and webhooks to the manager.
+// SetupFunc adds a program's reconcilers to the manager.
 type SetupFunc func(context.Context, ctrl.Manager, clustercache.ClusterCache) error
 
 // Main parses the flags, and runs a manager until SIGTERM.
@@ -99,13 +90,12 @@ func run(ctx context.Context, name string, addToManager SetupFunc) error {
 }
 
 func newManager(name string) (ctrl.Manager, error) {
-	// The older versions are for the conversion webhook.
 	types := runtime.NewSchemeBuilder(
 		clientgoscheme.AddToScheme, apiextensionsv1.AddToScheme,
-		clusterv1.AddToScheme, clusterv1beta1.AddToScheme,
-		addonsv1.AddToScheme, addonsv1beta1.AddToScheme,
-		ipamv1.AddToScheme, ipamv1beta1.AddToScheme, ipamv1alpha1.AddToScheme,
-		runtimev1.AddToScheme, runtimev1alpha1.AddToScheme,
+		clusterv1.AddToScheme,
+		addonsv1.AddToScheme,
+		ipamv1.AddToScheme,
+		runtimev1.AddToScheme,
 	)
 	scheme := runtime.NewScheme()
 	if err := types.AddToScheme(scheme); err != nil {
@@ -121,6 +111,5 @@ func newManager(name string) (ctrl.Manager, error) {
 		Cache:                  setup.ManagerCacheOptions(scheme, name, metav1.NamespaceAll, SyncPeriod),
 		Client:                 setup.ManagerClientOptions(),
 		Controller:             config.Controller{UsePriorityQueue: new(feature.Gates.Enabled(feature.PriorityQueue))},
-		WebhookServer:          webhook.NewServer(Webhooks),
 	})
 }
