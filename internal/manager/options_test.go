@@ -23,6 +23,12 @@ func testWorkers() []*worker.Definition {
 			},
 		})
 	}
+	workers[len(workers)-1].GateAgainst = func(gates worker.FeatureGates) string {
+		if gates.IsOff(worker.MachinePoolGate) {
+			return "its gate is off"
+		}
+		return ""
+	}
 	return workers
 }
 
@@ -51,6 +57,11 @@ func TestEnabledWorkers(t *testing.T) {
 	}{
 		{name: "a later worker is off by default", args: "", want: []string{"clusterresourceset", "machinedeployment", "machinepool", "ownership"}},
 		{name: "a later worker is enabled by name", args: "--controllers=ownership,fifth", want: []string{"ownership", "fifth"}},
+		{name: "all of them", args: "--controllers=all", want: []string{"clusterresourceset", "fifth", "machinedeployment", "machinepool", "ownership", "sixth"}},
+		{name: "a gate rules one out", args: "--controllers=fifth,sixth --manage=all --feature-gates=RuntimeSDK=true,MachinePool=false", want: []string{"fifth"}},
+		{name: "a stage of gates does", args: "--controllers=fifth,sixth --manage=all --feature-gates=AllBeta=false", want: []string{"fifth"}},
+		{name: "but not against a named gate", args: "--controllers=sixth --manage=all --feature-gates=AllBeta=false --feature-gates=MachinePool=true", want: []string{"sixth"}},
+		{name: "nor beside stock", args: "--controllers=sixth --feature-gates=MachinePool=false", want: []string{"sixth"}},
 		{name: "a worker that is named twice runs once", args: "--controllers=machinepool,MachinePools.cluster.x-k8s.io", want: []string{"machinepool"}},
 	}
 	for _, test := range tests {
@@ -86,5 +97,31 @@ func TestAnInvalidFlagIsNamedInTheError(t *testing.T) {
 				t.Errorf("got %v, want an error about %s", err, flag)
 			}
 		})
+	}
+}
+
+func TestBadValuesOfStocksFlagsAreNamed(t *testing.T) {
+	for args, want := range map[string]string{
+		"--feature-gates=MachinePools=true": `no gate "MachinePools"`,
+		"--feature-gates=MachinePool":       "MachinePool=true or",
+		"--watch-filter=a=b":                "--watch-filter",
+		"--tls-min-version=1.3":             "VersionTLS13",
+		"--tls-cipher-suites=AES":           "--tls-cipher-suites",
+		"--tls-curve-preferences=29,1":      "--tls-curve-preferences has 1;",
+		"--controllers=all,typo":            `"typo"`,
+	} {
+		if _, err := parseOptions(args); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s gives %v, want %q", args, err, want)
+		}
+	}
+}
+
+func TestEachWatchFilterHasALeaseOfItsOwn(t *testing.T) {
+	names := map[string]bool{}
+	for _, args := range []string{"", "--watch-filter=a", "--watch-filter=b", "--namespace=a"} {
+		names[mustParseOptions(t, args).lease("").Name] = true
+	}
+	if len(names) != 4 {
+		t.Errorf("the names are %v", names)
 	}
 }

@@ -62,11 +62,11 @@ func (w write) matches(request plane.Request) bool {
 
 // checkDivisionOfWork fails if another manager has done tether's work, or if
 // the roles of deploy/ have kept tether from it.
-func checkDivisionOfWork(requests []plane.Request, tetherWrites []write) error {
+func checkDivisionOfWork(requests []plane.Request, tether plane.User, tetherWrites []write) error {
 	for _, request := range requests {
 		switch request.User {
 		case plane.Admin:
-		case plane.Deployed:
+		case tether:
 			if request.Code == http.StatusForbidden {
 				return fmt.Errorf("tether was refused a request; check the roles in deploy/: %s", request)
 			}
@@ -80,9 +80,9 @@ func checkDivisionOfWork(requests []plane.Request, tetherWrites []write) error {
 }
 
 // checkTetherWrote fails unless tether made each of a step's writes that the install leaves to it.
-func checkTetherWrote(requests []plane.Request, stepWrites, tetherWrites []write) error {
+func checkTetherWrote(requests []plane.Request, tether plane.User, stepWrites, tetherWrites []write) error {
 	for _, w := range stepWrites {
-		if slices.Contains(tetherWrites, w) && countWrites(requests, w, plane.Deployed) == 0 {
+		if slices.Contains(tetherWrites, w) && countWrites(requests, w, tether) == 0 {
 			return fmt.Errorf("the audit log has no successful %q by tether during this step", w)
 		}
 	}

@@ -67,11 +67,11 @@ func TestTheAuditShowsWhoDidTheWork(t *testing.T) {
 	}
 	for _, test := range tests {
 		t.Run(test.name, func(t *testing.T) {
-			err := checkDivisionOfWork(test.requests, test.tetherWrites)
+			err := checkDivisionOfWork(test.requests, plane.Deployed, test.tetherWrites)
 			if (err == nil) != test.wantDivided {
 				t.Errorf("checkDivisionOfWork returned %v, want success: %t", err, test.wantDivided)
 			}
-			err = checkTetherWrote(test.requests, []write{applyMachineSet}, test.tetherWrites)
+			err = checkTetherWrote(test.requests, plane.Deployed, []write{applyMachineSet}, test.tetherWrites)
 			if (err == nil) != test.wantWritten {
 				t.Errorf("checkTetherWrote returned %v, want success: %t", err, test.wantWritten)
 			}

@@ -16,6 +16,11 @@ func (s *suite) deleteCluster(ctx context.Context) error {
 	if err := s.client.Clusters(namespace).Delete(ctx, clusterName, metav1.DeleteOptions{}); err != nil {
 		return err
 	}
+	if s.extension != nil {
+		if err := s.expectDeletionHeld(ctx); err != nil {
+			return err
+		}
+	}
 	// Listing every kind is costly, so that starts only once the Cluster is gone.
 	err := s.await(ctx, func(ctx context.Context) error {
 		_, err := s.client.Clusters(namespace).Get(ctx, clusterName)

@@ -67,7 +67,7 @@ func (s *suite) createCluster(ctx context.Context) error {
 		"NAMESPACE":                   namespace,
 		"KUBERNETES_VERSION":          initialVersion,
 		"CONTROL_PLANE_MACHINE_COUNT": "1",
-		"WORKER_MACHINE_COUNT":        strconv.Itoa(initialWorkers),
+		"WORKER_MACHINE_COUNT":        strconv.Itoa(s.install.workers),
 	})
 	cluster := &clusterv1.Cluster{}
 	if err := yaml.UnmarshalStrict([]byte(manifest), cluster); err != nil {

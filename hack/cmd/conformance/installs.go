@@ -13,54 +13,70 @@ import (
 // An install is one way to divide Cluster API's core controllers between tether and another manager.
 type install struct {
 	name string
-	// startCore starts the manager that serves the webhooks and runs whatever tether does not.
-	startCore func(context.Context, *plane.Plane) (*plane.StockManager, error)
-	// tetherArgs are for "tether run". Without them, tether does not run.
-	tetherArgs []string
+	// startCore starts the core provider, and tether if that runs beside it.
+	startCore func(*suite, context.Context) error
+	steps     []step
+	workers   int
 	// handOver puts the hand-over annotation on the ClusterResourceSet and in the Cluster's topology.
 	handOver bool
-	// tetherWrites are the writes that this install leaves to tether.
+	// withExtension gives the ClusterClass a patch from a runtime extension.
+	withExtension bool
+	// tether is the user that tether runs as.
+	tether plane.User
+	// tetherWrites are the writes that this install leaves to tether from start to end.
 	tetherWrites []write
+	// onRequest keeps the install out of the default run.
+	onRequest bool
 }
+
+var allTetherWrites = slices.Concat(machineDeploymentWrites, resourceSetWrites)
 
 var installs = []install{
 	{
-		name:         "beside-stock",
-		startCore:    startStock,
-		tetherArgs:   []string{"--manage=handed-over"},
-		handOver:     true,
-		tetherWrites: slices.Concat(machineDeploymentWrites, resourceSetWrites),
+		name: "beside-stock", startCore: (*suite).startBesideStock, steps: slices.Concat(lifecycleSteps, deletionSteps), workers: 5,
+		handOver: true, tether: plane.Deployed, tetherWrites: allTetherWrites,
 	},
 	{
-		name:         "manage-all",
-		startCore:    startRemainder,
-		tetherArgs:   []string{"--manage=all"},
-		tetherWrites: slices.Concat(machineDeploymentWrites, resourceSetWrites),
+		name: "core-provider", startCore: initWith(tetherProvider), steps: slices.Concat(lifecycleSteps, coreProviderSteps, deletionSteps), workers: 5,
+		withExtension: true, tether: tetherAccount, tetherWrites: allTetherWrites,
 	},
-	{
-		// This one shows whether a failure is tether's fault, and gives stock's figures.
-		name:      "stock-only",
-		startCore: startStock,
-	},
+	{name: "switch", startCore: initWith(stockProvider), steps: switchSteps, workers: 3, tether: tetherAccount},
+	{name: "move", startCore: initWith(stockProvider), steps: moveSteps, workers: 1, tether: tetherAccount},
+	// This one shows whether a failure is tether's fault, and gives stock's figures.
+	{name: "stock-only", startCore: (*suite).startStock, steps: slices.Concat(lifecycleSteps, deletionSteps), workers: 5, tether: plane.Deployed, onRequest: true},
 }
 
 // leaderElection has long timeouts so that no manager loses its Lease on a busy machine.
 var leaderElection = []string{"--leader-elect", "--leader-elect-lease-duration=2m", "--leader-elect-renew-deadline=100s"}
 
-func startStock(ctx context.Context, management *plane.Plane) (*plane.StockManager, error) {
-	return management.StartStock(ctx, leaderElection...)
+func (s *suite) startStock(ctx context.Context) error {
+	if err := errors.Join(s.management.InstallCore(ctx), s.management.InstallProviderInventory(ctx)); err != nil {
+		return err
+	}
+	core, err := s.management.StartStock(ctx, leaderElection...)
+	if err == nil {
+		s.managers = append(s.managers, core.Process)
+	}
+	return err
 }
 
-func startRemainder(ctx context.Context, management *plane.Plane) (*plane.StockManager, error) {
-	return management.StartRemainder(ctx)
+// startBesideStock runs tether as the ServiceAccount of deploy/. Its commands run as an administrator.
+func (s *suite) startBesideStock(ctx context.Context) (err error) {
+	if err := errors.Join(s.startStock(ctx), s.management.Deploy(ctx)); err != nil {
+		return err
+	}
+	s.commands.RunKubeconfig = s.management.KubeconfigFile(plane.Deployed)
+	s.tether, err = s.commands.Start(ctx, append([]string{"--leader-elect-resource-namespace=" + plane.TetherNamespace}, leaderElection...)...)
+	if err == nil {
+		s.managers = append(s.managers, s.tether.Process)
+	}
+	return err
 }
-
-func (i install) runsTether() bool { return len(i.tetherArgs) > 0 }
 
 func defaultInstalls() []string {
 	var names []string
 	for _, install := range installs {
-		if install.runsTether() {
+		if !install.onRequest {
 			names = append(names, install.name)
 		}
 	}

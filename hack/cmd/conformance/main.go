@@ -13,11 +13,11 @@ import (
 	"os/exec"
 	"os/signal"
 	"path/filepath"
-	"sync"
 	"syscall"
 	"time"
 
 	"github.com/spf13/pflag"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/tether/tether/hack/internal/command"
 	"github.com/tether/tether/hack/internal/netns"
@@ -27,13 +27,15 @@ import (
 const (
 	exitFailed = 1
 	exitUsage  = 2
+	// installsAtOnce is what two cores can run without a manager losing its Lease.
+	installsAtOnce = 2
 
 	// stopGrace is how long an interrupted install has to stop its processes.
 	stopGrace = 30 * time.Second
 )
 
 func main() {
-	names := pflag.StringSlice("install", defaultInstalls(), "installs to test, all at once, out of "+installNames())
+	names := pflag.StringSlice("install", defaultInstalls(), "installs to test, two at a time, out of "+installNames())
 	confinedDir := pflag.String("confined-dir", "", "set by the command itself: test one install here, with its logs in this directory")
 	pflag.Lookup("confined-dir").Hidden = true
 	pflag.Parse()
@@ -65,7 +67,8 @@ func runAll(ctx context.Context, tools *toolchain.Toolchain, dir string, selecte
 		return err
 	}
 	failures := make([]error, len(selected))
-	var running sync.WaitGroup
+	var running errgroup.Group
+	running.SetLimit(installsAtOnce)
 	for i, install := range selected {
 		cmd := exec.CommandContext(ctx, self, "--install="+install.name, "--confined-dir="+filepath.Join(dir, install.name))
 		cmd.Env = append(os.Environ(), "TETHER_BIN="+tether)
@@ -73,13 +76,14 @@ func runAll(ctx context.Context, tools *toolchain.Toolchain, dir string, selecte
 		cmd.Stderr = os.Stderr
 		cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 		cmd.WaitDelay = stopGrace
-		running.Go(func() {
+		running.Go(func() error {
 			if err := netns.Run(cmd); err != nil {
 				failures[i] = fmt.Errorf("the install %s failed: %w", install.name, err)
 			}
+			return nil
 		})
 	}
-	running.Wait()
+	_ = running.Wait() // The failures are all wanted, not only the first.
 	return errors.Join(failures...)
 }
 
@@ -92,7 +96,7 @@ func buildPrograms(ctx context.Context, tools *toolchain.Toolchain) (string, err
 	if _, err := tools.Kubernetes(ctx); err != nil {
 		return "", err
 	}
-	for _, build := range []func(context.Context) (string, error){tools.Etcd, tools.Stock, tools.Remainder, tools.Assert} {
+	for _, build := range []func(context.Context) (string, error){tools.Etcd, tools.Stock, tools.Companion, tools.Clusterctl, tools.Assert} {
 		if _, err := build(ctx); err != nil {
 			return "", err
 		}
@@ -119,9 +123,9 @@ func runConfined(install install, dir string) error {
 	if err != nil {
 		return err
 	}
-	s := &suite{install: install, tools: tools, started: time.Now()}
+	s := &suite{install: install, tools: tools, dir: dir, started: time.Now()}
 	defer s.stop()
-	if err := s.start(ctx, dir); err != nil {
+	if err := s.start(ctx); err != nil {
 		return err
 	}
 	return s.runSteps(ctx)

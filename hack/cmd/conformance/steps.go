@@ -18,9 +18,8 @@ const (
 	initialVersion  = "v1.34.0"
 	upgradedVersion = "v1.35.0"
 
-	initialWorkers = 5
-	moreWorkers    = 6
-	fewerWorkers   = 2
+	moreWorkers  = 6
+	fewerWorkers = 2
 )
 
 // A step starts from the settled Cluster that the step before it left.
@@ -31,9 +30,15 @@ type step struct {
 	writes []write
 }
 
-var steps = []step{
-	{name: "create the Cluster", run: (*suite).create, writes: []write{applyMachineSet, patchMachineDeploymentStatus}},
-	{name: "deliver an add-on", run: (*suite).deliverAddon, writes: []write{createBinding, patchResourceSetStatus}},
+var (
+	createStep  = step{name: "create the Cluster", run: (*suite).create, writes: []write{applyMachineSet, patchMachineDeploymentStatus}}
+	deliverStep = step{name: "deliver an add-on", run: (*suite).deliverAddon, writes: []write{createBinding, patchResourceSetStatus}}
+	checkStep   = step{name: "tether check", run: (*suite).checkOwnership}
+)
+
+var lifecycleSteps = []step{
+	createStep,
+	deliverStep,
 	{name: "scale up", run: scaleTo(moreWorkers), writes: []write{applyMachineSet, patchMachineDeploymentStatus}},
 	{name: "scale down", run: scaleTo(fewerWorkers), writes: []write{applyMachineSet, patchMachineDeploymentStatus}},
 	{name: "upgrade", run: (*suite).upgrade, writes: []write{applyMachineSet, deleteMachineSet, patchMachineDeploymentStatus}},
@@ -45,7 +50,10 @@ var steps = []step{
 	upstreamAssertion("ValidateOwnerReferencesResilience", patchMachineDeployment, patchBinding),
 	upstreamAssertion("ValidateOwnerReferencesOnUpdate", patchMachineDeployment, patchBinding),
 	upstreamAssertion("ValidateResourceVersionStable"),
-	{name: "tether check", run: (*suite).checkOwnership},
+	checkStep,
+}
+
+var deletionSteps = []step{
 	{name: "delete the Cluster", run: (*suite).deleteCluster, writes: []write{deleteMachineSet, patchMachineDeployment}},
 	{name: "delete the ClusterResourceSet", run: (*suite).deleteResourceSet, writes: []write{patchResourceSet}},
 }
@@ -56,6 +64,11 @@ func (s *suite) create(ctx context.Context) error {
 	}
 	if err := s.createClass(ctx); err != nil {
 		return err
+	}
+	if s.install.withExtension {
+		if err := s.addExtension(ctx); err != nil {
+			return err
+		}
 	}
 	classObjects, err := s.listObjects(ctx)
 	if err != nil {
@@ -73,9 +86,9 @@ func (s *suite) create(ctx context.Context) error {
 		return err
 	}
 	s.logf("    The MachineDeployment's status was patched %d times by tether and %d by stock while %d Machines came up",
-		countWrites(requests, patchMachineDeploymentStatus, plane.Deployed),
-		countWrites(requests, patchMachineDeploymentStatus, plane.Stock),
-		initialWorkers)
+		countWrites(requests, patchMachineDeploymentStatus, s.install.tether),
+		countWrites(requests, patchMachineDeploymentStatus, plane.Stock)+countWrites(requests, patchMachineDeploymentStatus, coreAccount),
+		s.install.workers)
 	return nil
 }
 

@@ -3,12 +3,14 @@ package main
 import (
 	"context"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/tether/tether/hack/internal/lab"
+	"github.com/tether/tether/hack/internal/node"
 	"github.com/tether/tether/hack/internal/plane"
 	"github.com/tether/tether/hack/internal/poll"
 	"github.com/tether/tether/hack/internal/process"
@@ -22,101 +24,105 @@ const (
 	auditLogDelay = 30 * time.Second
 )
 
-// A suite is the management cluster of one install, and the steps that run on it.
+// A suite is the management clusters of one install, and the steps that run on them.
 type suite struct {
 	install install
 	tools   *toolchain.Toolchain
 	started time.Time
 
-	management *plane.Plane
-	client     *lab.Client
-	// managers must all keep running. They include tether.
-	managers []*process.Process
-	// tether is nil in an install without it.
-	tether   *lab.Manager
-	commands lab.Tether
+	// dir has a folder for each management cluster.
+	dir string
+	// site is the management cluster that has the Cluster, and sites has every one that was started.
+	*site
+	sites []*site
+	// extension is nil unless the install has one.
+	extension *extension
 
 	// classObjects are the ClusterClass and its templates, which must outlive the Cluster.
 	classObjects sets.Set[string]
 }
 
-func (s *suite) start(ctx context.Context, dir string) error {
-	var err error
-	s.management, err = plane.Start(ctx, s.tools, dir, plane.EnforceOwnerPermissions)
-	if err != nil {
-		return err
-	}
-	s.client, err = lab.NewClient(s.management.Config(plane.Admin))
-	if err != nil {
-		return err
-	}
-	if err := s.startClusterAPI(ctx); err != nil {
-		return err
-	}
-	// The garbage collector comes after the CRDs, since it is slow to notice new ones.
-	if err := s.management.StartGarbageCollector(ctx); err != nil {
-		return err
-	}
-	return s.startTether(ctx)
+// A site is one management cluster, with its providers.
+type site struct {
+	management *plane.Plane
+	client     *lab.Client
+	// managers must all keep running.
+	managers []*process.Process
+	// infrastructure holds the workload cluster in its memory.
+	infrastructure *plane.ProviderManager
+	// node is nil unless clusterctl has installed the core provider.
+	node *node.Node
+	// tether is nil unless it runs beside stock.
+	tether   *lab.Manager
+	commands lab.Tether
 }
 
-func (s *suite) startClusterAPI(ctx context.Context) error {
-	if err := s.management.InstallCore(ctx); err != nil {
-		return err
-	}
-	if err := s.management.InstallProviderInventory(ctx); err != nil {
-		return err
-	}
-	core, err := s.install.startCore(ctx, s.management)
+// addSite starts a management cluster, all but its infrastructure provider, and makes it the current one.
+func (s *suite) addSite(ctx context.Context, startCore func(*suite, context.Context) error) error {
+	number := byte(len(s.sites) + 1)
+	management, err := plane.Start(ctx, s.tools, filepath.Join(s.dir, fmt.Sprint("management-", number)), plane.EnforceOwnerPermissions, node.ServiceRange(number))
 	if err != nil {
 		return err
 	}
-	s.managers = append(s.managers, core.Process)
-	for _, provider := range toolchain.Providers {
-		manager, err := s.management.StartProvider(ctx, provider)
-		if err != nil {
-			return err
-		}
-		s.managers = append(s.managers, manager)
-	}
-	return nil
-}
-
-// startTether runs tether as the ServiceAccount of deploy/. Its commands run as an administrator.
-func (s *suite) startTether(ctx context.Context) error {
+	s.site = &site{management: management}
+	s.sites = append(s.sites, s.site)
 	binary, err := s.tools.Tether(ctx)
 	if err != nil {
 		return err
 	}
-	s.commands = lab.NewTether(binary, s.management)
-	if !s.install.runsTether() {
-		return nil
-	}
-	if err := s.management.Deploy(ctx); err != nil {
+	s.commands = lab.NewTether(binary, management)
+	if s.client, err = lab.NewClient(management.Config(plane.Admin)); err != nil {
 		return err
 	}
-	s.commands.RunKubeconfig = s.management.KubeconfigFile(plane.Deployed)
-	election := []string{"--leader-elect-resource-namespace=" + plane.TetherNamespace}
-	s.tether, err = s.commands.Start(ctx, slices.Concat(s.install.tetherArgs, leaderElection, election)...)
-	if err != nil {
+	// The same process aggregates the core provider's ClusterRole. It finds the later CRDs within 30 seconds.
+	if err := management.StartGarbageCollector(ctx); err != nil {
 		return err
 	}
-	s.managers = append(s.managers, s.tether.Process)
+	if err := startCore(s, ctx); err != nil {
+		return err
+	}
+	for _, provider := range toolchain.Providers {
+		manager, err := management.InstallProvider(ctx, provider)
+		if err != nil {
+			return err
+		}
+		if provider == toolchain.Development {
+			s.infrastructure = manager
+			continue
+		}
+		if err := manager.Start(ctx); err != nil {
+			return err
+		}
+		s.managers = append(s.managers, manager.Process)
+	}
 	return nil
 }
 
-func (s *suite) stop() {
-	if s.tether != nil {
-		s.tether.Kill()
+func (s *suite) start(ctx context.Context) error {
+	if err := s.addSite(ctx, s.install.startCore); err != nil {
+		return err
 	}
-	if s.management != nil {
-		s.management.Stop()
+	return s.infrastructure.Start(ctx)
+}
+
+func (s *suite) stop() {
+	if s.extension != nil {
+		s.extension.Close()
+	}
+	for _, each := range s.sites {
+		if each.tether != nil {
+			each.tether.Kill()
+		}
+		if each.node != nil {
+			each.node.Stop()
+		}
+		each.management.Stop()
 	}
 }
 
 func (s *suite) runSteps(ctx context.Context) error {
 	s.logf("Started the management cluster")
-	for _, step := range steps {
+	for _, step := range s.install.steps {
 		if err := s.runStep(ctx, step); err != nil {
 			return fmt.Errorf("%s: %w", step.name, err)
 		}
@@ -133,7 +139,8 @@ func (s *suite) runSteps(ctx context.Context) error {
 }
 
 func (s *suite) runStep(ctx context.Context, step step) error {
-	earlier, err := s.management.Requests()
+	management := s.management // The step may move the Cluster.
+	earlier, err := management.Requests()
 	if err != nil {
 		return err
 	}
@@ -144,14 +151,14 @@ func (s *suite) runStep(ctx context.Context, step step) error {
 		return err
 	}
 	return poll.Until(ctx, auditLogDelay, func(context.Context) error {
-		requests, err := s.management.Requests()
+		requests, err := management.Requests()
 		if err != nil {
 			return poll.Abort(err)
 		}
-		if err := checkDivisionOfWork(requests, s.install.tetherWrites); err != nil {
+		if err := checkDivisionOfWork(requests, s.install.tether, s.install.tetherWrites); err != nil {
 			return poll.Abort(err)
 		}
-		return checkTetherWrote(requests[len(earlier):], step.writes, s.install.tetherWrites)
+		return checkTetherWrote(requests[len(earlier):], s.install.tether, step.writes, s.install.tetherWrites)
 	})
 }
 
@@ -166,7 +173,10 @@ func (s *suite) await(ctx context.Context, check func(context.Context) error) er
 }
 
 func (s *suite) checkManagersRunning() error {
-	for _, manager := range s.managers {
+	if s.node != nil && s.node.Err() != nil {
+		return s.node.Err()
+	}
+	for _, manager := range append(slices.Clone(s.managers), s.infrastructure.Process) {
 		if manager.Exited() {
 			return fmt.Errorf("a manager has exited; %s ends with:\n%s", manager.LogPath(), manager.Tail())
 		}
@@ -176,5 +186,5 @@ func (s *suite) checkManagersRunning() error {
 
 func (s *suite) logf(format string, args ...any) {
 	elapsed := time.Since(s.started).Round(time.Second)
-	fmt.Printf("%-12s %6s  %s\n", s.install.name, elapsed, fmt.Sprintf(format, args...))
+	fmt.Printf("%-13s %6s  %s\n", s.install.name, elapsed, fmt.Sprintf(format, args...))
 }
