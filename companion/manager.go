@@ -165,12 +165,13 @@ func (c *companion) addCaches(ctx context.Context) error {
 	}
 	clients := setup.ClusterCacheClientOptions(stockName, o.Workload.QPS, o.Workload.Burst)
 	clients.UserAgent = userAgent()
-	c.workloads, err = clustercache.SetupWithManager(ctx, m, clustercache.Options{
+	workloads, err := clustercache.SetupWithManager(ctx, m, clustercache.Options{
 		SecretClient: kubeconfigs, Client: clients, Cache: setup.ClusterCacheCacheOptions(), WatchFilterValue: o.WatchFilter,
 	}, controller.Options{MaxConcurrentReconciles: o.Concurrency(options.ClusterCache)})
 	if err != nil {
 		return err
 	}
+	c.workloads = lateSubscribing{workloads}
 
 	// The manager's own cache has only the Secrets of Clusters.
 	allSecrets := cache.Options{

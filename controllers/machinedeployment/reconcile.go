@@ -60,8 +60,11 @@ func (r *reconciler) reconcile(ctx context.Context) (queue.Outcome, error) {
 		return queue.Done(), err
 	}
 	if unsupported != "" {
-		r.setWarning(reasonNotSupported,
-			"tether does not reconcile this MachineDeployment, because "+unsupported+`. Give it back to stock Cluster API with "tether release"`)
+		remedy := `Give it back to stock Cluster API with "tether release"`
+		if r.mode.ManagesAll() {
+			remedy = "Name the gate InPlaceUpdates in tether's --feature-gates, or leave MachineDeployments to the companion"
+		}
+		r.setWarning(reasonNotSupported, "tether does not reconcile this MachineDeployment, because "+unsupported+". "+remedy)
 		return queue.After(unsupportedRecheckInterval), nil
 	}
 	r.setWarning(reasonNotSupported, "")

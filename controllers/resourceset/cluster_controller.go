@@ -107,7 +107,7 @@ func (w *Worker) reconcileCluster(ctx context.Context, key kube.Key) (queue.Outc
 func (p *pass) deleteBindingIfObsolete(ctx context.Context, stored *binding.Binding) (obsolete bool, err error) {
 	w := p.worker
 	gone := w.departures.get(p.key)
-	clusterIsDeleted := p.cluster == nil && gone != nil || p.cluster != nil && binding.IsObsolete(p.cluster)
+	clusterIsDeleted := p.cluster == nil && gone != nil || p.cluster != nil && binding.IsObsolete(p.cluster) && !w.config.Mode.FiltersOut(p.cluster)
 	if fleetObject := stored.FleetObject(); clusterIsDeleted && fleetObject != nil {
 		if err := w.bindings.Delete(ctx, fleetObject, metav1.DeletePropagationBackground); err != nil {
 			return true, err

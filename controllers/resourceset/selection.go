@@ -103,6 +103,9 @@ func (w *Worker) indexSelector(key kube.Key) {
 
 // setsSelecting returns, in order, the names of the sets that select a Cluster.
 func (w *Worker) setsSelecting(cluster *clusterv1.Cluster) []string {
+	if w.config.Mode.FiltersOut(cluster) {
+		return nil
+	}
 	names := w.setsBySelector.Selecting(cluster)
 	if namespace := w.namespaceLabels(cluster.Namespace); namespace != nil {
 		names = append(names, w.fleetSets.Selecting(cluster, namespace)...)
@@ -112,6 +115,7 @@ func (w *Worker) setsSelecting(cluster *clusterv1.Cluster) []string {
 }
 
 // selects reports whether one version of a set selects a Cluster, which may be nil.
+// It ignores the watch filter: a Cluster that passes to another manager has not stopped matching.
 func (w *Worker) selects(set *desired.ResolvedSet, cluster *clusterv1.Cluster) bool {
 	if cluster == nil || !w.isFleetNamespace(set.Set.Namespace) {
 		return set.Selects(cluster, nil)
@@ -125,7 +129,7 @@ func (w *Worker) selectedBy(set *addonsv1.ClusterResourceSet) []*clusterv1.Clust
 	for _, namespace := range w.otherNamespacesOf(set) {
 		clusters = append(clusters, w.clustersByLabel.Selected(namespace, matching)...)
 	}
-	return clusters
+	return slices.DeleteFunc(clusters, func(cluster *clusterv1.Cluster) bool { return w.config.Mode.FiltersOut(cluster) })
 }
 
 // reachOf is what a set's status says about other namespaces.

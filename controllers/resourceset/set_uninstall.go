@@ -152,6 +152,8 @@ func (w *Worker) doubtAbout(set *registry.Set, cluster *clusterv1.Cluster, b *bi
 	note := b.Note(set.SeenFrom(cluster.Namespace).Name())
 	notUnderstood := slices.Concat(set.Options.Invalid, set.Options.Ignored)
 	switch {
+	case w.config.Mode.FiltersOut(cluster):
+		return nothing + "the Cluster is outside 'tether run --watch-filter'"
 	case isForeign && !w.isFleetNamespace(set.Set.Namespace):
 		return nothing + "'tether run --fleet-namespace' does not name " + set.Set.Namespace
 	case len(notUnderstood) > 0:

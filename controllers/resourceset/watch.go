@@ -237,7 +237,7 @@ func (w *Worker) clusterChanged(change kube.Change[*clusterv1.Cluster]) {
 	// A Cluster that is only missing from a new list may be on its way back from
 	// a backup, and one that goes while paused is being moved.
 	wasDeleted := cluster == nil && old != nil && !handover.ClusterIsPaused(old) && (!change.Inferred || old.DeletionTimestamp != nil)
-	if wasDeleted {
+	if wasDeleted && !w.config.Mode.FiltersOut(old) {
 		w.departures.set(change.Key, &departure{uid: old.UID, at: time.Now()})
 	}
 	if old != nil && cluster != nil && !maps.Equal(old.Labels, cluster.Labels) {

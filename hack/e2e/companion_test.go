@@ -83,7 +83,8 @@ func TestStocksFlagsForTheServersApply(t *testing.T) {
 
 func TestAWatchFilterLeavesOtherObjectsAlone(t *testing.T) {
 	w := withoutStock(t)
-	cluster := w.addCluster("one")
+	cluster, unlabelled := w.addCluster("one"), w.addCluster("two")
+	w.labelCluster("one", clusterv1.WatchLabel, "ours")
 	for _, name := range []string{"ours", "theirs"} {
 		w.writeSource(name, setting(name, "1"))
 		w.addSet(name, reconcile, name)
@@ -93,13 +94,15 @@ func TestAWatchFilterLeavesOtherObjectsAlone(t *testing.T) {
 	w.awaitResourcesApplied("ours", metav1.ConditionTrue)
 	w.awaitResyncs()
 	for _, write := range w.writesSince(w.server, 0) {
-		if write.Namespace == w.namespace && write.Name == "theirs" {
+		if write.Namespace == w.namespace && (write.Name == "theirs" || write.Name == "two") {
 			t.Errorf("tether wrote to what is outside its filter: %s", write)
 		}
 	}
 	if settingOf(cluster, "ours") == nil || settingOf(cluster, "theirs") != nil {
 		t.Errorf("the cluster has %v", cluster.Objects("configmaps"))
 	}
+
+	w.expectWrites(unlabelled, 0)
 
 	w.editSet("theirs", func(set *addonsv1.ClusterResourceSet) { set.Labels[clusterv1.WatchLabel] = "ours" })
 	w.awaitResourcesApplied("theirs", metav1.ConditionTrue)
@@ -154,6 +157,9 @@ func TestEachKindHasOneControllerAsItMovesBetweenTheCompanionAndTether(t *testin
 	w.start(tetherArgs...)
 	w.eventually(func() error { return mentions(w.log(), waiting, "capi-system/tether-companion", "--skip-controllers") })
 	expectRunBy(plane.Stock, 1)
+	if got := w.metric("tether_waiting_controllers"); got != 3 {
+		t.Errorf("%v controllers are reported to wait, want 3", got)
+	}
 
 	w.stop()
 	restartCompanion("--skip-controllers=all")
@@ -161,11 +167,17 @@ func TestEachKindHasOneControllerAsItMovesBetweenTheCompanionAndTether(t *testin
 	w.start(tetherArgs...)
 	expectRunBy(plane.Deployed, 2)
 
-	// The gate reaches the companion first.
+	// The gate reaches the companion first. It wants MachinePools too, and that wait must not stop its other connections.
 	const inPlace = "--feature-gates=InPlaceUpdates=true,RuntimeSDK=true"
-	restartCompanion("--skip-controllers=all", inPlace)
+	restartCompanion("--skip-controllers=crs,md", inPlace, "--clustercache-concurrency=1")
 	awaitCompanionLog(waiting, "tether lists it on the Lease tether-system/")
 	expectRunBy(plane.Deployed, 3)
+	w.addCluster("later")
+	w.eventually(func() error {
+		cluster, err := w.client.Clusters(w.namespace).Get(w.ctx, "later")
+		w.must(err)
+		return checkCondition(cluster.Status.Conditions, clusterv1.ClusterRemoteConnectionProbeCondition, metav1.ConditionTrue)
+	})
 	w.restart(append(tetherArgs, inPlace)...)
 	expectRunBy(plane.Stock, 4)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -30,11 +31,15 @@ type companionGate struct {
 // newCompanionGate looks in all namespaces or, if the role does not allow that, beside tether's own Lease.
 func newCompanionGate(api *kube.API, ownNamespace string, interval time.Duration) *companionGate {
 	client := kube.NewClient(api, leases)
+	var warn sync.Once
 	return &companionGate{interval: interval, read: func(ctx context.Context) ([]*coordinationv1.Lease, error) {
 		found, err := client.List(ctx, metav1.NamespaceAll, metav1.ListOptions{FieldSelector: "metadata.name=" + companionLeaseName})
 		if !apierrors.IsForbidden(err) {
 			return found, err
 		}
+		warn.Do(func() {
+			klog.FromContext(ctx).Error(err, "Cannot look for the companion's Lease in other namespaces, so tether may run a controller that a companion there runs too. deploy/manage-all grants the permission")
+		})
 		lease, err := client.Get(ctx, kube.Key{Namespace: ownNamespace, Name: companionLeaseName})
 		if lease == nil {
 			return nil, err
@@ -52,9 +57,7 @@ func (g *companionGate) await(ctx context.Context, controller string) bool {
 		asked := time.Now()
 		found, err := g.read(ctx)
 		if apierrors.IsForbidden(err) {
-			// The roles of an earlier release allow no more, and there was no companion then.
-			log.Error(err, "Cannot read the companion's Lease, so tether cannot tell whether it runs this controller too. deploy/manage-all grants the permission")
-			return true
+			return true // The roles of an earlier release allow no more, and there was no companion then.
 		}
 		var reason string
 		if err != nil {

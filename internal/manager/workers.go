@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/tether/tether/internal/worker"
@@ -68,10 +70,14 @@ func (m *manager) buildWorkers(ctx context.Context, clusterAPIVersion, userAgent
 		return pool
 	})
 
+	waiting := promauto.With(m.registry).NewGauge(prometheus.GaugeOpts{
+		Name: "tether_waiting_controllers",
+		Help: "Controllers that this replica has not started, because another program lists them.",
+	})
 	for _, definition := range m.options.enabled {
 		runner := m.options.constructors[definition.Name](env)
 		if m.companion != nil {
-			runner = gatedRunner{Runner: runner, name: definition.Name, gate: m.companion}
+			runner = gatedRunner{Runner: runner, name: definition.Name, gate: m.companion, waiting: waiting}
 		}
 		built.runners = append(built.runners, runner)
 	}
@@ -81,12 +87,16 @@ func (m *manager) buildWorkers(ctx context.Context, clusterAPIVersion, userAgent
 // A gatedRunner starts its worker once the companion does not run the same controller.
 type gatedRunner struct {
 	worker.Runner
-	name string
-	gate *companionGate
+	name    string
+	gate    *companionGate
+	waiting prometheus.Gauge
 }
 
 func (r gatedRunner) Run(ctx context.Context) {
-	if r.gate.await(ctx, r.name) {
+	r.waiting.Inc()
+	mayStart := r.gate.await(ctx, r.name)
+	r.waiting.Dec()
+	if mayStart {
 		r.Runner.Run(ctx)
 	}
 }

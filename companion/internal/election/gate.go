@@ -6,13 +6,27 @@ import (
 	"slices"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
 )
 
 // monitorInterval is how often the leader looks at the other Leases once its controllers run.
 const monitorInterval = 10 * time.Second
+
+var (
+	waitingControllers = promauto.With(metrics.Registry).NewGauge(prometheus.GaugeOpts{
+		Name: "tether_waiting_controllers",
+		Help: "Controllers that this replica has not started, because another program lists them.",
+	})
+	missingControllers = promauto.With(metrics.Registry).NewGauge(prometheus.GaugeOpts{
+		Name: "tether_missing_controllers",
+		Help: "Controllers that the companion leaves to tether, and that no tether lists.",
+	})
+)
 
 // Gate returns a manager whose runnables start only once no other program runs a controller.
 func (e *Election) Gate(m manager.Manager, controller string) manager.Manager {
@@ -40,6 +54,8 @@ func (m gatedManager) Add(runnable manager.Runnable) error {
 
 // await returns false if ctx ends first.
 func (e *Election) await(ctx context.Context, controller string) bool {
+	waitingControllers.Inc()
+	defer waitingControllers.Dec()
 	var lastReason string
 	err := wait.PollUntilContextCancel(ctx, e.options.RetryPeriod, true, func(ctx context.Context) (bool, error) {
 		reason := e.reasonToWait(ctx, controller)
@@ -60,7 +76,7 @@ func (e *Election) reasonToWait(ctx context.Context, controller string) string {
 	switch at := slices.IndexFunc(holders, func(h holder) bool { return h.runs(controller) }); {
 	case at < 0:
 		return ""
-	case holders[at].isStock():
+	case holders[at].isStock:
 		return "a stock Cluster API manager holds the Lease " + holders[at].lease + "; if it has stopped, that Lease will expire"
 	default:
 		return "tether lists it on the Lease " + holders[at].lease + "; give --skip-controllers the value of tether's --controllers, and both programs the same --feature-gates"
@@ -77,7 +93,7 @@ func (e *Election) Monitor(leftToTether []string) manager.Runnable {
 			if err != nil {
 				return false, nil //nolint:nilerr // The elector notices a lasting outage.
 			}
-			stock := slices.IndexFunc(holders, holder.isStock)
+			stock := slices.IndexFunc(holders, func(h holder) bool { return h.isStock })
 			if stock >= 0 && e.hasStarted.Load() && holders[stock].isRenewed {
 				return false, fmt.Errorf("a stock Cluster API manager holds the Lease %s, and both would reconcile the same objects; stop one of them", holders[stock].lease)
 			}
@@ -88,6 +104,7 @@ func (e *Election) Monitor(leftToTether []string) manager.Runnable {
 				klog.InfoS("No Lease of tether lists some skipped controllers; check that it runs with --manage=all and --leader-elect", "controllers", missing)
 			}
 			lastMissing = missing
+			missingControllers.Set(float64(len(missing)))
 			return false, nil
 		})
 		if wait.Interrupted(err) {

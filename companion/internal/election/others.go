@@ -16,16 +16,15 @@ import (
 // A holder is a Lease of tether or stock that may be held.
 type holder struct {
 	lease string
-	// controllers is nil for stock, which runs them all.
+	// Stock lists no controllers, and runs them all.
+	isStock     bool
 	controllers []string
 	// isRenewed is set once the Lease has been seen to change. Until then its holder may be dead.
 	isRenewed bool
 }
 
-func (h holder) isStock() bool { return h.controllers == nil }
-
 func (h holder) runs(controller string) bool {
-	return h.isStock() || slices.Contains(h.controllers, controller)
+	return h.isStock || slices.Contains(h.controllers, controller)
 }
 
 // otherLeases reads the Leases of tether and stock, in all namespaces. Use it only while this
@@ -73,13 +72,14 @@ func (o *otherLeases) read(ctx context.Context) ([]holder, error) {
 			if ptr.Deref(lease.Spec.HolderIdentity, "") == "" || asked.Sub(version.seenAt) >= duration {
 				continue
 			}
-			h := holder{lease: lease.Namespace + "/" + lease.Name, isRenewed: version.isRenewal}
-			if query.FieldSelector != stockLeases {
-				h.controllers = strings.Split(lease.Annotations[controllersAnnotation], ",")
-			} else if hasLongExpired(&lease) {
+			isStock := query.FieldSelector == stockLeases
+			if isStock && hasLongExpired(&lease) {
 				continue
 			}
-			holders = append(holders, h)
+			holders = append(holders, holder{
+				lease: lease.Namespace + "/" + lease.Name, isStock: isStock, isRenewed: version.isRenewal,
+				controllers: strings.Split(lease.Annotations[controllersAnnotation], ","),
+			})
 		}
 	}
 	o.readAt, o.holders, o.versions = asked, holders, versions

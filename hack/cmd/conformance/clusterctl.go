@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -31,7 +32,7 @@ var images = release.ImagesNamed("registry.example.com/tether", "v1")
 type coreProvider func(*suite, context.Context) (release.Provider, error)
 
 func tetherProvider(s *suite, ctx context.Context) (release.Provider, error) {
-	r := release.Release{Root: s.tools.Root(), Version: "v1", Progress: io.Discard}
+	r := release.Release{Root: s.tools.Root(), Version: cmp.Or(s.tetherVersion, "v1"), Progress: io.Discard}
 	return r.WriteProvider(ctx, s.tools, images, filepath.Join(s.dir, "tether"))
 }
 
@@ -68,6 +69,9 @@ func (s *suite) installCore(ctx context.Context, core coreProvider, command ...s
 	}
 	config := fmt.Sprintf("providers:\n- {name: cluster-api, type: CoreProvider, url: %q}\nCLUSTER_TOPOLOGY: \"true\"\nEXP_RUNTIME_SDK: \"%t\"\n",
 		provider.Components, s.install.withExtension)
+	if s.tetherControllers != "" {
+		config += "TETHER_CONTROLLERS: " + s.tetherControllers + "\n"
+	}
 	return s.clusterctl(ctx, config, append(command, "--core=cluster-api:"+provider.Version, "--wait-providers")...)
 }
 

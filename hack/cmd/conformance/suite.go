@@ -35,6 +35,8 @@ type suite struct {
 	// site is the management cluster that has the Cluster, and sites has every one that was started.
 	*site
 	sites []*site
+	// These two are empty until a step changes them from their defaults.
+	tetherVersion, tetherControllers string
 	// extension is nil unless the install has one.
 	extension *extension
 

@@ -28,6 +28,8 @@ var switchSteps = []step{
 	deliverStep,
 	{name: "switch to tether in the middle of a rollout", run: switchDuringUpgrade(tetherProvider, upgradedVersion, byStock, byTether)},
 	checkStep,
+	{name: "upgrade tether, and give MachineDeployments to the companion", run: divideAnew("clusterresourceset,ownership", byCompanion, 4)},
+	{name: "give them back to tether", run: divideAnew("all", byTether, 3)},
 	{name: "go back to stock in the middle of a rollout", run: switchDuringUpgrade(stockProvider, "v1.36.0", byTether, byStock)},
 	{name: "nothing of tether is left", run: (*suite).checkTetherIsGone},
 	checkStep,
@@ -55,11 +57,36 @@ func switchDuringUpgrade(core coreProvider, version, from, to string) func(*suit
 			return err
 		}
 		requests = requests[len(earlier):]
-		if got := controllersInTurn(requests); !slices.Equal(got, []string{from, to}) {
-			return fmt.Errorf("the MachineDeployment and the set were run in turn by %v, want %s and then %s", got, from, to)
+		othersRunBy := map[string]string{byStock: byStock, byTether: byCompanion}
+		return errors.Join(
+			expectTurns(requests, []write{applyMachineSet}, from, to), // So each has done a part of the rollout.
+			expectTurns(requests, []write{applyMachineSet, deleteMachineSet, patchMachineDeploymentStatus, patchResourceSetStatus, patchBinding}, from, to),
+			expectTurns(requests, stocksWrites, othersRunBy[from], othersRunBy[to]),
+			expectCreated(requests, "machines", s.install.workers+1), // The control plane has one Machine.
+			expectCreated(requests, "machinesets", 1),
+		)
+	}
+}
+
+// divideAnew upgrades tether with a list of controllers, and then scales the workers to see who runs them.
+func divideAnew(controllers, want string, replicas int32) func(*suite, context.Context) error {
+	return func(s *suite, ctx context.Context) error {
+		s.tetherVersion, s.tetherControllers = "v2", controllers
+		if err := s.installCore(ctx, tetherProvider, "upgrade", "apply"); err != nil {
+			return err
 		}
-		// The control plane has one Machine.
-		return errors.Join(expectCreated(requests, "machines", s.install.workers+1), expectCreated(requests, "machinesets", 1))
+		earlier, err := s.management.Requests()
+		if err != nil {
+			return err
+		}
+		if err := scaleTo(replicas)(s, ctx); err != nil {
+			return err
+		}
+		requests, err := s.management.Requests()
+		if err != nil {
+			return err
+		}
+		return expectTurns(requests[len(earlier):], []write{applyMachineSet}, want)
 	}
 }
 
@@ -113,10 +140,24 @@ func (s *suite) keepingAddOnRecords(ctx context.Context, change func() error) er
 	})
 }
 
-// controllersInTurn names the programs that wrote what only the controller of a
-// MachineDeployment or of a set writes. A name comes again each time that program takes over.
-func controllersInTurn(requests []plane.Request) (programs []string) {
-	writes := []write{applyMachineSet, deleteMachineSet, patchMachineDeploymentStatus, patchResourceSetStatus, patchBinding}
+// stocksWrites are made only by controllers that tether does not have.
+var stocksWrites = []write{
+	{verb: "patch", resource: "clusters", subresource: "status"},
+	{verb: "patch", resource: "machinesets", subresource: "status"},
+	{verb: "patch", resource: "machinehealthchecks", subresource: "status"},
+	{verb: "delete", resource: "machines"},
+}
+
+// expectTurns fails unless some writes were made by one program, and then only by the next.
+func expectTurns(requests []plane.Request, writes []write, want ...string) error {
+	if got := writersInTurn(requests, writes); !slices.Equal(got, want) {
+		return fmt.Errorf("the writes %v were made in turn by %v, want %v", writes, got, want)
+	}
+	return nil
+}
+
+// writersInTurn names a program again each time that it takes over.
+func writersInTurn(requests []plane.Request, writes []write) (programs []string) {
 	for _, request := range requests {
 		switch {
 		case !slices.ContainsFunc(writes, func(w write) bool { return w.matches(request) }):
