@@ -38,6 +38,9 @@ func run(ctx context.Context, o *options.Options) error {
 	if err := o.StartLogging(); err != nil {
 		return err
 	}
+	if o.SkipError != nil {
+		klog.ErrorS(o.SkipError, "Leaving tether every controller that it can run, until the flag is corrected")
+	}
 	if o.ContentionProfiling {
 		runtime.SetBlockProfileRate(1)
 	}

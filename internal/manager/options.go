@@ -122,7 +122,7 @@ func NewOptions(workers []*worker.Definition, flags *pflag.FlagSet) *Options {
 	flags.StringVar(&o.election.lease.Namespace, "leader-elect-resource-namespace", "",
 		"namespace of the Lease (default the Pod's, or the kubeconfig context's)")
 	flags.StringVar(&o.election.lease.Name, "leader-elect-resource-name", "",
-		`name of the Lease (default "tether", with a suffix that depends on --namespace and --controllers)`)
+		`name of the Lease (default "tether", with a suffix that depends on --namespace, --watch-filter and --controllers)`)
 	addCompanionFlags(flags)
 	return o
 }
@@ -151,6 +151,8 @@ func (o *Options) Complete() error {
 			return err
 		}
 	}
+	// A clusterctl variable cannot have an empty default, so the provider passes a pair of quotes.
+	o.fleetNamespaces = slices.DeleteFunc(o.fleetNamespaces, func(namespace string) bool { return namespace == "" })
 	for _, namespace := range o.fleetNamespaces {
 		if len(validation.IsDNS1123Label(namespace)) > 0 {
 			return fmt.Errorf("--fleet-namespace is %q; use the name of a namespace: lower-case letters, digits and '-'", namespace)

@@ -125,3 +125,9 @@ func TestEachWatchFilterHasALeaseOfItsOwn(t *testing.T) {
 		t.Errorf("the names are %v", names)
 	}
 }
+
+func TestAPairOfQuotesNamesNoFleetNamespace(t *testing.T) {
+	if got := mustParseOptions(t, `--fleet-namespace=""`).fleetNamespaces; len(got) > 0 {
+		t.Errorf("got %q", got)
+	}
+}

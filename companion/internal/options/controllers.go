@@ -54,8 +54,8 @@ var controllers = map[string]controller{
 // ownership is tether's one worker that stock has no counterpart of.
 const ownership = "ownership"
 
-// divide says who runs each controller, given --skip-controllers. It refuses a name
-// that tether has no worker for, since that kind would have no controller at all.
+// divide says who runs each controller, given --skip-controllers. It fails on a name
+// that tether has no worker for.
 func divide(skip []string, gates featuregate.FeatureGate) (ours, tethers []string, err error) {
 	all := slices.Sorted(maps.Keys(controllers))
 	skippable := slices.DeleteFunc(slices.Clone(all), func(name string) bool { return controllers[name].tetherAliases == nil })

@@ -63,6 +63,9 @@ type Options struct {
 	SkippedMigrationPhases                       []crdmigrator.Phase
 	ExtensionCertFile, ExtensionKeyFile          string
 
+	// SkipError says why --skip-controllers is not understood, and is taken as "all".
+	SkipError error
+
 	logging       *logsv1.LoggingConfiguration
 	concurrency   map[string]*int
 	ours, tethers []string
@@ -144,8 +147,10 @@ func (o *Options) addProcessFlags(set *pflag.FlagSet) {
 }
 
 func (o *Options) complete(typed lists) (err error) {
-	if o.ours, o.tethers, err = divide(typed.skip, feature.Gates); err != nil {
-		return err
+	// A typo here must not take the webhooks down. Nor may it give stock's controller a kind
+	// that was meant for tether, which would ignore the tether/ annotations.
+	if o.ours, o.tethers, o.SkipError = divide(typed.skip, feature.Gates); o.SkipError != nil {
+		o.ours, o.tethers, _ = divide([]string{"all"}, feature.Gates)
 	}
 	if o.NodeLabels, err = compileAll("additional-sync-machine-labels", typed.nodeLabels); err != nil {
 		return err

@@ -44,7 +44,6 @@ func TestEachControllerHasOneProgram(t *testing.T) {
 func TestBadFlagsAreNamed(t *testing.T) {
 	t.Setenv("POD_NAMESPACE", "")
 	for args, want := range map[string]string{
-		"--skip-controllers=machine":             `tether does not run "machine"`,
 		"--additional-sync-machine-labels=(":     "--additional-sync-machine-labels",
 		"--machineset-preflight-checks=Some":     "KubeadmVersionSkew",
 		"--skip-crd-migration-phases=Everything": "StorageVersionMigration",
@@ -55,6 +54,15 @@ func TestBadFlagsAreNamed(t *testing.T) {
 	} {
 		if _, err := Parse([]string{args}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s gives %v, want %q", args, err, want)
+		}
+	}
+}
+
+func TestAListThatIsNotUnderstoodSkipsAllThatTetherCanRun(t *testing.T) {
+	for _, list := range []string{"clusterresorceset", "machine"} {
+		o, err := Parse([]string{"--skip-controllers=" + list})
+		if err != nil || o.SkipError == nil || slices.Contains(o.Controllers(), ClusterResourceSet) || !slices.Contains(o.Controllers(), Machine) {
+			t.Errorf("%s gives %v and %v, and the controllers %v", list, err, o.SkipError, o.Controllers())
 		}
 	}
 }

@@ -31,12 +31,12 @@ var images = release.ImagesNamed("registry.example.com/tether", "v1")
 // A coreProvider writes one of the two repositories.
 type coreProvider func(*suite, context.Context) (release.Provider, error)
 
-func tetherProvider(s *suite, ctx context.Context) (release.Provider, error) {
+func (s *suite) tetherProvider(ctx context.Context) (release.Provider, error) {
 	r := release.Release{Root: s.tools.Root(), Version: cmp.Or(s.tetherVersion, "v1"), Progress: io.Discard}
 	return r.WriteProvider(ctx, s.tools, images, filepath.Join(s.dir, "tether"))
 }
 
-func stockProvider(s *suite, ctx context.Context) (release.Provider, error) {
+func (s *suite) stockProvider(ctx context.Context) (release.Provider, error) {
 	return release.WriteStockProvider(ctx, s.tools, filepath.Join(s.dir, "stock"))
 }
 

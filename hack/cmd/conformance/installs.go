@@ -37,11 +37,11 @@ var installs = []install{
 		handOver: true, tether: plane.Deployed, tetherWrites: allTetherWrites,
 	},
 	{
-		name: "core-provider", startCore: initWith(tetherProvider), steps: slices.Concat(lifecycleSteps, coreProviderSteps, deletionSteps), workers: 5,
+		name: "core-provider", startCore: initWith((*suite).tetherProvider), steps: slices.Concat(lifecycleSteps, coreProviderSteps, deletionSteps), workers: 5,
 		withExtension: true, tether: tetherAccount, tetherWrites: allTetherWrites,
 	},
-	{name: "switch", startCore: initWith(stockProvider), steps: switchSteps, workers: 3, tether: tetherAccount},
-	{name: "move", startCore: initWith(stockProvider), steps: moveSteps, workers: 1, tether: tetherAccount},
+	{name: "switch", startCore: initWith((*suite).stockProvider), steps: switchSteps, workers: 3, tether: tetherAccount},
+	{name: "move", startCore: initWith((*suite).stockProvider), steps: moveSteps, workers: 1, tether: tetherAccount},
 	// This one shows whether a failure is tether's fault, and gives stock's figures.
 	{name: "stock-only", startCore: (*suite).startStock, steps: slices.Concat(lifecycleSteps, deletionSteps), workers: 5, tether: plane.Deployed, onRequest: true},
 }

@@ -21,7 +21,7 @@ var moveSteps = []step{
 func (s *suite) addTetherSite(ctx context.Context) error {
 	first := s.site
 	defer func() { s.site = first }()
-	if err := s.addSite(ctx, initWith(tetherProvider)); err != nil {
+	if err := s.addSite(ctx, initWith((*suite).tetherProvider)); err != nil {
 		return err
 	}
 	// Only one infrastructure provider can run, since it serves the workload cluster on fixed ports.

@@ -26,11 +26,11 @@ const (
 var switchSteps = []step{
 	createStep,
 	deliverStep,
-	{name: "switch to tether in the middle of a rollout", run: switchDuringUpgrade(tetherProvider, upgradedVersion, byStock, byTether)},
+	{name: "switch to tether in the middle of a rollout", run: switchDuringUpgrade((*suite).tetherProvider, upgradedVersion, byStock, byTether)},
 	checkStep,
 	{name: "upgrade tether, and give MachineDeployments to the companion", run: divideAnew("clusterresourceset,ownership", byCompanion, 4)},
 	{name: "give them back to tether", run: divideAnew("all", byTether, 3)},
-	{name: "go back to stock in the middle of a rollout", run: switchDuringUpgrade(stockProvider, "v1.36.0", byTether, byStock)},
+	{name: "go back to stock in the middle of a rollout", run: switchDuringUpgrade((*suite).stockProvider, "v1.36.0", byTether, byStock)},
 	{name: "nothing of tether is left", run: (*suite).checkTetherIsGone},
 	checkStep,
 }
@@ -72,7 +72,7 @@ func switchDuringUpgrade(core coreProvider, version, from, to string) func(*suit
 func divideAnew(controllers, want string, replicas int32) func(*suite, context.Context) error {
 	return func(s *suite, ctx context.Context) error {
 		s.tetherVersion, s.tetherControllers = "v2", controllers
-		if err := s.installCore(ctx, tetherProvider, "upgrade", "apply"); err != nil {
+		if err := s.installCore(ctx, (*suite).tetherProvider, "upgrade", "apply"); err != nil {
 			return err
 		}
 		earlier, err := s.management.Requests()

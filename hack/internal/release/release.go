@@ -16,6 +16,8 @@ import (
 	"os/exec"
 	"path"
 	"path/filepath"
+	"regexp"
+	"strconv"
 	"strings"
 )
 
@@ -108,11 +110,18 @@ func read(dir string, paths ...string) (files []file, err error) {
 	return files, err
 }
 
+var appVersion = regexp.MustCompile(`(?m)^appVersion: .*$`)
+
 // Dist writes one archive of a program for each platform to dir. The companion runs only in a Pod, so it has none but for Linux.
 func (r Release) Dist(ctx context.Context, program Program, dir string) error {
 	manual, err := read(r.Root, "LICENSE", "README.md", "docs", "deploy", "charts")
 	if err := errors.Join(err, os.MkdirAll(dir, 0o755)); err != nil {
 		return err
+	}
+	for i, f := range manual {
+		if f.name == "charts/tether/Chart.yaml" { // Its appVersion is the image's default tag.
+			manual[i].content = appVersion.ReplaceAll(f.content, []byte("appVersion: "+strconv.Quote(r.Version)))
+		}
 	}
 	for _, platform := range r.Platforms {
 		if program.Name == Companion.Name && platform.OS != "linux" {

@@ -133,7 +133,7 @@ func TestAMisspeltKeyHoldsWhatABadValueWould(t *testing.T) {
 		annotations           []string
 		stopsSet, holdsAnEdit bool
 	}{
-		"substitute":            {annotations: []string{"substitue=true"}, stopsSet: true},
+		"substitute":            {annotations: []string{"substtute=true"}, stopsSet: true},
 		"values-from":           {annotations: []string{"substitute=true", "valuesFrom=secret/a"}, stopsSet: true},
 		"values-from alone":     {annotations: []string{"values-from=secret/a"}, stopsSet: true},
 		"stages":                {annotations: []string{"rollout-stage=env=dev"}, holdsAnEdit: true},

@@ -22,3 +22,6 @@ patches:
     - {op: add, path: /spec/template/spec/containers/0/args/-, value: --leader-elect-resource-name=tether}
     - {op: add, path: /spec/template/spec/containers/0/args/-, value: --manage=all}
     - {op: add, path: /spec/template/spec/containers/0/args/-, value: "--controllers=${TETHER_CONTROLLERS:=all}"}
+    - {op: add, path: /spec/template/spec/containers/0/args/-, value: '--fleet-namespace=${TETHER_FLEET_NAMESPACES:=""}'}
+    - {op: add, path: /spec/template/spec/containers/0/args/-, value: "--allow-insecure-kubeconfigs=${TETHER_ALLOW_INSECURE_KUBECONFIGS:=false}"}
+    - {op: replace, path: /spec/template/spec/containers/0/resources/limits/memory, value: "${TETHER_MEMORY_LIMIT:=1Gi}"}
