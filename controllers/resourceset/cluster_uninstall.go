@@ -93,7 +93,7 @@ func (p *pass) isLeavingToo(other *addonsv1.ClusterResourceSet) bool {
 func (p *pass) leavingDependantOf(set *registry.Set) string {
 	w := p.worker
 	dependants := w.setsByDependency(set.Set.Namespace, set.Set.Name)
-	for _, namespace := range append([]string{p.key.Namespace}, w.config.FleetNamespaces...) {
+	for _, namespace := range append([]string{p.key.Namespace}, w.config.Fleet.namespaces()...) {
 		dependants = append(dependants, w.setsByDependency(namespace, set.Key().String())...)
 	}
 	var names []string

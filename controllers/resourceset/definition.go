@@ -39,18 +39,18 @@ var Definition = &worker.Definition{
 			"how long a Cluster must have stopped matching a ClusterResourceSet with tether/uninstall, or the set been deleted, before anything is removed")
 		return func(env worker.Environment) worker.Runner {
 			return New(Config{
-				API:             env.API,
-				Clusters:        env.Clusters(),
-				Pool:            env.Connections(),
-				Events:          env.Events(kube.FieldManager),
-				Mode:            env.Mode,
-				FleetNamespaces: env.FleetNamespaces,
-				Concurrency:     *concurrency,
-				SyncPeriod:      env.SyncPeriod,
-				UninstallDelay:  *uninstallDelay,
-				TakesOver:       env.LeaderElection,
-				Metrics:         env.QueueMetrics,
-				Registry:        env.Registry,
+				API:            env.API,
+				Clusters:       env.Clusters(),
+				Pool:           env.Connections(),
+				Events:         env.Events(kube.FieldManager),
+				Mode:           env.Mode,
+				Fleet:          &FleetConfig{Namespaces: env.FleetNamespaces},
+				Concurrency:    *concurrency,
+				SyncPeriod:     env.SyncPeriod,
+				UninstallDelay: *uninstallDelay,
+				TakesOver:      env.LeaderElection,
+				Metrics:        env.QueueMetrics,
+				Registry:       env.Registry,
 			})
 		}
 	},

@@ -19,9 +19,22 @@ import (
 
 // This file says which sets select which Clusters, within a namespace and across namespaces.
 
+// FleetConfig lets sets serve Clusters in other namespaces.
+type FleetConfig struct {
+	// Namespaces are those whose sets may have tether/namespace-selector.
+	Namespaces []string
+}
+
+func (c *FleetConfig) namespaces() []string {
+	if c == nil {
+		return nil
+	}
+	return c.Namespaces
+}
+
 // watchNamespaces costs nothing unless there are fleet namespaces.
 func (w *Worker) watchNamespaces() {
-	if len(w.config.FleetNamespaces) == 0 {
+	if len(w.config.Fleet.namespaces()) == 0 {
 		return
 	}
 	w.namespaces = kube.NewCache(w.config.API, selector.Namespaces, kube.CacheOptions[*metav1.PartialObjectMetadata]{
@@ -42,7 +55,7 @@ func (w *Worker) watchNamespaces() {
 }
 
 func (w *Worker) isFleetNamespace(namespace string) bool {
-	return slices.Contains(w.config.FleetNamespaces, namespace)
+	return slices.Contains(w.config.Fleet.namespaces(), namespace)
 }
 
 // namespaceLabels returns nil for a Namespace that is not in the cache.

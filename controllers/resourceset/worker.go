@@ -43,8 +43,8 @@ type Config struct {
 	Pool     *remote.Pool
 	Events   *kube.Events
 	Mode     controllers.Mode
-	// FleetNamespaces are those whose sets may serve other namespaces. With any, Namespaces are watched.
-	FleetNamespaces []string
+	// Fleet may be nil. It is a pointer so that a Config stays comparable.
+	Fleet *FleetConfig
 	// Concurrency applies to each of the two queues.
 	Concurrency int
 	// SyncPeriod is how often everything is looked at again. It must be positive.
