@@ -206,9 +206,12 @@ func (run *faultRun) nodeUIDs() (uids []string) {
 func (run *faultRun) expectStagesInOrder() {
 	object, _ := run.simulated.Object("configmaps", run.namespace, "edited")
 	prunedBefore := func(r plane.Request) bool {
-		return r.Name == "dropped" && r.Verb == "delete" && r.Time.Before(object.Written)
+		return r.Namespace == run.namespace && r.Name == "dropped" && r.Verb == "delete" && r.Time.Before(object.Written)
 	}
-	if !slices.ContainsFunc(run.writesSince(workload, 0), prunedBefore) {
+	// Any user counts, since tether acts as another once its credentials are rotated.
+	requests, err := workload.Requests()
+	run.must(err)
+	if !slices.ContainsFunc(requests, prunedBefore) {
 		run.Error("the second stage got the edit before the first had finished it")
 	}
 }

@@ -238,8 +238,10 @@ func TestStatusReportsNoPauseOrHaltThatStockIgnores(t *testing.T) {
 	w.annotateSet("set", "tether/rollout", "50%")
 	w.annotateSet("set", "tether/rollout-state", `{"revision":"0123456789abcdef","wave":1,"halt":{"cluster":"a","cause":"refused"}}`)
 
-	output := w.command(0, "status", "set", "-n", w.namespace).Stdout
-	if strings.Contains(output, "paused") || strings.Contains(output, "halted") {
+	const ignored = "stock runs this set, and ignores tether/paused, tether/rollout"
+	output := w.command(1, "status", "set", "-n", w.namespace).Stdout
+	before, after, saysIgnored := strings.Cut(output, ignored)
+	if !saysIgnored || strings.Contains(before+after, "paused") || strings.Contains(before+after, "halted") {
 		t.Errorf("the status is:\n%s", output)
 	}
 	w.annotateSet("set", "cluster.x-k8s.io/paused", "tether")
