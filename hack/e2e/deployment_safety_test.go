@@ -177,7 +177,7 @@ func TestARolloutThatStockCouldDoInPlaceIsLeftToIt(t *testing.T) {
 	w.expectUntouched("ExtensionConfig " + w.namespace)
 
 	// Without the gate, stock would replace the Machines too.
-	w.restart("--feature-gates=InPlaceUpdates=false")
+	w.restart("--manage=all", "--feature-gates=InPlaceUpdates=false")
 	w.eventually(func() error {
 		if count := len(w.machineSets()); count != 2 {
 			return fmt.Errorf("there are %d MachineSets, want an old and a new one", count)
