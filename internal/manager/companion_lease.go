@@ -38,7 +38,7 @@ func newCompanionGate(api *kube.API, ownNamespace string, interval time.Duration
 			return found, err
 		}
 		warn.Do(func() {
-			klog.FromContext(ctx).Error(err, "Cannot look for the companion's Lease in other namespaces, so tether may run a controller that a companion there runs too. deploy/manage-all grants the permission")
+			klog.FromContext(ctx).Info("Not allowed to look for the companion's Lease in other namespaces, so tether may run a controller that a companion there runs too. Apply the current deploy/manage-all")
 		})
 		lease, err := client.Get(ctx, kube.Key{Namespace: ownNamespace, Name: companionLeaseName})
 		if lease == nil {
